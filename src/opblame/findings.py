@@ -1,0 +1,134 @@
+"""The result of every verb. `report.json`, the terminal and the page are views of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Verdict = Literal["agrees", "differs", "refused", "crashed", "inconclusive"]
+Cause = Literal[
+    "kernel",
+    "optimizer",
+    "unwritten",
+    "nondeterministic",
+    "overflow",
+    "precision",
+    "quantization",
+    "unsupported",
+    "crash",
+    "unknown",
+    "input-scale",
+    "input-normalization",
+    "channel-order",
+    "layout",
+    "resize",
+    "binding-order",
+    "weights",
+    "train-mode",
+    "export",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Op:
+    """A node as a reader wants to see it. Tensors are spelled like `float32[1,8,12,12]`."""
+
+    name: str
+    type: str
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deviation:
+    """How far a tensor is from the truth. `budgets` above 1 is more than rounding explains."""
+
+    budgets: float
+    relative_l2: float
+    largest: float
+    wrong_elements: int
+    elements: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exhibit:
+    """The tensors behind a finding, for the page to draw. They are not stored in `report.json`."""
+
+    tensor: str
+    expected: NDArray[Any]
+    actual: NDArray[Any]
+    wrong: NDArray[Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One fault. `nodes` is empty when the target refuses the model as a whole."""
+
+    nodes: tuple[str, ...]
+    cause: Cause
+    summary: str
+    ops: tuple[Op, ...] = ()
+    deviation: Deviation | None = None
+    evidence: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
+    reproducer: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    exhibit: Exhibit | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fix:
+    """What to deploy instead. Paths are relative to the report's folder."""
+
+    model: str | None = None
+    patch: str | None = None
+    set: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    verified: bool = False
+    summary: str = ""
+    evidence: tuple[str, ...] = ()
+    code: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+    latency_ms_before: float | None = None
+    latency_ms_after: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    target_runs: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpError:
+    """One op's error in rounding budgets, or None where it was not judged."""
+
+    name: str
+    type: str
+    budgets: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """`environments` maps a side ("target", "reference") to its fingerprint; `differences` are between them."""
+
+    verb: str
+    verdict: Verdict
+    summary: str
+    model: str = ""
+    target: str = ""
+    findings: tuple[Finding, ...] = ()
+    fix: Fix | None = None
+    notes: tuple[str, ...] = ()
+    next_step: str = ""
+    environments: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    differences: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    profile: tuple[OpError, ...] = field(default=(), repr=False)
+    cost: Cost = Cost()
+    details: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Model formats, behind the protocols in `graph` and `trial`."""

@@ -1,0 +1,114 @@
+"""A trial: one graph run on given feeds, somewhere."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from opblame.formats.values import Array, Tensors
+
+if TYPE_CHECKING:
+    from opblame.formats.graph import Graph
+
+_serials = itertools.count()
+
+
+class Blob:
+    """Bytes that many trials share, such as a weight. A worker is sent each blob once, and knows it by `key`."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.data = memoryview(data)
+        self.key = f"b{next(_serials)}"
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+
+@dataclass(frozen=True)
+class Package:
+    """A model for a worker. Each file is its parts joined, and `entry` is the one to load.
+
+    `outputs` and the values of `inputs` are the names that the runtime knows; where `inputs` has no entry the
+    graph's name is used. `outputs` is in the order of the graph's. `arguments` is JSON for the runtime's adapter.
+    """
+
+    format: str
+    files: Mapping[str, Sequence[bytes | Blob]]
+    entry: str
+    outputs: Sequence[str]
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+Status = Literal["ran", "refused", "crashed", "hung", "built"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What a trial gave. `built` means that the target accepted the model and cannot execute it.
+
+    `tensors` is the first run's result, by the graph's names. When later runs differ from it, `unlike_first` counts
+    them and `variants` holds up to three whole results, the furthest from the first among them.
+    `precision` is what the runtime says it computes float32 in, by family ("contraction" or "all"): "tf32",
+    "float16" or "bfloat16". `seconds` is the fastest run, without loading. `details` is the adapter's own JSON.
+    """
+
+    status: Status
+    tensors: Tensors = field(default_factory=dict)
+    variants: Sequence[Tensors] = ()
+    runs: int = 0
+    unlike_first: int = 0
+    sketches: Tensors = field(default_factory=dict)
+    message: str = ""
+    signal: str = ""
+    log: str = ""
+    seconds: float = 0.0
+    precision: Mapping[str, str] = field(default_factory=dict)
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Runner(Protocol):
+    """A runtime with its settings, in some place."""
+
+    @property
+    def label(self) -> str:
+        """Such as "onnxruntime 1.20.1 (cpu)"."""
+
+    @property
+    def runtime(self) -> str: ...
+
+    @property
+    def settings(self) -> Mapping[str, Any]: ...
+
+    @property
+    def env(self) -> Mapping[str, str]: ...
+
+    @property
+    def fingerprint(self) -> Mapping[str, str]: ...
+
+    def run(
+        self,
+        graph: Graph,
+        feeds: Mapping[str, Array],
+        *,
+        runs: int = 1,
+        spare_seconds: float = 0.0,
+        sketch: Collection[str] = (),
+        hold: Collection[str] = (),
+        held: Collection[str] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Outcome:
+        """Loads the graph once and runs it `runs` times, and on for up to `spare_seconds` (200 runs at most).
+
+        Outputs in `sketch` come back as sketches only. The worker keeps the outputs and held feeds named in `hold`
+        until the next trial, where `held` names the feeds to take from there; `feeds` then leaves them out.
+        `options` is JSON for the runtime's adapter. Raises BudgetSpent, TargetError or UsageError.
+        """
+
+    def changed(self, settings: Mapping[str, Any], env: Mapping[str, str] | None = None) -> Runner:
+        """The same place and connection, with these laid over its settings and environment."""

@@ -1,0 +1,44 @@
+"""What the user asked `diagnose` to do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Stage = Literal["locate", "explain", "shrink", "fix"]
+STAGES: tuple[Stage, ...] = ("locate", "explain", "shrink", "fix")
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    """A runtime and its place, as typed. `spec` is `RUNTIME[==VERSION][:DEVICE]` or a name from `opblame.toml`."""
+
+    spec: str
+    python: str | None = None
+    ssh: str | None = None
+    via: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """`inputs` holds paths, or mappings from input names to arrays. With no `out`, nothing is written."""
+
+    model: str
+    target: Side
+    inputs: Sequence[str | Path | Mapping[str, Any]] = ()
+    outputs: Sequence[str] = ()
+    original: str | None = None
+    reference: Side | None = None
+    out: Path | None = None
+    runs: int | None = None
+    until: Stage = "fix"
+    budget_seconds: float = 600.0
+    progress: Progress = lambda doing: None
+
+    def reaches(self, stage: Stage) -> bool:
+        return STAGES.index(self.until) >= STAGES.index(stage)
