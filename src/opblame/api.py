@@ -1,0 +1,87 @@
+"""`opblame.diagnose`: the command as a function."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from opblame.errors import UsageError
+from opblame.findings import Report
+from opblame.request import STAGES, Request, Side, Stage
+
+Source = str | Path | Mapping[str, Any]
+
+
+def diagnose(
+    model: str | Path,
+    *,
+    target: str | Side,
+    inputs: Source | Sequence[Source] = (),
+    outputs: Sequence[str] = (),
+    original: str | Path | None = None,
+    reference: str | Side | None = None,
+    out: str | Path | None = None,
+    runs: int | None = None,
+    until: Stage = "fix",
+    budget: float = 600.0,
+) -> Report:
+    """Runs `model` on `target` and says where and why it goes wrong there.
+
+    `target` and `reference` are specs such as "onnxruntime==1.20.1", or a `Side` that adds a place and settings.
+    `inputs` is a path or a mapping from input names to arrays, or a list of those. `budget` is in seconds.
+    Files are written only if `out` names a folder. Raises `OpblameError` where the command would exit with 2.
+    """
+    if until not in STAGES:
+        raise UsageError(f"until={until!r} is not a stage. Use one of {', '.join(STAGES)}.")
+    if (runs is not None and runs < 1) or not budget > 0:
+        raise UsageError("`runs` and `budget` must be above zero.")
+    if not isinstance(model, str | os.PathLike):
+        raise UsageError(f"The model must be a path, not a {type(model).__name__}. Save it to a file first.")
+    request = Request(
+        model=os.fspath(model),
+        target=_side(target),
+        inputs=_sources(inputs),
+        outputs=(outputs,) if isinstance(outputs, str) else tuple(outputs),
+        original=None if original is None else os.fspath(original),
+        reference=None if reference is None else _side(reference),
+        out=None if out is None else Path(out),
+        runs=runs,
+        until=until,
+        budget_seconds=budget,
+    )
+    report = carry_out(request)
+    if report.details.get("interrupted"):
+        raise KeyboardInterrupt
+    return report
+
+
+def carry_out(request: Request) -> Report:
+    """Diagnoses, and writes the report where the request has a folder."""
+    from opblame import diagnosis
+    from opblame.report.folder import prepare, publish
+
+    if request.out is None:
+        return diagnosis.run(request)
+    prepare(request.out, keep=paths_read(request))
+    report = diagnosis.run(request)
+    publish(report, request.out)
+    return report
+
+
+def paths_read(request: Request) -> list[str]:
+    """Whatever may be a path among the request's words, with and without `NAME=` and `:function`."""
+    words = [request.model, request.original, *request.inputs]
+    paths = [os.fspath(word) for word in words if isinstance(word, str | os.PathLike)]
+    return [part for path in paths for part in (path, path.partition("=")[2], path.rpartition(":")[0]) if part]
+
+
+def _side(side: str | Side) -> Side:
+    return Side(spec=side) if isinstance(side, str) else side
+
+
+def _sources(inputs: Source | Sequence[Source]) -> tuple[Source, ...]:
+    sources = tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+    # A bare array is a sample with one unnamed tensor, spelled as numpy spells it in an npz.
+    return tuple(source if isinstance(source, str | Path | Mapping) else {"arr_0": source} for source in sources)

@@ -1,0 +1,82 @@
+"""What a verb tells the user: progress and errors on stderr, the report on stdout, and the exit status."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from opblame.findings import Report
+from opblame.request import Progress
+from opblame.text import printable
+
+AGREES, FAULTY, CANNOT_RUN, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
+_SECONDS_BETWEEN_LOGGED_STEPS = 5.0
+
+
+def exit_status(report: Report) -> int:
+    if report.details.get("interrupted"):
+        return INTERRUPTED
+    return {"agrees": AGREES, "inconclusive": INCONCLUSIVE}.get(report.verdict, FAULTY)
+
+
+def conclude(report: Report, out: Path | None) -> int:
+    """Writes the report into `out`, shows it, and returns the exit status."""
+    if out is not None:
+        from opblame.report.folder import publish
+
+        publish(report, out)
+    return present(report, out)
+
+
+def present(report: Report, out: Path | None) -> int:
+    from opblame.report.terminal import show
+
+    with reader_may_leave():
+        show(report, out)
+    return exit_status(report)
+
+
+def complain(message: str) -> None:
+    print("opblame:", "\n".join(map(printable, message.expandtabs().splitlines())), file=sys.stderr)
+
+
+@contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """A closed pipe, as after `| head`, does not change the exit status."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """A line that rewrites itself on a terminal. In a log, a line every few seconds, so quick work leaves none."""
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield _logged_progress()
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.SpinnerColumn("line"),
+        bars.TimeElapsedColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+    )
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as line:
+        task = line.add_task("starting", total=None)
+        yield lambda doing: line.update(task, description=printable(doing))
+
+
+def _logged_progress() -> Progress:
+    started = last = time.monotonic()
+
+    def log(doing: str) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last >= _SECONDS_BETWEEN_LOGGED_STEPS:
+            last = now
+            print(f"[{now - started:4.0f} s] {printable(doing)}", file=sys.stderr, flush=True)
+
+    return log

@@ -1,0 +1,66 @@
+"""The phrases that every view of a report shares."""
+
+import json
+import math
+import shlex
+
+from opblame.findings import Cost, Deviation, Fix, Op
+from opblame.text import counted
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def signature(op: Op) -> str:
+    inputs, outputs = (", ".join(filter(None, tensors)) for tensors in (op.inputs, op.outputs))
+    return f"{inputs} -> {outputs}".strip() if outputs else inputs
+
+
+def how_wrong(deviation: Deviation) -> str:
+    parts = []
+    if deviation.wrong_elements:
+        parts.append(f"{deviation.wrong_elements:,} of {counted(deviation.elements, 'value')} wrong")
+    if not math.isfinite(deviation.largest):
+        parts.append("NaN or infinity is involved")
+    else:
+        parts.append(f"off by up to {number(deviation.largest)}")
+        if math.isfinite(deviation.relative_l2):
+            parts.append(f"relative error {number(100 * deviation.relative_l2)}%")
+    if 1 < deviation.budgets < 1e12:
+        parts.append(f"{number(deviation.budgets)} times what rounding explains")
+    return ", ".join(parts)
+
+
+def fix_flags(fix: Fix) -> str:
+    """The fix's settings, as they would be typed after `opblame diagnose`."""
+    words = []
+    for key, value in fix.set.items():
+        words += ["--set", f"{key}={_typed(value)}"]
+    for key, value in fix.env.items():
+        words += ["--env", f"{key}={value}"]
+    return shlex.join(words)
+
+
+def latency(fix: Fix) -> str:
+    if fix.latency_ms_before is None or fix.latency_ms_after is None:
+        return ""
+    return f"A run takes {number(fix.latency_ms_after)} ms with the fix and {number(fix.latency_ms_before)} ms without."
+
+
+def spent(cost: Cost) -> str:
+    parts = [counted(cost.target_runs, "target run")] if cost.target_runs else []
+    if cost.seconds:
+        parts.append(f"{cost.seconds:.1f} s")
+    if (moved := cost.bytes_sent + cost.bytes_received) >= 1e6:
+        parts.append(f"{number(moved / 1e6)} MB moved")
+    return ", ".join(parts)
+
+
+def _typed(value: object) -> str:
+    if isinstance(value, str):
+        try:
+            json.loads(value)
+        except ValueError:
+            return value
+    return json.dumps(value, default=str)
