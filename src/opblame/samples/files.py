@@ -1,0 +1,133 @@
+"""Reads one file of inputs. Nothing here unpickles, and sizes are checked before memory is taken."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from opblame.errors import UsageError
+from opblame.formats.values import Array
+from opblame.samples.given import LARGEST_FILE, Given, check_size
+from opblame.samples.images import open_image
+
+IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
+RAW_SUFFIXES = {".bin", ".dat", ".raw"}
+SUFFIXES = {".npy", ".npz", ".pb"} | IMAGE_SUFFIXES | RAW_SUFFIXES
+
+# One of these could by chance have the size of a raw dump.
+_OTHER_FORMATS = {".csv", ".flac", ".gz", ".h5", ".json", ".mat", ".mp3", ".mp4", ".onnx", ".pickle", ".pkl", ".pt"}
+_OTHER_FORMATS |= {".pth", ".py", ".safetensors", ".tflite", ".tsv", ".txt", ".wav", ".yaml", ".yml"}
+_DAMAGE = (
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def read_file(path: Path) -> list[Given]:
+    """The file's tensors. Its first bytes count for more than its suffix."""
+    try:
+        check_size(path.stat().st_size, str(path))
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+        check_size(len(data), str(path))
+        return _parse(data, path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror or error}. Check the path given as input.") from error
+    except _DAMAGE as error:
+        raise UsageError(f"{path} is damaged or cut short ({error}). Copy or save it again.") from error
+
+
+def from_mapping(arrays: Mapping[str, Any], origin: str) -> list[Given]:
+    if not arrays:
+        raise UsageError(f"{origin} holds no arrays. Save them with numpy.savez(path, NAME=array).")
+    tensors = []
+    for name, value in arrays.items():
+        numbered = bool(re.fullmatch(r"arr_\d+", name))
+        where = f"{name!r} in {origin}"
+        tensors.append(Given(_as_array(value, where), where, name, binding=not numbered, numbered=numbered))
+    return tensors
+
+
+def _as_array(value: Any, origin: str) -> Array:
+    try:
+        return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{origin} is not an array ({error}). Pass a numpy array.") from error
+
+
+def _parse(data: bytes, path: Path) -> list[Given]:
+    origin, suffix = str(path), path.suffix.lower()
+    if not data:
+        raise UsageError(f"{path} is empty. Copy or save it again.")
+    if data.startswith(b"version https://git-lfs"):
+        raise UsageError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    if data.startswith(b"\x93NUMPY"):
+        return [Given(_read_npy(io.BytesIO(data), origin), origin, path.stem)]
+    if suffix in _OTHER_FORMATS:
+        raise UsageError(f"{path}: {suffix} files are not read as inputs. Save the tensor with numpy.save or savez.")
+    if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return from_mapping(_read_npz(data, origin), origin)
+    if suffix in (".npy", ".npz"):
+        raise UsageError(f"{path} is not a numpy file. Save it with numpy.save, or name it .bin if it is a raw dump.")
+    if suffix == ".pb":
+        return [_read_tensor_proto(data, path)]
+    is_picture = data.startswith((b"\x89PNG\r\n", b"\xff\xd8\xff")) and suffix not in RAW_SUFFIXES
+    if suffix in IMAGE_SUFFIXES or is_picture:
+        return [Given(open_image(data, origin), origin, path.stem)]
+    return [Given(data, origin, path.stem)]
+
+
+def _read_npy(file: IO[bytes], origin: str) -> Array:
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise UsageError(
+            f"{origin} holds pickled Python objects, and loading those could run code. "
+            "Save plain arrays with numpy.savez(path, NAME=array)."
+        )
+    check_size(math.prod(shape) * dtype.itemsize, origin)
+    file.seek(0)
+    return np.asarray(npy.read_array(file, allow_pickle=False))
+
+
+def _read_npz(data: bytes, origin: str) -> dict[str, Array]:
+    arrays = {}
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = [m for m in archive.infolist() if m.filename.endswith(".npy") and "__MACOSX" not in m.filename]
+        check_size(sum(member.file_size for member in members), f"{origin}, unpacked,")
+        for member in members:
+            name = member.filename.removesuffix(".npy")
+            with archive.open(member) as file:
+                arrays[name] = _read_npy(file, f"{name!r} in {origin}")
+    return arrays
+
+
+def _read_tensor_proto(data: bytes, path: Path) -> Given:
+    import onnx
+
+    try:
+        tensor = onnx.load_tensor_from_string(data)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise ValueError("its values are in another file")
+        array = onnx.numpy_helper.to_array(tensor)
+    except Exception as error:  # protobuf and onnx share no error class.
+        raise UsageError(f"{path} is not a whole ONNX tensor ({error}). Save the tensor with numpy.save.") from error
+    numbered = bool(re.fullmatch(r"input_\d+", path.stem))
+    # `input_1.pb` feeds the second input, even in a model whose first is called "input_1".
+    return Given(array, str(path), tensor.name or (path.name if numbered else path.stem), numbered=numbered)
