@@ -1,0 +1,1 @@
+"""Runtimes in their places: specs, environments, transports and the live worker."""

@@ -1,0 +1,25 @@
+"""ONNX Runtime's releases."""
+
+from packaging.version import Version
+
+from opblame.errors import UsageError
+from opblame.targets.runtimes import Facts, Recipe, pythons
+
+# From this release on: the oldest and newest Python 3 that has wheels.
+_PYTHONS = {"1.24": (11, 14), "1.20": (10, 13), "1.17": (8, 12), "1.15": (8, 11), "1.12": (7, 10), "1.10": (6, 9)}
+_GPU_DEVICES = ("cuda", "gpu", "tensorrt", "trt")
+
+
+def _recipe(version: Version, device: str) -> Recipe:
+    span = next((span for first, span in _PYTHONS.items() if version >= Version(first)), None)
+    if span is None:
+        raise UsageError(f"ONNX Runtime {version} is too old: opblame drives releases from 1.10 on.")
+    return Recipe(
+        package="onnxruntime-gpu" if device.lower().startswith(_GPU_DEVICES) else "onnxruntime",
+        pythons=pythons(*span),
+        # Earlier releases were built against numpy 1, and do not say so.
+        beside=["numpy" if version >= Version("1.19") else "numpy<2" if version >= Version("1.15") else "numpy<1.24"],
+    )
+
+
+FACTS = Facts(formats=("onnx",), package="onnxruntime", recipe=_recipe, env={"ORT_DISABLE_TELEMETRY": "1"})

@@ -1,0 +1,206 @@
+"""A runtime with its settings, in its place: the Runner that diagnoses use."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from opblame.budget import Budget
+from opblame.errors import TargetError, UsageError
+from opblame.findings import Cost
+from opblame.formats.graph import Graph
+from opblame.formats.trial import Outcome
+from opblame.formats.values import Array
+from opblame.targets import failures, fingerprint, replies
+from opblame.targets.connection import Connection, Identity
+from opblame.targets.payload import runtimes
+from opblame.targets.runtimes import facts_of
+from opblame.targets.spec import Spec, is_release
+from opblame.targets.transport import Place, checked_env
+from opblame.targets.uploads import Files, size_of
+
+# These are read when a process starts, so a fork cannot change them.
+_READ_AT_START = ("LD_", "DYLD_", "PYTHON", "MALLOC_", "GLIBC_")
+
+
+@dataclass
+class Site:
+    """What a target shares with its `changed` siblings."""
+
+    spec: Spec
+    place: Place
+    budget: Budget
+    cache: str | None = None
+    connections: dict[frozenset[tuple[str, str]], Connection] = field(default_factory=dict)
+    closed: bool = False
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def connection(self, env: Mapping[str, str]) -> Connection:
+        key = frozenset(item for item in env.items() if item[0].startswith(_READ_AT_START))
+        with self._lock:
+            if key not in self.connections:
+                if self.closed:
+                    raise TargetError(f"The connection to the worker on {self.place.name} is closed.")
+                device = self.spec.device or facts_of(self.spec.runtime).default_device
+                self.connections[key] = Connection(self.spec.runtime, device, self.place, env, self.budget, self.cache)
+            return self.connections[key]
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+        for connection in self.connections.values():
+            connection.link.close()
+
+
+class Target:
+    """`version`, `device`, `label`, `fingerprint` and `settings` wait for the runtime's import, and may raise."""
+
+    def __init__(self, site: Site, settings: Mapping[str, Any], env: Mapping[str, str]) -> None:
+        self._site, self._given = site, dict(settings)
+        self._env = checked_env(env)
+        self._connection = site.connection(self._env)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends the worker, for the siblings too. Any thread may call it, and a trial under way then raises."""
+        self._site.close()
+
+    @property
+    def runtime(self) -> str:
+        return self._site.spec.runtime
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        return facts_of(self.runtime).formats
+
+    @property
+    def is_local(self) -> bool:
+        return self._site.place.is_local
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self._env
+
+    @property
+    def _identity(self) -> Identity:
+        identity, wanted = self._connection.identity, self._site.spec.version
+        if wanted is not None and not is_release(identity.version, wanted):
+            raise TargetError(
+                f"The Python on {self._site.place.name} has {self.runtime} {identity.version}, not {wanted}. "
+                f"Drop =={wanted} to use that one, or choose another Python with --python."
+            )
+        return identity
+
+    @property
+    def version(self) -> str:
+        return self._identity.version
+
+    @property
+    def device(self) -> str:
+        return self._identity.device
+
+    @property
+    def label(self) -> str:
+        where = f" on {self._site.place.name}" if self._site.place.ssh else ""
+        return f"{self.runtime} {self.version} ({self.device}){where}"
+
+    @property
+    def fingerprint(self) -> Mapping[str, str]:
+        own = {"runtime": f"{self.runtime} {self.version}", "device": self.device}
+        return fingerprint.completed({**self._identity.fingerprint, **own})
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self._settings
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        _ = self._identity
+        return (
+            dict(self._value("checking its settings", {"do": "check", "settings": self._given})) if self._given else {}
+        )
+
+    @property
+    def cost(self) -> Cost:
+        connections = list(self._site.connections.values())
+        return Cost(
+            target_runs=sum(connection.trials for connection in connections),
+            bytes_sent=sum(connection.link.bytes_sent for connection in connections),
+            bytes_received=sum(connection.link.bytes_received for connection in connections),
+            seconds=sum(connection.seconds for connection in connections),
+        )
+
+    def changed(self, settings: Mapping[str, Any], env: Mapping[str, str] | None = None) -> Target:
+        return Target(self._site, {**self._given, **settings}, {**self._env, **(env or {})})
+
+    def require_format(self, format: str) -> None:
+        if format not in self.formats:
+            able = [runtime for runtime in runtimes() if format in facts_of(runtime).formats]
+            remedy = f"Choose --target {' or '.join(able)}, or give" if able else "Give"
+            raise UsageError(
+                f"{self.runtime} runs {' and '.join(self.formats)} models, and this one is {format}. "
+                f"{remedy} the model that you deploy on {self.runtime}."
+            )
+
+    def run(
+        self,
+        graph: Graph,
+        feeds: Mapping[str, Array],
+        *,
+        runs: int = 1,
+        spare_seconds: float = 0.0,
+        sketch: Collection[str] = (),
+        hold: Collection[str] = (),
+        held: Collection[str] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Outcome:
+        self._site.budget.check()
+        package = graph.package()
+        self.require_format(package.format)
+        request = {
+            "do": "trial",
+            "settings": self.settings,
+            "format": package.format,
+            "entry": package.entry,
+            "arguments": package.arguments,
+            "inputs": package.inputs,
+            "outputs": list(package.outputs),
+            "names": list(graph.outputs),
+            "feeds": feeds,
+            "runs": runs,
+            "spare_seconds": min(spare_seconds, self._site.budget.left / 2),
+            "sketch": list(sketch),
+            "hold": list(hold),
+            "held": list(held),
+            "options": options or {},
+        }
+        answer = self._connection.ask(request, self._env, package.files, size_of(package.files))
+        return answer if isinstance(answer, Outcome) else replies.outcome(*answer, graph.outputs)
+
+    def call(self, operation: str, files: Files | None = None, **arguments: Any) -> Any:
+        """Runs the adapter's `do_<operation>` beside `files`. Raises CallFailed if the runtime refuses or crashes.
+
+        Every runtime has "script", with `entry` and optionally `argv`. It runs that file in a fresh process of the
+        target's Python and environment, and returns {"exit", "signal", "hung", "output"}.
+        """
+        if operation == "script":
+            env = {**facts_of(self.runtime).env, **self._env}
+            return self._connection.script(files or {}, arguments["entry"], arguments.get("argv", ()), env)
+        request = {"do": "call", "operation": operation, "arguments": arguments, "settings": self.settings}
+        return self._value(f"the step '{operation}'", request, files or {})
+
+    def _value(self, doing: str, request: Mapping[str, Any], files: Files | None = None) -> Any:
+        answer = self._connection.ask(request, self._env, files, size_of(files or {}))
+        if isinstance(answer, Outcome):
+            raise failures.CallFailed(
+                f"{self.label} {answer.status} in {doing}: {answer.message}.{failures.quoted(answer.log)}"
+            )
+        return answer[0].get("value")

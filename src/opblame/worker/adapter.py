@@ -1,0 +1,142 @@
+"""What a runtime's module provides, and the ways in which it says no."""
+
+from __future__ import absolute_import, division
+
+import contextlib
+import difflib
+
+MYPY = False
+if MYPY:
+    from typing import Any  # noqa: F401
+
+
+class Refused(Exception):
+    """The runtime would not load or run this model. Any other exception is taken for a fault of opblame's."""
+
+
+class Built(Exception):
+    """The runtime accepted the model and cannot execute it here. An optional second argument is the details."""
+
+
+class BadUsage(Exception):
+    """A setting, device or file cannot be used as the user gave it."""
+
+
+class Unavailable(Exception):
+    """The runtime or the device does not work on this machine, whatever the model."""
+
+
+def describe(error):
+    # type: (BaseException) -> str
+    try:
+        return str(error).strip() or type(error).__name__
+    except UnicodeError:
+        return repr(error)
+
+
+@contextlib.contextmanager
+def refusals():
+    # type: () -> Any
+    """Goes around calls into the runtime, and nothing else."""
+    try:
+        yield
+    except (Refused, Built, BadUsage, Unavailable):
+        raise
+    except Exception as error:
+        raise Refused(describe(error))
+
+
+def unknown(kind, name, known, advice=""):
+    # type: (str, str, Any, str) -> BadUsage
+    """The error for a name that is not among those known, with the nearest one."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(str(name).lower(), list(by_lower), 1)
+    hint = "Did you mean %s?" % by_lower[close[0]] if close else advice or "Choose from %s." % ", ".join(sorted(known))
+    return BadUsage("%s '%s'. %s" % (kind, name, hint))
+
+
+def as_bool(key, value):
+    # type: (str, Any) -> bool
+    word = str(value).lower()
+    if word not in ("true", "false", "1", "0"):
+        raise BadUsage("The setting %s takes true or false, not '%s'." % (key, value))
+    return word in ("true", "1")
+
+
+def as_int(key, value):
+    # type: (str, Any) -> int
+    try:
+        return int(str(value))
+    except ValueError:
+        raise BadUsage("The setting %s takes a whole number, not '%s'." % (key, value))
+
+
+def as_names(key, value):
+    # type: (str, Any) -> list[str]
+    if isinstance(value, str):
+        value = [name.strip(" '\"") for name in value.strip("[]").split(",")]
+    if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
+        raise BadUsage("The setting %s takes names separated by commas, not '%s'." % (key, value))
+    return [name for name in value if name]
+
+
+class Model(object):
+    """A package on disk. `path` is its entry, `outputs` are the runtime's names, and `arguments` is the package's.
+
+    `feeds` is what the model is about to be run on, for runtimes that must know shapes in order to load.
+    """
+
+    def __init__(self, format, folder, path, outputs, arguments, feeds):
+        # type: (str, str, str, list[str], dict[str, Any], dict[str, Any]) -> None
+        self.format = format
+        self.folder = folder
+        self.path = path
+        self.outputs = outputs
+        self.arguments = arguments
+        self.feeds = feeds
+
+
+class Session(object):
+    """A loaded model. `precision` and `details` are read after the last run, and go into the Outcome."""
+
+    precision = {}  # type: dict[str, str]
+    details = {}  # type: dict[str, Any]
+
+    def run(self, feeds):
+        # type: (dict[str, Any]) -> list[Any]
+        """The model's outputs in order: arrays, or lists of arrays. They may be views that the next run overwrites."""
+        raise NotImplementedError
+
+    def close(self):
+        # type: () -> None
+        """Frees what garbage collection would not."""
+
+
+class Adapter(object):
+    """A runtime on one device. The constructor imports it, and raises Unavailable or BadUsage if it must.
+
+    `Target.call("freeze", files, **arguments)` runs the method `do_freeze(self, folder, settings, **arguments)`,
+    where `folder` holds the files until it returns. Arguments and results are JSON with arrays and bytes in it.
+    """
+
+    version = ""
+    # True if settings cannot be taken back, so that other settings need another process.
+    settings_are_global = False
+
+    def __init__(self, device):
+        # type: (str) -> None
+        self.device = device
+
+    def fingerprint(self):
+        # type: () -> dict[str, str]
+        """What the runtime knows better than the machine does, such as "cuda" and "cudnn"."""
+        return {}
+
+    def check(self, settings):
+        # type: (dict[str, Any]) -> dict[str, Any]
+        """The settings as typed JSON. Raises BadUsage for an unknown key or a value that does not fit."""
+        raise NotImplementedError
+
+    def load(self, model, settings, options):
+        # type: (Model, dict[str, Any], dict[str, Any]) -> Session
+        raise NotImplementedError

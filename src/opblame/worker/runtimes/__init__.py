@@ -1,0 +1,1 @@
+"""One module a runtime, found by name. Each defines `Runtime`, a subclass of `adapter.Adapter`."""

@@ -1,0 +1,67 @@
+"""A fixed-size summary of a tensor. The distance between two sketches estimates that between the tensors."""
+
+from __future__ import absolute_import, division
+
+import hashlib
+
+import numpy as np
+
+MYPY = False
+if MYPY:
+    from typing import Any  # noqa: F401
+
+BUCKETS = 256
+SUM_OF_SQUARES, NANS, POSITIVE_INFINITIES, NEGATIVE_INFINITIES, SIZE = range(BUCKETS, BUCKETS + 5)
+LENGTH = BUCKETS + 5
+_CHUNK = 1 << 14
+_WINDOWS = 1 << 16
+_tables = []  # type: list[Any]
+
+
+def _signs():
+    # type: () -> Any
+    """From a hash, so that every numpy gives the same ones."""
+    if not _tables:
+        blocks = range((_WINDOWS + _CHUNK) // 256)
+        digests = b"".join(hashlib.sha256(("sketch %d" % block).encode("ascii")).digest() for block in blocks)
+        _tables.append(np.unpackbits(np.frombuffer(digests, np.uint8)) * 2.0 - 1.0)
+    return _tables[0]
+
+
+def sketch(array):
+    # type: (Any) -> np.ndarray[Any, np.dtype[np.float64]]
+    """256 signed sums, then the sum of squares, the counts of NaN, +inf and -inf, and the size.
+
+    Element i in C order goes to bucket i % 256. Elements that are not finite count as 0 in the sums.
+    """
+    flat, signs = np.asarray(array).reshape(-1), _signs()
+    result, scratch = np.zeros(LENGTH), np.empty(_CHUNK)
+    with np.errstate(all="ignore"):
+        for index, start in enumerate(range(0, flat.size, _CHUNK)):
+            count = min(_CHUNK, flat.size - start)
+            values = scratch[: count + -count % BUCKETS]
+            values[:count], values[count:] = flat[start : start + count], 0
+            squares = _sum_of_squares(values)
+            if not squares < np.inf:
+                result[NANS] += np.count_nonzero(np.isnan(values))
+                result[POSITIVE_INFINITIES] += np.count_nonzero(values == np.inf)
+                result[NEGATIVE_INFINITIES] += np.count_nonzero(values == -np.inf)
+                values[~np.isfinite(values)] = 0
+                squares = _sum_of_squares(values)
+            result[SUM_OF_SQUARES] += squares
+            # Each chunk reads its own window of the table, and flips its sums by another. With one window for all,
+            # an error that repeats from chunk to chunk would cancel or pile up.
+            window = index * 40503 % _WINDOWS
+            flips = (index * 25717 + index // _WINDOWS + 1021) % _WINDOWS
+            rows = signs[window : window + values.size].reshape(-1, BUCKETS)
+            sums = np.einsum("ij,ij->j", values.reshape(-1, BUCKETS), rows)
+            result[:BUCKETS] += sums * signs[flips : flips + BUCKETS]
+    result[SIZE] = flat.size
+    return result
+
+
+def _sum_of_squares(values):
+    # type: (Any) -> Any
+    # In halves: above 10,000 elements OpenBLAS wakes its threads, which costs more than the sum.
+    first, second = values[: _CHUNK // 2], values[_CHUNK // 2 :]
+    return first.dot(first) + second.dot(second)

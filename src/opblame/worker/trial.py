@@ -1,0 +1,110 @@
+"""One trial inside the process that holds the runtime."""
+
+from __future__ import absolute_import, division
+
+import hashlib
+import io
+import os
+
+import numpy as np
+
+from . import packing
+from .adapter import Built, Model, Refused, describe
+from .repeats import Repeats
+from .sketch import sketch
+
+MYPY = False
+if MYPY:
+    from typing import Any  # noqa: F401
+
+
+class Held(object):
+    """Tensors kept from one trial for the next. They are on disk, so that they outlive a crash."""
+
+    def __init__(self, folder):
+        # type: (str) -> None
+        self.folder = folder
+
+    def _path(self, name):
+        # type: (Any) -> str
+        data = name if isinstance(name, bytes) else name.encode("utf-8")
+        return os.path.join(self.folder, hashlib.sha256(data).hexdigest())
+
+    def get(self, name):
+        # type: (str) -> Any
+        if not os.path.exists(self._path(name)):
+            raise KeyError("the last trial did not hold %s" % name)
+        with io.open(self._path(name), "rb", 0) as file:
+            return packing.receive(file)
+
+    def replace(self, tensors):
+        # type: (dict[str, Any]) -> None
+        for entry in os.listdir(self.folder):
+            os.remove(os.path.join(self.folder, entry))
+        for name, value in tensors.items():
+            with io.open(self._path(name), "wb", 0) as file:
+                packing.send(file, value)
+
+
+def run_trial(adapter, request, folder, held, heartbeat):
+    # type: (Any, dict[str, Any], str, Held, Any) -> dict[str, Any]
+    tensors = dict(request["feeds"])
+    tensors.update((name, held.get(name)) for name in request["held"])
+    feeds = {request["inputs"].get(name, name): value for name, value in tensors.items()}
+    path = os.path.join(folder, request["entry"])
+    model = Model(request["format"], folder, path, request["outputs"], request["arguments"], feeds)
+    names, session = request["names"], None
+
+    def run():
+        # type: () -> list[Any]
+        heartbeat()
+        outputs = list(session.run(dict(feeds)))  # type: ignore[union-attr]
+        if len(outputs) != len(names):
+            raise AssertionError("the adapter gave %d outputs for %d names" % (len(outputs), len(names)))
+        return outputs
+
+    try:
+        session = adapter.load(model, request["settings"], request["options"])
+        repeats = Repeats(run, request["runs"], request["spare_seconds"])
+    except (Refused, Built) as error:
+        details = dict(error.args[1]) if error.args[1:] else {}
+        details["stage"] = "load" if session is None else "run"
+        status = "built" if isinstance(error, Built) else "refused"
+        reply = {"status": status, "message": error.args[0] if error.args else describe(error), "details": details}
+    else:
+        tensors.update(zip(names, repeats.first))
+        held.replace({name: tensors[name] for name in request["hold"]})
+        reply = _reply(session, repeats, names, set(request["sketch"]))
+    # The caller closes the session once the reply is sent: the outputs may be views of its memory.
+    reply["session"] = session
+    return reply
+
+
+def _reply(session, repeats, names, to_sketch):
+    # type: (Any, Repeats, list[str], set[str]) -> dict[str, Any]
+    sketched = {
+        name: value
+        for name, value in zip(names, repeats.first)
+        if name in to_sketch and isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    }
+    details = dict(session.details)
+    if sketched:
+        details["sketched"] = {
+            name: {"shape": list(value.shape), "dtype": value.dtype.name} for name, value in sketched.items()
+        }
+    if repeats.unstable:
+        details["unstable"] = [names[index] for index in sorted(repeats.unstable)]
+    whole = [index for index, name in enumerate(names) if name not in sketched]
+    unstable = [index for index in whole if index in repeats.unstable]
+    return {
+        "status": "ran",
+        "tensors": {names[index]: repeats.first[index] for index in whole},
+        # The host fills in the outputs that never changed.
+        "variants": [{names[index]: variant[index] for index in unstable} for variant in repeats.variants],
+        "sketches": {name: sketch(value) for name, value in sketched.items()},
+        "runs": repeats.runs,
+        "unlike_first": repeats.unlike_first,
+        "seconds": repeats.seconds,
+        "precision": dict(session.precision),
+        "details": details,
+    }

@@ -1,0 +1,70 @@
+"""Pinned environments, built on first use and kept between test runs. Tests that use them are marked slow.
+
+python = python_with(*TENSORFLOW_1_9)
+"""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import uv
+from filelock import FileLock
+
+from opblame.budget import Budget
+from opblame.targets.environments import find_python
+
+HOME = Path.home() / ".cache" / "opblame-cases"
+
+ONNXRUNTIME_1_10 = ("3.6", "onnxruntime==1.10.0", "numpy==1.19.5")
+ONNXRUNTIME_1_11 = ("3.9", "onnxruntime==1.11.1", "numpy==1.23.5")
+ONNXRUNTIME_1_12 = ("3.10", "onnxruntime==1.12.1", "numpy==1.23.5")
+ONNXRUNTIME_1_20 = ("3.11", "onnxruntime==1.20.1", "numpy==1.26.4")
+ONNXRUNTIME_1_32 = ("3.11", "onnxruntime==1.32.0", "numpy==2.4.6")
+OPENVINO_2024 = ("3.11", "openvino==2024.2.0", "numpy==1.26.4", "packaging==26.4")
+OPENVINO_2026 = ("3.11", "openvino==2026.5.1", "numpy==2.4.6", "packaging==26.4")
+TENSORFLOW_1_9 = ("3.6", "tensorflow==1.9.0", "numpy==1.14.5")
+TENSORFLOW_1_9_PYTHON_2 = ("2.7", "tensorflow==1.9.0", "numpy==1.14.5")
+TENSORFLOW_1_9_PYTHON_3_5 = ("3.5", "tensorflow==1.9.0", "numpy==1.14.5")
+TENSORFLOW_1_12 = ("3.6", "tensorflow==1.12.0", "numpy==1.16.6")
+TENSORFLOW_2 = ("3.11", "tensorflow-cpu==2.22.0")
+LITERT = ("3.11", "ai-edge-litert==2.4.1")
+TORCH_1_0 = ("3.6", "torch==1.0.0", "numpy==1.19.5")
+TORCH_2 = ("3.11", "torch==2.13.0", "numpy==2.4.6")
+
+
+def python_with(version: str, *pins: str) -> Path:
+    home = HOME / "-".join([version, *pins]).replace("==", "")
+    python = home / "bin" / "python"
+    HOME.mkdir(parents=True, exist_ok=True)
+    with FileLock(HOME / f".{home.name}.lock"):
+        if not (home / "ready").exists():
+            shutil.rmtree(home, ignore_errors=True)
+            for step in _steps(version, list(pins), home, python):
+                subprocess.run(step, check=True, stdin=subprocess.DEVNULL)
+            (home / "ready").touch()
+    return python
+
+
+def _steps(version, pins, home, python):
+    pip = [python, "-m", "pip", "install", "-q"]
+    install = [*pip, "--prefer-binary", "--no-compile", *pins]
+    if version == "3.5":
+        create = ["micromamba", "create", "-q", "-y", "-p", home, "-c", "conda-forge", "python=3.5", "pip"]
+        return [create, install]
+    base = find_python(version, Budget())
+    if base is None:
+        raise FileNotFoundError(f"This test needs Python {version}. Install it with pyenv or uv.")
+    if version == "2.7":
+        # The last virtualenv that makes environments for 2.7.
+        virtualenv = [uv.find_uv_bin(), "tool", "run", "-q", "-p", sys.executable, "virtualenv==20.21.1"]
+        return [[*virtualenv, "-q", "-p", base, home], install]
+    if version == "3.6":  # Its own pip misreads today's wheels.
+        return [[base, "-m", "venv", home], [*pip, "pip==21.3.1"], install]
+    if pins[0].startswith("torch==2"):  # pip can be set up to find the CPU build.
+        return [[base, "-m", "venv", home], install]
+    without_telemetry = ["--no-deps"] * pins[0].startswith("openvino")
+    return [
+        [uv.find_uv_bin(), "venv", "-q", "--no-project", "-p", base, home],
+        [uv.find_uv_bin(), "pip", "install", "-q", "-p", python, *without_telemetry, *pins],
+    ]
