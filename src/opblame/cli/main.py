@@ -49,8 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def describe_bug(error: Exception) -> str:
     place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(place.filename)}:{place.lineno}"
     return (
-        f"Stopped by an unexpected {type(error).__name__}: {error} ({os.path.basename(place.filename)}:{place.lineno}). "
+        f"Stopped by an unexpected {type(error).__name__}: {error} ({where}). "
         "This is no verdict on the model. Run again with OPBLAME_DEBUG=1 for a traceback to put in a bug report."
     )
 

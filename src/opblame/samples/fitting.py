@@ -30,7 +30,7 @@ def fit(given: Given, wanted: Input) -> tuple[list[Array], list[str]]:
     parts = _shaped(array if wanted.dtype is None else _typed(array, wanted.dtype, wanted, given.origin), wanted)
     if not parts:
         raise UsageError(
-            f"{given.origin} is {spell(array)}, but the model's input is {spell_input(wanted)}. {_remedy(array, wanted)}"
+            f"{given.origin} is {spell(array)}, but the model takes {spell_input(wanted)}. {_remedy(array, wanted)}"
         )
     changed = spell(parts[0]) != spell(array) and array.dtype.kind not in "SU"
     notes = [f"Input {wanted.name!r} was given as {spell(array)} and fed as {spell(parts[0])}."] * changed
@@ -53,7 +53,7 @@ def _typed(array: Array, dtype: np.dtype[Any], wanted: Input, origin: str) -> Ar
     anonymous = array.dtype.type is np.void
     if anonymous and not array.dtype.names and dtype.isbuiltin != 1 and array.itemsize == dtype.itemsize:
         return array.view(dtype)
-    problem = f"{origin} is {array.dtype.name}, but the model's input is {spell_input(wanted)}"
+    problem = f"{origin} is {array.dtype.name}, but the model takes {spell_input(wanted)}"
     if anonymous or dtype.kind in "OSU" or array.dtype.kind in "MmOSU" or (array.dtype.kind == "c" != dtype.kind):
         raise UsageError(f"{problem}. Save it as {dtype.name}.")
     if array.dtype == np.uint16 and dtype.name == "bfloat16":

@@ -41,7 +41,8 @@ def generate(inputs: Sequence[Input], used_by: Mapping[str, str]) -> dict[str, A
 
 def _shape(wanted: Input, symbols: dict[str, int]) -> tuple[int, ...]:
     sizes = sizes_of(wanted)
-    layout = layout_of(sizes) if len(sizes) == 4 else None
+    is_cache = re.search("past|cache", wanted.name.lower())
+    layout = layout_of(sizes) if len(sizes) == 4 and not is_cache else None
     is_sound = re.search("audio|wav|input_values|speech", wanted.name.lower()) and len(sizes) == 2
     shape = []
     for axis, (size, symbol) in enumerate(zip(sizes, wanted.shape or (), strict=True)):

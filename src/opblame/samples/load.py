@@ -114,7 +114,7 @@ def _read_folder(folder: Path, inputs: Sequence[Input]) -> Iterator[Bundle]:
     else:
         yield from _gather((bundle for file in files for bundle in _read_path(file, inputs)), inputs)
     for entry in entries:
-        is_result = os.path.exists(entry / LEDGER)
+        is_result = _RESULTS.match(entry.name) or os.path.exists(entry / LEDGER)
         if entry.is_dir() and not (entry.is_symlink() or is_result or entry.name.startswith("__")):
             yield from _read_folder(entry, inputs)
 
@@ -151,6 +151,8 @@ def _gather(bundles: Iterator[Bundle], inputs: Sequence[Input]) -> Iterator[Bund
         raise UsageError(f"The tensors do not pair up into samples: {counts}. Give each input as many, or just one.")
     for row in range(count):
         tensors = [column[row % len(column)] for column in columns.values()]
+        if all(given.numbered for given in tensors):
+            tensors.sort(key=lambda given: _in_counting_order(Path(given.origin)))
         yield Bundle(" + ".join(given.origin for given in tensors), tensors)
 
 
