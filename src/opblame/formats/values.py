@@ -31,12 +31,14 @@ class Value:
 
     `dtype` is the model's type for the tensor; `array` may be wider. `radius` has the shape of `array`, is None for
     an exact value, and is infinite where any answer is right. A sequence or an optional holds its tensors in `items`.
+    `any_shape` is set where rounding decides the shape too, as after a tie in NonZero.
     """
 
     array: Array
     dtype: np.dtype[Any]
     radius: Array | None = None
     items: tuple[Value, ...] | None = None
+    any_shape: bool = False
 
     @staticmethod
     def exact(array: Any) -> Value:

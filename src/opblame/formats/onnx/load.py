@@ -1,0 +1,53 @@
+"""Reading an ONNX file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto, TensorProto
+
+from opblame.errors import UsageError
+from opblame.formats.load import Model, Source
+from opblame.formats.onnx.graph import OnnxGraph
+from opblame.formats.onnx.nodes import subgraphs
+from opblame.formats.onnx.weights import Weight
+from opblame.formats.topology import narrowed
+
+
+def load(source: Source) -> Model:
+    return Model.of(narrowed(read(source.path), source.outputs))
+
+
+def read(path: Path) -> OnnxGraph:
+    if path.is_dir():
+        path = _only_model_in(path)
+    model = ModelProto()
+    try:
+        model.ParseFromString(path.read_bytes())
+        if not model.graph.output or not model.opset_import:
+            raise DecodeError
+        for tensor in _embedded_tensors([*model.graph.node, *(n for each in model.functions for n in each.node)]):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                tensor.CopyFrom(Weight.of(tensor, path.parent).whole())
+        return OnnxGraph.from_proto(model, path.parent)
+    except (DecodeError, ValueError) as error:
+        raise UsageError(
+            f"{path} is not a whole ONNX model: it is cut short, damaged or in another format. Export or copy it again."
+        ) from error
+
+
+def _only_model_in(folder: Path) -> Path:
+    found = sorted(folder.glob("*.onnx"))
+    if len(found) > 1:
+        raise UsageError(f"{folder} holds {len(found)} ONNX models. Name one, such as {found[0]}.")
+    return found[0]
+
+
+def _embedded_tensors(nodes: Sequence[NodeProto]) -> Iterator[TensorProto]:
+    for node in nodes:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for graph in subgraphs(node):
+            yield from graph.initializer
+            yield from _embedded_tensors(graph.node)

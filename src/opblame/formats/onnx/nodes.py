@@ -1,0 +1,122 @@
+"""ONNX's nodes as the format-neutral kind."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, helper, numpy_helper
+
+from opblame.errors import UsageError
+from opblame.formats.graph import Node
+from opblame.formats.values import Array, Tensors
+
+Functions = Mapping[tuple[str, str], FunctionProto]
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def captured(node: NodeProto) -> list[str]:
+    """What a node's subgraphs read from the scope around them."""
+    names: dict[str, None] = {}
+    for graph in subgraphs(node):
+        own = {each.name for group in (graph.input, graph.initializer) for each in group}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in (*inner.input, *captured(inner))]
+        names.update(
+            (name, None) for name in (*read, *(each.name for each in graph.output)) if name and name not in own
+        )
+    return list(names)
+
+
+def densify(sparse: SparseTensorProto) -> Array:
+    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense[np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)] = values
+    return dense
+
+
+def attribute_value(attribute: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    readers: dict[int, Callable[[Any], Any]] = {
+        AttributeProto.STRING: lambda text: text.decode(errors="replace"),
+        AttributeProto.STRINGS: lambda texts: [text.decode(errors="replace") for text in texts],
+        AttributeProto.TENSOR: numpy_helper.to_array,
+        AttributeProto.SPARSE_TENSOR: densify,
+    }
+    return readers[attribute.type](value) if attribute.type in readers else value
+
+
+def constant_value(attributes: Mapping[str, Any]) -> Array:
+    ((kind, value),) = attributes.items()
+    dtype = {"value_float": np.float32, "value_int": np.int64, "value_string": object}.get(kind.rstrip("s"))
+    return np.asarray(value, dtype)
+
+
+def is_random(node: NodeProto, constants: Tensors, functions: Functions) -> bool:
+    if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:
+        ratio, training = node.input[1:3]
+        return all(name not in constants or bool(constants[name]) for name in (ratio, training) if name)
+    function = functions.get((node.domain, node.op_type))
+    inner = [each for graph in subgraphs(node) for each in graph.node] + list(function.node if function else ())
+    others = {key: other for key, other in functions.items() if other is not function} if function else functions
+    return node.op_type in _RANDOM or any(is_random(each, constants, others) for each in inner)
+
+
+def describe(protos: Sequence[NodeProto], constants: Tensors, functions: Functions) -> dict[Node, NodeProto]:
+    """A node with no name goes by its first output."""
+    names = [proto.name or next(filter(None, proto.output), proto.op_type) for proto in protos]
+    counts = Counter(names)
+    nodes = {}
+    for index, (name, proto) in enumerate(zip(names, protos, strict=True)):
+        node = Node(
+            key=name if counts[name] == 1 else f"{name}#{index}",
+            name=name,
+            op=proto.op_type,
+            inputs=(*proto.input, *captured(proto)),
+            outputs=tuple(proto.output),
+            attributes={attribute.name: attribute_value(attribute) for attribute in proto.attribute},
+            random=is_random(proto, constants, functions),
+            reads_only_shapes=proto.op_type in ("Shape", "Size") and not domain_of(proto.domain),
+        )
+        nodes[node] = proto
+    return nodes
+
+
+def in_running_order(nodes: Sequence[Node], given: Container[str]) -> list[Node]:
+    """The file's own order wherever that can run. Runtimes accept unsorted files."""
+    producers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
+    readers, waiting = defaultdict(list), [0] * len(nodes)
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.inputs):
+            if name in producers:
+                readers[producers[name]].append(index)
+                waiting[index] += 1
+            elif name not in given:
+                raise UsageError(f"The node {node.name!r} reads {name!r}, which nothing makes. Export the model again.")
+    ready = [index for index, count in enumerate(waiting) if not count]
+    order = []
+    while ready:
+        index = heapq.heappop(ready)
+        order.append(nodes[index])
+        for reader in readers[index]:
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(nodes):
+        raise UsageError("The model's nodes form a cycle. Export it again.")
+    return order

@@ -1,0 +1,1 @@
+"""What is true: the float64 replay, and the rounding budgets around it."""

@@ -1,0 +1,70 @@
+"""The precision that a target computes in, which a tensor's dtype alone does not give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+# A radius is the error that a sound kernel reaches at its worst in practice. One element is wrong at this many radii.
+MARGIN = 4.0
+
+SINGLE = 2.0**-23
+EPSILONS = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+
+# Errors that a common float32 algorithm explains (naive sums, one-pass variance) are forgiven up to this, and no more.
+FORGIVEN = 2e-4
+
+
+@dataclass(frozen=True)
+class Limits:
+    epsilon: float
+    largest: float
+    underflow: float
+
+
+@cache
+def limits(dtype: np.dtype[Any]) -> Limits:
+    """Doubles get float32's epsilon: runtimes narrow them freely, and nobody's network depends on the difference."""
+    info = ml_dtypes.finfo(dtype)
+    # Hardware flushes float32 and bfloat16 subnormals to zero, and keeps float16's.
+    underflow = max(float(info.smallest_subnormal), float(np.finfo(np.float32).smallest_normal))
+    return Limits(max(float(info.eps), SINGLE), float(info.max), underflow)
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """`lowered` maps a family ("all", "contraction", "accumulation") to the format that it really runs in."""
+
+    lowered: Mapping[str, str] = field(default_factory=dict)
+
+    def lowering(self, families: Mapping[str, str]) -> Arithmetic:
+        return Arithmetic({**self.lowered, **families})
+
+    def storage(self, dtype: np.dtype[Any]) -> float:
+        """The epsilon of a tensor between two ops."""
+        return max(limits(dtype).epsilon, self._epsilon("all"))
+
+    def operands(self, dtype: np.dtype[Any]) -> float:
+        """The epsilon that a convolution or matrix product reads its operands at."""
+        return max(self.storage(dtype), self._epsilon("contraction"))
+
+    def underflow(self, dtype: np.dtype[Any]) -> float:
+        halved = self.lowered.get("all") == "float16"
+        return max(limits(dtype).underflow, limits(np.dtype("float16")).underflow * halved)
+
+    def summation(self, terms: int) -> float:
+        """Relative error of a sum whose roundings fall either way."""
+        return SINGLE * (2 + math.sqrt(terms) / 2) + self._epsilon("accumulation") * math.sqrt(terms) / 4
+
+    def drift(self, terms: int) -> float:
+        """Relative error of a sum of like terms, whose roundings all fall the same way."""
+        return self.summation(terms) + min(terms * SINGLE / 8, FORGIVEN)
+
+    def _epsilon(self, family: str) -> float:
+        return EPSILONS.get(self.lowered.get(family, ""), 0.0)

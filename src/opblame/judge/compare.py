@@ -1,0 +1,169 @@
+"""A tensor against its true value and budget."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opblame.findings import Deviation
+from opblame.formats.values import Array, Value, is_float
+from opblame.judge.arithmetic import MARGIN, SINGLE, limits
+
+# In L2 a whole tensor is wrong at fewer radii than one element is. Errors carried through several ops are rougher.
+_L2_MARGIN_OF_ONE_OP = 1.5
+_L2_MARGIN_OF_A_REGION = 3.0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`wrong` marks the elements that are out of budget, and is None where the shapes differ."""
+
+    tensor: str
+    expected: Value
+    actual: Any
+    deviation: Deviation
+    wrong: Array | None
+
+    @property
+    def fails(self) -> bool:
+        return self.deviation.budgets > 1
+
+
+def compare(tensor: str, actual: Any, expected: Value, *, one_op: bool = False) -> Comparison:
+    """Two measures: the worst element catches a local fault, and L2 a slight one that is everywhere."""
+    if expected.any_shape:
+        return Comparison(tensor, expected, actual, _uniform(0.0, expected.array.size), None)
+    if expected.items is not None:
+        return _compare_sequences(tensor, actual, expected, one_op)
+    actual = np.asarray(actual)
+    if actual.shape != expected.shape:
+        return Comparison(tensor, expected, actual, _uniform(math.inf, expected.array.size), None)
+    with np.errstate(all="ignore"):
+        if not is_float(expected.dtype) and expected.radius is None:
+            deviation, wrong = _exactly(actual, expected.array)
+        else:
+            deviation, wrong = _within_radius(actual, expected, one_op)
+    return Comparison(tensor, expected, actual, deviation, wrong)
+
+
+def _uniform(error: float, elements: int) -> Deviation:
+    return Deviation(
+        budgets=error, relative_l2=error, largest=error, wrong_elements=elements if error else 0, elements=elements
+    )
+
+
+def _compare_sequences(tensor: str, actual: Any, expected: Value, one_op: bool) -> Comparison:
+    items = expected.items or ()
+    found = actual if isinstance(actual, list) else [] if actual is None else [actual]
+    if len(found) != len(items) or not items:
+        return Comparison(tensor, expected, actual, _uniform(math.inf if found or items else 0.0, len(items)), None)
+    parts = [compare(tensor, *pair, one_op=one_op) for pair in zip(found, items, strict=True)]
+    return max(parts, key=lambda part: part.deviation.budgets)
+
+
+def _exactly(actual: Array, expected: Array) -> tuple[Deviation, Array]:
+    if expected.dtype.kind in "OSU":
+        wrong = np.asarray(actual.astype(str) != expected.astype(str))
+        error = size = np.ones(1)
+    else:
+        wrong = np.asarray(actual != expected)
+        size = expected.astype(np.float64)
+        error = np.abs(actual.astype(np.float64) - size)
+    if not wrong.any():
+        return _uniform(0.0, expected.size), wrong
+    return _deviation(math.inf, error, size, wrong), wrong
+
+
+def _within_radius(actual: Array, expected: Value, one_op: bool) -> tuple[Deviation, Array]:
+    true, found = expected.array.astype(np.float64, copy=False), actual.astype(np.float64, copy=False)
+    error = np.asarray(np.abs(found - true))
+    radius = np.zeros(true.shape) if expected.radius is None else expected.radius
+    if is_float(expected.dtype):
+        storing = limits(expected.dtype)
+        if expected.array.dtype != expected.dtype or expected.dtype == np.float64:
+            radius = np.maximum(radius, np.abs(true) * (storing.epsilon / 2))
+        radius = radius + storing.underflow
+    if not (np.isfinite(error).all() and np.isfinite(radius).all()) or overflows(expected):
+        true, error, radius = _without_specials(found, true, radius, expected.dtype)
+    ratios = error / np.maximum(radius * MARGIN, 1e-300)
+    budgets = float(ratios.max(initial=0))
+    wrong = np.asarray(ratios > 1)
+    if is_float(expected.dtype) and budgets:
+        margin = _L2_MARGIN_OF_ONE_OP if one_op else _L2_MARGIN_OF_A_REGION
+        margin += (MARGIN - margin) / math.sqrt(true.size)
+        overall = norm(error) / (norm(radius) * margin + 1e-300)
+        if overall > 1 >= budgets:
+            wrong = np.asarray(error > radius * margin)
+        budgets = max(budgets, overall)
+    return _deviation(budgets, error, true, wrong), wrong
+
+
+def _without_specials(found: Array, true: Array, radius: Array, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
+    """Leaves out the elements that are right without being close: open, undefined, or past the type's range."""
+    excused = np.isnan(true) | (found == true) | (~np.isfinite(radius) & np.isfinite(true))
+    if is_float(dtype):
+        largest = limits(dtype).largest
+        beyond = np.abs(true) + MARGIN * np.nan_to_num(radius, posinf=0) > largest
+        excused = excused | (beyond & (np.sign(true) * found >= largest / 2))
+    error = np.where(excused, 0.0, np.nan_to_num(np.abs(found - true), nan=np.inf, posinf=np.inf))
+    usable = np.isfinite(true) & np.isfinite(radius) & ~(excused & (found != true))
+    return np.where(usable, true, 0.0), error, np.where(usable, radius, 0.0)
+
+
+def _deviation(budgets: float, error: Array, true: Array, wrong: Array) -> Deviation:
+    distance = norm(error)
+    return Deviation(
+        budgets=budgets,
+        relative_l2=distance / size if (size := norm(true)) else math.inf if distance else 0.0,
+        largest=float(error.max(initial=0)),
+        wrong_elements=int(wrong.sum()),
+        elements=wrong.size,
+    )
+
+
+def norm(array: Array) -> float:
+    flat = np.ravel(array)
+    return math.sqrt(float(np.dot(flat, flat)))
+
+
+def overflows(value: Value) -> bool:
+    """Whether a finite true value is past what its type can hold."""
+    if value.items is not None or not is_float(value.dtype) or value.array.dtype == value.dtype:
+        return False
+    largest = limits(value.dtype).largest
+    if -largest <= value.array.min(initial=0) and value.array.max(initial=0) <= largest:
+        return False
+    size = np.abs(value.array)
+    return bool(((size > largest) & np.isfinite(size)).any())
+
+
+def relative_error(actual: Any, true: Any) -> float:
+    """L2 distance as a share of the true tensor, leaving out the elements that are undefined or equal."""
+    if isinstance(true, list):
+        same_length = isinstance(actual, list) and len(actual) == len(true)
+        return max(map(relative_error, actual, true), default=0.0) if same_length else math.inf
+    actual, true = np.asarray(actual), np.asarray(true)
+    if actual.shape != true.shape:
+        return math.inf
+    if true.dtype.kind in "OSU":
+        return 0.0 if np.array_equal(actual.astype(str), true.astype(str)) else math.inf
+    actual, true = actual.astype(np.float64, copy=False), true.astype(np.float64, copy=False)
+    with np.errstate(all="ignore"):
+        distance = norm(np.where(np.isnan(true) | (actual == true), 0.0, actual - true))
+        size = norm(np.nan_to_num(true, posinf=0, neginf=0))
+    if not distance:
+        return 0.0
+    return distance / size if size and not math.isnan(distance) else math.inf
+
+
+def nearly_equal(actual: Any, other: Any) -> bool:
+    """Equal but for float32 rounding, element by element, so that small values cannot hide behind large ones."""
+    if not isinstance(other, np.ndarray) or not is_float(other.dtype) or np.shape(actual) != other.shape:
+        return relative_error(actual, other) == 0
+    a, b = np.asarray(actual).astype(np.float64), other.astype(np.float64)
+    size = np.abs(b[np.isfinite(b) & (b != 0)])
+    small = float(np.quantile(size, 0.25)) if size.size else 0.0
+    return bool(np.allclose(a, b, rtol=256 * SINGLE, atol=256 * SINGLE * small, equal_nan=True))

@@ -1,0 +1,101 @@
+"""Sums of products: convolutions and matrix products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from opblame.formats.values import Array, InvalidOperands, Value, is_float
+from opblame.judge.arithmetic import SINGLE
+from opblame.judge.kernels.call import Call, kernel, spread
+from opblame.judge.kernels.windows import Windows
+
+Bilinear = Callable[[Array, Array], Array]
+
+# Winograd and FFT convolutions spread each element's rounding over its neighbours.
+_TRANSFORM_ERROR = 32 * SINGLE
+
+
+def contract(call: Call, product: Bilinear, x: Value, w: Value, terms: int, bias: Value | None = None) -> Value:
+    """`product(x, w) + bias`. The terms' errors are independent, so they add in quadrature."""
+    result = product(x.wide, w.wide)
+    total = result if bias is None else result + bias.wide
+    if not call.bounded or (not is_float(x.dtype) and x.radius is None and w.radius is None):
+        return call.rounded(total, x.dtype)
+    arithmetic, per_term, of_result = call.arithmetic, 0.0, 0.0
+    if is_float(x.dtype):
+        operands = arithmetic.operands(x.dtype)
+        per_term = arithmetic.summation(terms) + 0.3 * operands
+        # TF32 may truncate its operands, which shrinks every term alike.
+        of_result = arithmetic.drift(terms) + (operands if operands > arithmetic.storage(x.dtype) else 0.0)
+    variance = product(np.square(spread(x, per_term)), np.square(w.array, dtype=np.float64))
+    if w.radius is not None:
+        variance += product(np.square(x.array, dtype=np.float64), np.square(w.radius))
+    size = np.abs(result)
+    radius = np.sqrt(variance) + of_result * size
+    if call.name.startswith("Conv") and size.size and is_float(x.dtype):
+        radius += _TRANSFORM_ERROR * size.mean(axis=tuple(range(2, size.ndim)), keepdims=True)
+    if bias is not None:
+        radius = radius + spread(bias, per_term)
+    return call.rounded(total, x.dtype, radius)
+
+
+def convolve(windows: Windows, groups: int, x: Array, w: Array) -> Array:
+    channels, positions = x.shape[1], math.prod(windows.shape)
+    if w.shape[1] * groups != channels:
+        raise InvalidOperands(f"the weights take {w.shape[1] * groups} channels, and the input has {channels}")
+    filters = w.reshape(groups, w.shape[0] // groups, -1)
+    result = np.empty((x.shape[0], groups, filters.shape[1], positions))
+    columns = np.empty((channels, windows.taps, *windows.shape)) if windows.taps > 1 else None
+    for image, out in zip(x, result, strict=True):
+        if columns is None:
+            gathered = next(windows.views(image))
+        else:
+            for tap, view in enumerate(windows.views(image)):
+                columns[:, tap] = view
+            gathered = columns
+        np.matmul(filters, gathered.reshape(groups, -1, positions), out=out)
+    return result.reshape(x.shape[0], w.shape[0], *windows.shape)
+
+
+def per_channel(value: Value, rank: int) -> Value:
+    shape = (-1,) + (1,) * (rank - 2)
+    return Value(value.array.reshape(shape), value.dtype, None if value.radius is None else value.radius.reshape(shape))
+
+
+@kernel("Conv")
+def conv(call: Call) -> Value:
+    x, w, bias = call[0], call[1], call.optional(2)
+    product = partial(convolve, Windows.of(call, x.shape[2:], w.shape[2:]), call.get("group", 1))
+    return contract(call, product, x, w, math.prod(w.shape[1:]), bias and per_channel(bias, x.array.ndim))
+
+
+def matrix_product(a: Array, b: Array) -> Array:
+    if a.ndim > 2 and b.ndim == 2 and a.size:  # one large product is much faster than numpy's loop of small ones
+        return np.asarray(a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return np.asarray(a @ b)
+
+
+@kernel("MatMul")
+def matmul(call: Call) -> Value:
+    return contract(call, matrix_product, call[0], call[1], call[0].shape[-1])
+
+
+@kernel("Gemm")
+def gemm(call: Call) -> Value:
+    op = call.calculator.op
+    a = op("Transpose", call[0]) if call.get("transA") else call[0]
+    b = op("Transpose", call[1]) if call.get("transB") else call[1]
+    bias, alpha, beta = call.optional(2), call.get("alpha", 1.0), call.get("beta", 1.0)
+    if bias is not None and beta != 1:
+        bias = op("Mul", bias, beta) if beta else None
+    if alpha == 1:
+        return contract(call, matrix_product, a, b, a.shape[-1], bias)
+    scaled = op("Mul", contract(call, matrix_product, a, b, a.shape[-1]), alpha)
+    if bias is None:
+        return scaled
+    # The sum may start from the bias, and then carries its size through every step.
+    return op("Add", scaled, call.rounded(bias.wide, bias.dtype, spread(bias, call.arithmetic.summation(a.shape[-1]))))

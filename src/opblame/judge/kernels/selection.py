@@ -1,0 +1,90 @@
+"""Ops that choose. Among exact equals the specification decides; within rounding, either choice is right."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from opblame.formats.values import Array, Value
+from opblame.judge.arithmetic import MARGIN
+from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of
+
+_INDEX = np.dtype("int64")
+
+
+def _open_where(condition: Array) -> Array:
+    return np.where(condition, np.inf, 0.0)
+
+
+@kernel("ArgMax", "ArgMin")
+def arg_extreme(call: Call) -> Value:
+    x, axis = call[0], call.get("axis", 0)
+    pick = np.argmax if call.name == "ArgMax" else np.argmin
+    if call.get("select_last_index"):
+        index = x.shape[axis] - 1 - pick(np.flip(x.wide, axis), axis=axis, keepdims=True)
+    else:
+        index = pick(x.wide, axis=axis, keepdims=True)
+    wide = x.array.astype(np.float64, copy=False)
+    undecided = np.isnan(wide).any(axis=axis, keepdims=True)
+    if x.radius is not None:
+        reach = MARGIN * (x.radius + np.take_along_axis(x.radius, index, axis))
+        rivals = (np.abs(wide - np.take_along_axis(wide, index, axis)) <= reach) & (reach > 0)
+        np.put_along_axis(rivals, index, False, axis)
+        undecided = undecided | rivals.any(axis=axis, keepdims=True)
+    if not call.get("keepdims", 1):
+        index, undecided = index.squeeze(axis), undecided.squeeze(axis)
+    return call.rounded(index, _INDEX, _open_where(undecided))
+
+
+@kernel("TopK")
+def top_k(call: Call) -> list[Value]:
+    x, axis = call[0], call.get("axis", -1)
+    (k,) = call.integers(1, "k") or [0]
+    wide = np.moveaxis(x.wide, axis, -1)
+    if k > wide.shape[-1]:
+        raise ValueError(f"k is {k}, and the axis has {wide.shape[-1]} elements")
+    order = np.argsort(wide, axis=-1, kind="stable")
+    if call.get("largest", 1):
+        order = wide.shape[-1] - 1 - np.argsort(wide[..., ::-1], axis=-1, kind="stable")[..., ::-1]
+    ranked = np.take_along_axis(wide, order, -1)
+    reach = np.take_along_axis(np.moveaxis(radius_of(x), axis, -1), order, -1)
+    pair_reach = MARGIN * (reach[..., 1:] + reach[..., :-1])
+    close = (np.abs(np.diff(ranked.astype(np.float64), axis=-1)) <= pair_reach) & (pair_reach > 0)
+    edge = np.zeros((*ranked.shape[:-1], 1), bool)
+    undecided = np.concatenate([edge, close], -1) | np.concatenate([close, edge], -1)
+    lost = np.isnan(ranked.astype(np.float64)).any(-1, keepdims=True) | np.isinf(reach).any(-1, keepdims=True)
+    lost = lost | (not call.get("sorted", 1) and k > 1)
+    value_radius = np.where(undecided, reach.max(-1, keepdims=True, initial=0), reach) + _open_where(lost)
+
+    def first(array: Array) -> Array:
+        return np.moveaxis(array[..., :k], -1, axis)
+
+    return [
+        bounded_by(first(ranked), x.dtype, first(value_radius) if call.bounded else None),
+        call.rounded(first(order), _INDEX, first(_open_where(undecided | lost))),
+    ]
+
+
+@kernel("Where")
+def where(call: Call) -> Value:
+    condition, a, b = call[0], call[1], call[2]
+    floats = a.array.dtype != b.array.dtype
+    result = np.where(condition.array, a.wide if floats else a.array, b.wide if floats else b.array)
+    if all(value.radius is None for value in (condition, a, b)):
+        return Value(result, a.dtype)
+    radius = np.where(condition.array, radius_of(a), radius_of(b))
+    if condition.radius is not None:
+        gap = np.abs(a.array.astype(np.float64) - b.array.astype(np.float64)) + radius_of(a) + radius_of(b)
+        radius = np.where(condition.radius > 0, gap, radius)
+    return bounded_by(result, a.dtype, radius)
+
+
+@kernel("NonZero")
+def non_zero(call: Call) -> Value:
+    x = call[0]
+    found = Value.exact(np.array(np.nonzero(np.atleast_1d(x.wide)), _INDEX))
+    if x.radius is None:
+        return found
+    near_zero = (x.radius > 0) & (np.abs(x.array.astype(np.float64)) <= MARGIN * x.radius)
+    return replace(found, any_shape=bool(near_zero.any()))

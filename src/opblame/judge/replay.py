@@ -1,0 +1,202 @@
+"""The truth of each op, and the walk that carries it through a graph."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from opblame.budget import Budget
+from opblame.formats.graph import Graph, Node
+from opblame.formats.trial import Runner
+from opblame.formats.values import InvalidOperands, NotReplayable, Tensors, Value, is_float
+from opblame.judge.arithmetic import SINGLE, Arithmetic
+from opblame.judge.calculator import Float64Calculator
+from opblame.judge.compare import Comparison, compare
+
+Lender = Literal["reference", "stand-in", "target", "nobody"]
+
+
+class NoValue(Exception):
+    """Nobody can compute this node."""
+
+
+@dataclass(frozen=True)
+class Loan:
+    """Who supplied a node's value in place of the replay, and why. A loan from the target judges nothing."""
+
+    node: Node
+    lender: Lender
+    label: str
+    reason: str
+    invalid: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """`values` is empty where the node could not be computed. `comparisons` are for its observed outputs."""
+
+    node: Node
+    values: Mapping[str, Value]
+    comparisons: Sequence[Comparison] = ()
+
+
+@dataclass
+class Replay:
+    """What is true in one diagnosis. It learns as the diagnosis goes: the target's precision, and its readings.
+
+    `deferred` are the nodes on which the named reference departs from the replay, and so overrules it.
+    """
+
+    target: Runner
+    reference: Runner | None = None
+    stand_in: Callable[[Graph], Runner | None] = lambda graph: None
+    budget: Budget = field(default_factory=Budget)
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    readings: dict[Node, frozenset[str]] = field(default_factory=dict)
+    readings_are_open: bool = True
+    deferred: set[Node] = field(default_factory=set)
+    loans: dict[Node, Loan] = field(default_factory=dict)
+
+    def evaluate(
+        self, graph: Graph, node: Node, inputs: Sequence[Value | None], *, bounded: bool = True
+    ) -> list[Value]:
+        return self._evaluate(graph, node, inputs, self._calculator(node, bounded))
+
+    def sweep(
+        self,
+        graph: Graph,
+        feeds: Tensors,
+        observed: Tensors | None = None,
+        *,
+        bounded: bool = True,
+        nodes: Sequence[Node] | None = None,
+    ) -> Iterator[Step]:
+        """Replays in order. An observed tensor is compared with the truth, and then takes its place.
+
+        So with everything observed each op is judged on the inputs that the target gave it, and with only the
+        outputs observed the whole graph is judged against what rounding in the written order allows.
+        """
+        observed, nodes = observed or {}, graph.nodes if nodes is None else nodes
+        readers = Counter(name for node in nodes for name in node.inputs)
+        dtypes = {each.name: each.dtype for each in graph.inputs}
+        live = {name: self._given(array, dtypes.get(name), bounded) for name, array in feeds.items() if readers[name]}
+        for node in nodes:
+            self.budget.check()
+            step = Step(node, {})
+            if all(not name or name in live or name in graph.constants for name in node.inputs):
+                inputs = [
+                    (live.get(name) or self._weight(graph, name, bounded)) if name else None for name in node.inputs
+                ]
+                one_op = all(
+                    not name or name in observed or name in feeds or name in graph.constants for name in node.inputs
+                )
+                step = self._step(graph, node, inputs, observed, bounded, one_op)
+            for name, value in step.values.items():
+                if readers[name]:
+                    live[name] = self._exposed(observed[name], value) if name in observed else value
+            for name in node.inputs:
+                readers[name] -= 1
+                if not readers[name]:
+                    live.pop(name, None)
+            yield step
+
+    def _step(
+        self, graph: Graph, node: Node, inputs: Sequence[Value | None], observed: Tensors, bounded: bool, one_op: bool
+    ) -> Step:
+        def attempt(calculator: Float64Calculator) -> Step:
+            results = self._evaluate(graph, node, inputs, calculator)
+            values = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
+            if not self.judges(node):
+                return Step(node, values)
+            seen = (name for name in values if name in observed)
+            return Step(node, values, [compare(name, observed[name], values[name], one_op=one_op) for name in seen])
+
+        calculator = self._calculator(node, bounded)
+        try:
+            step = attempt(calculator)
+        except NoValue:
+            return Step(node, {name: Value.exact(observed[name]) for name in node.outputs if name in observed})
+        if self.readings_are_open and any(comparison.fails for comparison in step.comparisons):
+            for question in sorted(calculator.disputes):
+                readings = calculator.second_readings ^ {question}
+                other = attempt(replace(calculator, second_readings=readings, disputes=set()))
+                if other.comparisons and not any(comparison.fails for comparison in other.comparisons):
+                    self.readings[node] = readings
+                    return other
+        return step
+
+    def judges(self, node: Node) -> bool:
+        return node not in self.loans or self.loans[node].lender in ("reference", "stand-in")
+
+    def _calculator(self, node: Node, bounded: bool) -> Float64Calculator:
+        return Float64Calculator(self.arithmetic, bounded, self.readings.get(node, frozenset()))
+
+    def _weight(self, graph: Graph, name: str, bounded: bool) -> Value:
+        return self._given(graph.constants[name], None, bounded)
+
+    def _given(self, array: Any, dtype: np.dtype[Any] | None, bounded: bool) -> Value:
+        """Exact, unless the target narrows everything that it is given."""
+        value = Value.exact(array)
+        if dtype is not None and is_float(dtype) and is_float(value.dtype):
+            value = replace(value, dtype=dtype)  # bfloat16 travels as float32
+        return self._blurred(value) if bounded and "all" in self.arithmetic.lowered else value
+
+    def _exposed(self, array: Any, true: Value) -> Value:
+        """An exposed tensor may be a rounded copy of what the next op read."""
+        value = Value.exact(array)
+        return value if value.items is not None else self._blurred(replace(value, dtype=true.dtype))
+
+    def _blurred(self, value: Value) -> Value:
+        if value.items is not None or not is_float(value.dtype) or self.arithmetic.storage(value.dtype) <= SINGLE:
+            return value
+        size = np.nan_to_num(np.abs(value.wide), posinf=0)
+        underflow = np.minimum(size, self.arithmetic.underflow(value.dtype))
+        return replace(value, radius=np.asarray(size * (0.3 * self.arithmetic.storage(value.dtype)) + underflow))
+
+    def _evaluate(
+        self, graph: Graph, node: Node, inputs: Sequence[Value | None], calculator: Float64Calculator
+    ) -> list[Value]:
+        reason, invalid = "the reference departs from the specification here", False
+        if node.random:
+            reason = "it is random"
+        elif node not in self.deferred:
+            try:
+                results = list(graph.meaning(node, inputs, calculator))
+                self.loans.pop(node, None)
+                return results
+            except NotReplayable as error:
+                reason, invalid = str(error), isinstance(error, InvalidOperands)
+        for lender, runner in self._lenders(graph, node):
+            try:
+                results = calculator.borrowed(lambda *arrays, on=runner: _run_alone(on, graph, node, arrays), inputs)
+            except NoValue:
+                continue
+            self.loans[node] = Loan(node, lender, runner.label, reason)
+            return results
+        self.loans[node] = Loan(node, "nobody", "", reason, invalid)
+        raise NoValue
+
+    def _lenders(self, graph: Graph, node: Node) -> Iterator[tuple[Lender, Runner]]:
+        if not node.random:
+            if self.reference is not None:
+                yield "reference", self.reference
+            if (stand_in := self.stand_in(graph)) is not None:
+                yield "stand-in", stand_in
+        yield "target", self.target
+
+
+def _run_alone(runner: Runner, graph: Graph, node: Node, arrays: Sequence[Any]) -> list[Any]:
+    feeds = {
+        name: array for name, array in zip(node.inputs, arrays, strict=True) if name and name not in graph.constants
+    }
+    outputs = [name for name in node.outputs if name]
+    if not all(graph.can_expose(name) for name in (*feeds, *outputs)):
+        raise NoValue
+    outcome = runner.run(graph.cut([node], feeds, outputs, {}), feeds)
+    if outcome.status != "ran":
+        raise NoValue
+    return [outcome.tensors.get(name, np.empty(0)) for name in node.outputs]

@@ -1,0 +1,131 @@
+"""The true values inside a piece of a model, and the smaller pieces that they can feed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opblame.formats.graph import Graph, Node
+from opblame.formats.topology import Topology
+from opblame.formats.values import Array, Tensors, Value, is_float
+from opblame.judge.compare import overflows
+from opblame.judge.replay import Replay
+from opblame.worker.sketch import sketch
+
+# The tensors that one trial may expose, and that the host keeps between trials.
+WINDOW_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A graph with everything needed to run it."""
+
+    graph: Graph
+    feeds: Tensors
+
+
+@dataclass
+class Survey:
+    """One float64 pass over a piece. `windows` are runs of nodes whose tensors fit in memory together."""
+
+    kept: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+    types: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = field(default_factory=dict)
+    sketches: dict[str, Array] = field(default_factory=dict)
+    windows: list[list[Node]] = field(default_factory=lambda: [[]])
+    overflowing: list[str] = field(default_factory=list)
+    out_of_reach: list[Node] = field(default_factory=list)
+    size: int = 0
+
+    @property
+    def is_single_precision(self) -> bool:
+        return all(dtype.itemsize >= 4 or dtype == np.bool_ for dtype, _ in self.types.values())
+
+
+class Truth:
+    def __init__(self, piece: Piece, replay: Replay) -> None:
+        self.piece, self.replay = piece, replay
+        self.topology = Topology(piece.graph)
+
+    @cached_property
+    def survey(self) -> Survey:
+        graph, survey, in_window = self.piece.graph, Survey(), 0
+        for step in self.replay.sweep(graph, self.piece.feeds, bounded=False):
+            if not step.values:
+                survey.out_of_reach.append(step.node)
+                continue
+            size = sum(value.array.size * value.dtype.itemsize for value in step.values.values())
+            if in_window and in_window + size > WINDOW_BYTES:
+                self._close_window(survey)
+                in_window = 0
+            survey.windows[-1].append(step.node)
+            in_window, survey.size = in_window + size, survey.size + size
+            for name, value in step.values.items():
+                self._record(survey, name, value)
+        given = {
+            **self.piece.feeds,
+            **{name: graph.constants[name] for name in graph.outputs if name in graph.constants},
+        }
+        survey.outputs |= {name: given[name] for name in graph.outputs if name in given}
+        return survey
+
+    def _record(self, survey: Survey, name: str, value: Value) -> None:
+        survey.kept[name] = stored = value.stored()
+        survey.types[name] = (value.dtype, value.shape)
+        if name in self.piece.graph.outputs:
+            survey.outputs[name] = stored if value.items is not None else value.wide
+        if value.items is None and value.dtype.kind in "fiub":
+            survey.sketches[name] = sketch(stored)
+        if is_float(value.dtype) and not np.isfinite(stored if value.items is None else 0).all() and overflows(value):
+            survey.overflowing.append(name)
+
+    def _close_window(self, survey: Survey) -> None:
+        """Keeps what later windows read, and random draws, which could not be made again."""
+        closed = survey.windows[-1]
+        needed = set(self.topology.frontier(closed))
+        for name in (name for node in closed if not node.random for name in node.outputs if name not in needed):
+            survey.kept.pop(name, None)
+        survey.windows.append([])
+
+    def values(self, names: Iterable[str]) -> dict[str, Any] | None:
+        """In the model's own types. None if one lies behind a node that nobody can compute."""
+        names = list(names)
+        if all(name in self.piece.feeds for name in names):
+            return {name: self.piece.feeds[name] for name in names}
+        known = {**self.survey.kept, **self.piece.feeds}
+        if missing := [name for name in names if name not in known]:
+            nodes = self.topology.ancestors(missing, until=known)
+            for step in self.replay.sweep(self.piece.graph, known, bounded=False, nodes=nodes):
+                known |= {name: value.stored() for name, value in step.values.items() if name in missing}
+        return {name: known[name] for name in names} if all(name in known for name in names) else None
+
+    def part(
+        self, nodes: Collection[Node], outputs: Sequence[str] | None = None, given: Tensors | None = None
+    ) -> Piece | None:
+        """Those nodes, fed the values in `given` or else true ones. None where the graph cannot be cut there.
+
+        With no `outputs`, as few tensors are exposed as will make every node run.
+        """
+        graph, topology, given = self.piece.graph, self.topology, given or {}
+        nodes = topology.ordered(nodes)
+        while sealed := [
+            name for name in topology.needs(nodes) if name in topology.producers and not graph.can_expose(name)
+        ]:
+            nodes = topology.ordered([*nodes, *(topology.producers[name] for name in sealed)])
+        needs = topology.needs(nodes)
+        outputs = [name for name in (topology.sinks(nodes) if outputs is None else outputs) if graph.can_expose(name)]
+        values = self.values(name for name in needs if name not in given)
+        if values is None or not outputs:
+            return None
+        values |= {name: given[name] for name in needs if name in given}
+        # Activations are never made constants: a runtime would fold the node away, and its kernel would not run.
+        constants = {name: values[name] for name in needs if self._is_folded(name, values[name])}
+        feeds = {name: values[name] for name in needs if name not in constants}
+        return Piece(graph.cut(nodes, feeds, outputs, constants), feeds)
+
+    def _is_folded(self, name: str, array: Any) -> bool:
+        return self.topology.producers.get(name) in self.topology.static_nodes and isinstance(array, np.ndarray)
