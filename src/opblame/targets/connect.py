@@ -1,10 +1,13 @@
 """From what the user typed to a live target."""
 
+import contextlib
+
 from opblame.budget import Budget
 from opblame.request import Progress, Side
-from opblame.targets import environments, spec
+from opblame.targets import config, environments, spec
+from opblame.targets.logins import Login
 from opblame.targets.target import Site, Target
-from opblame.targets.transport import Place
+from opblame.targets.transport import Place, checked_env, ssh_words
 
 __all__ = ["Target", "connect"]
 
@@ -13,11 +16,26 @@ WEIGHT_CACHE = "OPBLAME_WEIGHT_CACHE"
 
 
 def connect(side: Side, budget: Budget, progress: Progress = lambda doing: None) -> Target:
-    """Returns once the worker is spawned, after building its environment if need be. It imports in the background."""
-    wanted = spec.parse(side.spec)
-    place = Place(python=side.python, ssh=side.ssh, via=side.via)
-    if wanted.version is not None and place == Place():
-        place = Place(python=str(environments.python_for(wanted, budget, progress)))
-    env = dict(side.env)
+    """Returns after building the environment or logging in, if either is needed. The runtime imports meanwhile."""
+    side = config.resolve(side)
+    wanted, env = spec.parse(side.spec), checked_env(side.env)
     cache = env.pop(WEIGHT_CACHE, None) or None
-    return Target(Site(wanted, place, budget, cache), side.settings, env)
+    if side.ssh is None and side.via is None:
+        python = side.python
+        if python is None and wanted.version is not None:
+            python = str(environments.python_for(wanted, budget, progress))
+        return Target(Site(wanted, Place(python=python), budget, env, cache), side.settings, env)
+
+    login = None if side.ssh is None else Login.join(ssh_words(side.ssh))
+    place = Place(python=side.python, ssh=side.ssh, via=side.via, ssh_options=login.options if login else ())
+    site = Site(wanted, place, budget, env, cache, login)
+    try:
+        with login.turn if login else contextlib.nullcontext():
+            progress("")  # A progress line would paint over a password prompt.
+            target = Target(site, side.settings, env)
+            site.connection(env).link.reached.wait()
+        progress(f"Starting {wanted.runtime} on {place.name}")
+    except BaseException:
+        site.close()
+        raise
+    return target

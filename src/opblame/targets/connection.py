@@ -126,7 +126,7 @@ class Connection:
         self, request: Mapping[str, Any], env: Mapping[str, str], files: Files | None = None, size: int = 0
     ) -> tuple[dict[str, Any], str] | Outcome:
         """The child's answer and what it printed, or the way in which it ended."""
-        _ = self.identity
+        self._identity.result()
         with self._turn:
             started = time.monotonic()
             try:
@@ -167,7 +167,7 @@ class Connection:
         return dataclasses.replace(ended, log=log + ended.log)
 
     def script(self, files: Files, entry: str, argv: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
-        _ = self.identity
+        self._identity.result()
         with self._turn:
             self._uploads.lay_out(files)
             seconds = 2 * self._patience.limit(2**63)

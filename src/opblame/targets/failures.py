@@ -108,6 +108,18 @@ def out_of_memory(place: Place) -> OutOfMemory:
     )
 
 
+def is_full_device(refusal: str) -> bool:
+    """A request for a terabyte or more is a miscalculated shape, and so a fault."""
+    words = r"out of memory|OOM when allocating|Failed to allocate memory|ALLOC_FAILED|OUT_OF_(DEVICE_)?MEMORY"
+    return bool(re.search(words, refusal, re.IGNORECASE)) and not re.search(r"(size|allocate) \d{13}", refusal)
+
+
+def full_device(label: str, refusal: str) -> OutOfMemory:
+    return OutOfMemory(
+        f"{label} ran out of memory. Stop whatever else uses the device, or use smaller inputs.{quoted(refusal, 1)}"
+    )
+
+
 def reported(reply: Mapping[str, Any], log: str, place: Place, runtime: str, hello: Mapping[str, Any]) -> OpblameError:
     """For an error that the worker describes itself."""
     kind, message = reply["error"], printable(str(reply.get("message", "")))[-4000:]

@@ -25,6 +25,8 @@ class Link:
     def __init__(self, place: Place, launch: Launch, budget: Budget) -> None:
         self.bytes_sent = self.bytes_received = 0
         self._place, self._launch, self._budget = place, launch, budget
+        # Set once no password can be asked for any more: the far Python has answered, or never will.
+        self.reached = threading.Event()
         self._stderr = self._noise = b""
         self._greeted = self._closed = False
         self._closing = threading.Lock()
@@ -72,6 +74,7 @@ class Link:
                 if not chunk or len(self._noise) > _MOST_NOISE_BYTES:
                     raise EOFError
             self._noise = b""
+            self.reached.set()
             wire.write_all(self, payload.program())
             hello = self._read_mapping()
             self._greeted = True
@@ -163,9 +166,10 @@ class Link:
         """The end of its input tells the supervisor to kill its child and remove its folder."""
         with self._closing:
             self._closed = True
+            self.reached.set()
             self._in.close()
             self._out.close()
-            patience = 5.0 if self._greeted else 1.0
+            patience = 5.0 if self._greeted else 0.5
             for insist in (self._process.terminate, self._process.kill):
                 try:
                     self._process.wait(patience)

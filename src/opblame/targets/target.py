@@ -16,6 +16,7 @@ from opblame.formats.trial import Outcome
 from opblame.formats.values import Array
 from opblame.targets import failures, fingerprint, replies
 from opblame.targets.connection import Connection, Identity
+from opblame.targets.logins import Login
 from opblame.targets.payload import runtimes
 from opblame.targets.runtimes import facts_of
 from opblame.targets.spec import Spec, is_release
@@ -33,7 +34,9 @@ class Site:
     spec: Spec
     place: Place
     budget: Budget
+    env: Mapping[str, str]
     cache: str | None = None
+    login: Login | None = None
     connections: dict[frozenset[tuple[str, str]], Connection] = field(default_factory=dict)
     closed: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -45,14 +48,21 @@ class Site:
                 if self.closed:
                     raise TargetError(f"The connection to the worker on {self.place.name} is closed.")
                 device = self.spec.device or facts_of(self.spec.runtime).default_device
-                self.connections[key] = Connection(self.spec.runtime, device, self.place, env, self.budget, self.cache)
+                first = {**self.env, **dict(key)}
+                self.connections[key] = Connection(
+                    self.spec.runtime, device, self.place, first, self.budget, self.cache
+                )
             return self.connections[key]
 
     def close(self) -> None:
         with self._lock:
-            self.closed = True
-        for connection in self.connections.values():
-            connection.link.close()
+            self.closed, login, self.login = True, self.login, None
+        try:
+            for connection in self.connections.values():
+                connection.link.close()
+        finally:
+            if login:
+                login.leave()
 
 
 class Target:
@@ -123,7 +133,7 @@ class Target:
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        _ = self._identity
+        _ = self._identity  # Another release than the one named explains more than its unknown setting does.
         return (
             dict(self._value("checking its settings", {"do": "check", "settings": self._given})) if self._given else {}
         )
@@ -183,7 +193,10 @@ class Target:
             "options": options or {},
         }
         answer = self._connection.ask(request, self._env, package.files, size_of(package.files))
-        return answer if isinstance(answer, Outcome) else replies.outcome(*answer, graph.outputs)
+        outcome = answer if isinstance(answer, Outcome) else replies.outcome(*answer, graph.outputs)
+        if outcome.status == "refused" and self.device != "cpu" and failures.is_full_device(outcome.message):
+            raise failures.full_device(self.label, outcome.message)
+        return outcome
 
     def call(self, operation: str, files: Files | None = None, **arguments: Any) -> Any:
         """Runs the adapter's `do_<operation>` beside `files`. Raises CallFailed if the runtime refuses or crashes.

@@ -37,6 +37,7 @@ class Place:
     python: str | None = None
     ssh: str | None = None
     via: str | None = None
+    ssh_options: Sequence[str] = ()
 
     @property
     def is_local(self) -> bool:
@@ -46,7 +47,7 @@ class Place:
     def name(self) -> str:
         """For messages: "on {name}"."""
         if self.ssh is not None:
-            return _ssh_words(self.ssh)[-1]
+            return ssh_words(self.ssh)[-1]
         return "this machine" if self.via is None else f"the machine behind '{self.via}'"
 
     def launch(self, env: Mapping[str, str], modules: Sequence[str]) -> Launch:
@@ -64,10 +65,10 @@ class Place:
             )
         if self.ssh is None:
             return _words("--via", self.via or "")
-        *options, destination = _ssh_words(self.ssh)
+        *options, destination = ssh_words(self.ssh)
         # ssh keeps the first value that it is given for an option, so the user's come first.
         ours = ["RemoteCommand=none", "ConnectTimeout=30", "ServerAliveInterval=15", "ServerAliveCountMax=8"]
-        return ["ssh", *options, "-T", *(f"-o{option}" for option in ours), "--", destination]
+        return ["ssh", *options, *self.ssh_options, "-T", *(f"-o{option}" for option in ours), "--", destination]
 
     def _script(self, env: Mapping[str, str], modules: Sequence[str]) -> str:
         steps = [f"if [ -t 0 ]; then {_say(IS_TERMINAL)}; exit 1; fi"]
@@ -110,7 +111,7 @@ def _words(flag: str, text: str) -> list[str]:
     return words
 
 
-def _ssh_words(text: str) -> list[str]:
+def ssh_words(text: str) -> list[str]:
     words = _words("--ssh", text)
     if words[-1].startswith("-") or (len(words) > 1 and not words[0].startswith("-")):
         raise UsageError(f"--ssh '{text}' must be a destination, after any options: --ssh '-p 2222 user@host'.")

@@ -89,19 +89,25 @@ def serve(runtime, device, store, requests, replies):
         # type: () -> None
         wire.write_all(replies, wire.HEARTBEAT)
 
-    while True:
+    def respond(request):
+        # type: (dict[str, Any]) -> None
         session = None
         try:
-            reply = answer(packing.receive(requests))
+            reply = answer(request)
             session = reply.pop("session", None)
             flush()
             packing.send(replies, reply)
         except Exception as error:
             flush()
             wire.write_frame(replies, failure(error))
-        reply = None
         if session is not None:
             session.close()
+
+    try:
+        while True:
+            respond(packing.receive(requests))
+    except MemoryError as error:  # Half a request is still in the pipe, so this process cannot go on.
+        wire.write_frame(replies, failure(error))
 
 
 def run_script(folder, entry, argv):

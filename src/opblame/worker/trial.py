@@ -9,7 +9,7 @@ import os
 import numpy as np
 
 from . import packing
-from .adapter import Built, Model, Refused, describe
+from .adapter import Built, Model, Refused
 from .repeats import Repeats
 from .sketch import sketch
 
@@ -53,12 +53,13 @@ def run_trial(adapter, request, folder, held, heartbeat):
     feeds = {request["inputs"].get(name, name): value for name, value in tensors.items()}
     path = os.path.join(folder, request["entry"])
     model = Model(request["format"], folder, path, request["outputs"], request["arguments"], feeds)
-    names, session = request["names"], None
+    names = request["names"]
+    session = None  # type: Any
 
     def run():
         # type: () -> list[Any]
         heartbeat()
-        outputs = list(session.run(dict(feeds)))  # type: ignore[union-attr]
+        outputs = list(session.run(dict(feeds)))
         if len(outputs) != len(names):
             raise AssertionError("the adapter gave %d outputs for %d names" % (len(outputs), len(names)))
         return outputs
@@ -70,7 +71,7 @@ def run_trial(adapter, request, folder, held, heartbeat):
         details = dict(error.args[1]) if error.args[1:] else {}
         details["stage"] = "load" if session is None else "run"
         status = "built" if isinstance(error, Built) else "refused"
-        reply = {"status": status, "message": error.args[0] if error.args else describe(error), "details": details}
+        reply = {"status": status, "message": error.args[0], "details": details}
     else:
         tensors.update(zip(names, repeats.first))
         held.replace({name: tensors[name] for name in request["hold"]})

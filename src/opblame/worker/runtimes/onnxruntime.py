@@ -156,8 +156,14 @@ class Runtime(Adapter):
 
 def _is_spelt_in(binary, name):
     # type: (Any, bytes) -> bool
-    """As a C string, or as a class's name in a mangled symbol."""
-    return bool(binary.find(name + b"\0") >= 0 or binary.find(str(len(name)).encode("ascii") + name + b"E") >= 0)
+    if binary.find(name + b"\0") >= 0:
+        return True
+    # The compiler folds some names into the code, and then only the class of that name shows, in a mangled symbol.
+    if binary.find(str(len(name)).encode("ascii") + name + b"E") < 0:
+        return False
+    # But the class PadFusion answers to "Pad_Fusion".
+    starts = [word.start() for word in re.finditer(b"[A-Z]", name)][1:]
+    return not any(binary.find(b"\0" + name[:start] + b"_" + name[start:] + b"\0") >= 0 for start in starts)
 
 
 class Loaded(Session):

@@ -73,7 +73,7 @@ class Runtime(Adapter):
         config = _config(settings)
         with refusals():
             network = self.core.read_model(model.path)
-        inputs = _feed_names(network, model.feeds)
+        inputs = [_feed_name(port, model) for port in network.inputs]
         outputs = _output_positions(network, model.outputs)
         with refusals():
             compiled = self.core.compile_model(network, self.plugin, config)
@@ -86,19 +86,23 @@ def _config(settings):
     return {key: str(value) for key, value in settings.items()}
 
 
-def _feed_names(network, feeds):
-    # type: (Any, dict[str, Any]) -> list[str]
-    """The feed for each input. Unused inputs are dropped, and one that passes straight through takes another name."""
-    names = []
-    for port in network.inputs:
-        spellings = [port.get_node().get_friendly_name()] + sorted(port.get_names())
-        names.append(next((name for name in spellings if name in feeds), ""))
-    spare = [name for name in feeds if name not in names]
-    if names.count("") == 1 and len(spare) == 1:
-        names[names.index("")] = spare[0]
-    if "" in names:
-        raise KeyError("no feed matches OpenVINO's input %s" % network.inputs[names.index("")])
-    return names
+def _feed_name(port, model):
+    # type: (Any, Any) -> str
+    """The feed for one of OpenVINO's inputs. It drops unused ones, so positions say nothing."""
+    spellings = [port.get_node().get_friendly_name()] + sorted(port.get_names())
+    for name in spellings:
+        if name in model.feeds:
+            return str(name)
+    # An input that passes through ops that do nothing, such as Dropout, takes the name of their output.
+    frontend = importlib.import_module("openvino.frontend").FrontEndManager().load_by_framework("onnx")
+    written = frontend.load(model.path)
+    for name in spellings:
+        tensor = written.get_place_by_tensor_name(name)
+        while tensor is not None and not tensor.is_input():
+            tensor = tensor.get_producing_operation().get_source_tensor(input_port_index=0)
+        if tensor is not None and tensor.get_names()[0] in model.feeds:
+            return str(tensor.get_names()[0])
+    raise KeyError("no feed matches OpenVINO's input %s" % port)
 
 
 def _output_positions(network, outputs):

@@ -1,0 +1,88 @@
+"""What every runtime does over every transport. A new runtime adds one line to RUNTIMES."""
+
+import dataclasses
+import sys
+
+import numpy as np
+import pytest
+from support import environments as pinned
+from support.workers import Packaged, onnx_example
+
+from opblame.budget import Budget
+from opblame.errors import UsageError
+from opblame.request import Side
+from opblame.targets.connect import connect
+from opblame.worker.sketch import sketch
+
+ORT_SETTING = {"intra_op_num_threads": 1}
+# The runtime, its environment (None for this one), a function that gives (graph, feeds, outputs), and a valid setting.
+RUNTIMES = [
+    ("onnxruntime", None, onnx_example, ORT_SETTING),
+    ("onnxruntime", pinned.ONNXRUNTIME_1_10, onnx_example, ORT_SETTING),
+    ("openvino", pinned.OPENVINO_2024, onnx_example, {"INFERENCE_NUM_THREADS": 1}),
+]
+
+
+def cases():
+    for row in RUNTIMES:
+        for transport in ("local", "via", "ssh"):
+            name = "-".join([*(row[1] or row[:1])[:2], transport])
+            yield pytest.param((row, transport), id=name, marks=[pytest.mark.slow] * bool(row[1] or transport == "ssh"))
+
+
+@pytest.fixture(scope="module", params=list(cases()))
+def live(request):
+    (runtime, environment, example, setting), transport = request.param
+    python = str(pinned.python_with(*environment)) if environment else sys.executable
+    place = {"via": "env"} if transport == "via" else {}
+    if transport == "ssh":
+        place = {"ssh": request.getfixturevalue("sshd").destination()}
+    with connect(Side(spec=runtime, python=python, **place), Budget(900)) as target:
+        yield target, *example(), setting
+
+
+def assert_right(tensors, expected):
+    assert list(tensors) == list(expected)
+    for name, array in expected.items():
+        assert (tensors[name].dtype, tensors[name].shape) == (array.dtype, array.shape)
+        np.testing.assert_allclose(tensors[name], array, rtol=1e-6)
+
+
+def test_a_trial_gives_the_outputs_by_name(live):
+    target, graph, feeds, expected, _ = live
+    outcome = target.run(graph, feeds, runs=3)
+    assert (outcome.status, outcome.runs, outcome.unlike_first) == ("ran", 3, 0)
+    assert_right(outcome.tensors, expected)
+
+
+def test_it_says_what_it_is(live):
+    target = live[0]
+    assert target.label.startswith(f"{target.runtime} {target.version} ({target.device})")
+    assert {"runtime", "python", "numpy", "os", "cpu", "architecture"} <= target.fingerprint.keys()
+
+
+def test_sketches_match_the_hosts(live):
+    target, graph, feeds, expected, _ = live
+    outcome = target.run(graph, feeds, sketch=graph.outputs)
+    assert not outcome.tensors
+    for name, array in expected.items():
+        np.testing.assert_allclose(outcome.sketches[name], sketch(array), rtol=1e-5)
+        assert outcome.details["sketched"][name] == {"shape": list(array.shape), "dtype": array.dtype.name}
+
+
+def test_settings_are_checked(live):
+    target, graph, feeds, expected, setting = live
+    assert_right(target.changed(setting).run(graph, feeds).tensors, expected)
+    with pytest.raises(UsageError, match="no_such_setting"):
+        target.changed({"no_such_setting": 1}).run(graph, feeds)
+
+
+def test_a_model_that_does_not_load_is_refused_and_the_next_runs(live):
+    target, graph, feeds, expected, _ = live
+    package = graph.package()
+    if package.format not in ("onnx", "tflite"):
+        pytest.skip("opblame itself reads this format for the runtime")
+    broken = Packaged(dataclasses.replace(package, files={package.entry: [b"\xff" * 64]}))
+    outcome = target.run(broken, feeds)
+    assert outcome.status == "refused" and outcome.message
+    assert_right(target.run(graph, feeds).tensors, expected)
