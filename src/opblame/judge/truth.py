@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -72,6 +72,15 @@ class Truth:
         }
         survey.outputs |= {name: given[name] for name in graph.outputs if name in given}
         return survey
+
+    @property
+    def known_types(self) -> Mapping[str, tuple[np.dtype[Any], tuple[int, ...]]]:
+        """The survey's types if it has been made. Asking starts no work."""
+        return self.survey.types if "survey" in vars(self) else {}
+
+    def forget(self) -> None:
+        """For when the replay has changed its reading of an op."""
+        vars(self).pop("survey", None)
 
     def _record(self, survey: Survey, name: str, value: Value) -> None:
         survey.kept[name] = stored = value.stored()

@@ -1,0 +1,80 @@
+"""What a search amounts to: the verdict, and the harmless things seen on the way."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opblame.findings import OpError, Verdict
+from opblame.formats.graph import Node
+from opblame.search.exposure import SKETCH_EPSILONS
+from opblame.search.locate import Search
+from opblame.search.outputs import output_error
+from opblame.text import counted
+
+_FAMILIES = {
+    "all": "everything",
+    "contraction": "convolutions and matrix products",
+    "accumulation": "the sums of convolutions and matrix products",
+}
+# Float32 outputs further than this from the truth deserve a word, though every op is right.
+_MAGNIFIED = 1e-4
+
+
+def verdict_of(search: Search) -> Verdict:
+    return search.proven or ("agrees" if search.finished and not search.doubts else "inconclusive")
+
+
+def profile_of(search: Search) -> tuple[OpError, ...]:
+    budgets = dict(search.exposure.budgets) if search.exposure else {}
+    for fault in search.faults:
+        comparison = fault.symptom.comparison
+        budgets |= dict.fromkeys(fault.nodes, comparison.deviation.budgets if comparison else math.inf)
+    return tuple(OpError(name=n.name, type=n.op, budgets=budgets.get(n)) for n in search.truth.piece.graph.nodes)
+
+
+def observations(search: Search) -> list[str]:
+    replay, exposure, nodes = search.bench.replay, search.exposure, search.truth.piece.graph.nodes
+    notes = [
+        f"The target computes {_FAMILIES[family]} in {name}." for family, name in replay.arithmetic.lowered.items()
+    ]
+    if random := [node for node in nodes if node.random]:
+        notes.append(f"Random by definition, so not judged: {_listed(random)}. The rest was judged on one draw.")
+    by_source: dict[str, list[Node]] = defaultdict(list)
+    blamed = {node for fault in search.faults for node in fault.nodes}
+    for loan in (replay.loans[node] for node in nodes if node in replay.loans and not node.random):
+        if loan.lender == "stand-in":
+            by_source[f"Judged against {loan.label}, as the float64 replay lacks them"].append(loan.node)
+        elif loan.lender != "reference" and loan.node not in blamed:
+            by_source[f"Not judged, as nothing here can replay them ({loan.reason})"].append(loan.node)
+    notes += [f"{how}: {_listed(found)}." for how, found in by_source.items()]
+    for node, readings in replay.readings.items():
+        notes += [
+            f"Runtimes disagree on {question}. Either way is accepted at {node.name}."
+            for question in readings
+            if replay.readings_are_open
+        ]
+    if exposure is not None and exposure.unexposed:
+        notes.append(
+            f"Judged only through what follows them, as the target cannot show their outputs: {_listed(exposure.unexposed)}."
+        )
+    if exposure is not None and exposure.by_sketch:
+        notes.append(
+            f"Ops were cleared by sketch: with all exposed, each tensor is within {SKETCH_EPSILONS} epsilons of the truth."
+        )
+    if (
+        verdict_of(search) == "agrees"
+        and not random
+        and (error := output_error(search.truth, search.untouched)) > _MAGNIFIED
+    ):
+        far = f"{error:.2%} from" if math.isfinite(error) else "unlike"
+        notes.append(
+            f"The outputs are {far} the float64 ones: the model magnifies rounding, or a tie fell the other way."
+        )
+    return notes
+
+
+def _listed(nodes: Sequence[Node], most: int = 8) -> str:
+    names = ", ".join(f"{node.name} ({node.op})" for node in nodes[:most])
+    return names if len(nodes) <= most else f"{names} and {counted(len(nodes) - most, 'more node')}"

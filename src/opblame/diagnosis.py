@@ -1,0 +1,63 @@
+"""The order of questions: is it wrong, where, why, how small, and what fixes it."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from opblame.budget import Budget
+from opblame.causes.conclusion import verdict_of
+from opblame.dossier import Dossier
+from opblame.errors import BudgetSpent
+from opblame.findings import Report
+from opblame.formats.load import load_model
+from opblame.judge.replay import Replay
+from opblame.judge.truth import Piece
+from opblame.request import Request
+from opblame.samples.load import load_samples
+from opblame.search.bench import Bench
+from opblame.search.case import Case
+from opblame.search.drift import find_drift
+from opblame.search.first_look import searches
+from opblame.search.reference import calibrate
+from opblame.search.whole_run import remaining_doubts
+from opblame.targets.connect import connect
+from opblame.targets.stand_in import StandIns
+
+
+def run(request: Request) -> Report:
+    dossier = Dossier(request, Budget(request.budget_seconds))
+    with ExitStack() as stack:
+        try:
+            _locate(dossier, stack)
+        except BudgetSpent:
+            dossier.cut_short("The time budget ran out")
+        except KeyboardInterrupt:
+            dossier.cut_short("Interrupted", interrupted=True)
+    return dossier.report()
+
+
+def _locate(dossier: Dossier, stack: ExitStack) -> Case:
+    request, budget = dossier.request, dossier.budget
+    target = dossier.target = stack.enter_context(connect(request.target, budget, request.progress))
+    reference = request.reference and stack.enter_context(connect(request.reference, budget, request.progress))
+    model = load_model(request.model, request.outputs, target, reference)
+    samples = load_samples(request.inputs, model.inputs, model.first_reader)
+    pieces = [Piece(model.graph_for(sample.feeds), sample.feeds) for sample in samples]
+    target.require_format(pieces[0].graph.format)
+    dossier.introduce(target, reference)
+
+    replay = Replay(target, reference, StandIns(target, budget, stack), budget)
+    bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes)
+    dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
+    for index, search in searches(bench, pieces, request.runs):
+        dossier.search, dossier.sample = search, samples[index].name if len(samples) > 1 else None
+        on_reference = reference and calibrate(bench, reference, search.truth.piece)
+        search.run()
+        if not search.faults and (drift := find_drift(search)):
+            search.faults, search.proven = [drift], "differs"
+        if not search.faults:
+            search.doubts += remaining_doubts(search, on_reference)
+        if verdict_of(search) != "agrees":
+            break
+    dossier.finish("locate")
+    return Case(request, budget, target, reference, pieces, search)

@@ -1,0 +1,110 @@
+"""What a diagnosis has learnt so far. A report can be made of it at any moment."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opblame.budget import Budget
+from opblame.causes.conclusion import observations, profile_of, verdict_of
+from opblame.causes.describe import describe
+from opblame.findings import Cost, Finding, Fix, Report, Verdict
+from opblame.request import STAGES, Request, Stage
+from opblame.search.locate import Search
+from opblame.targets import fingerprint
+from opblame.targets.target import Target
+from opblame.text import counted
+
+
+@dataclass
+class Dossier:
+    """Once the search is over, `findings[i]` tells of `search.faults[i]`, and later stages replace it with more."""
+
+    request: Request
+    budget: Budget
+    target: Target | None = None
+    search: Search | None = None
+    sample: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    fix: Fix | None = None
+    notes: list[str] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    _label: str = ""
+    _environments: dict[str, dict[str, str]] = field(default_factory=dict)
+    _finished: list[Stage] = field(default_factory=list)
+    _stopped: str = ""
+
+    def introduce(self, target: Target, reference: Target | None) -> None:
+        self._label = target.label
+        sides = {"target": target, "reference": reference}
+        self._environments = {name: dict(side.fingerprint) for name, side in sides.items() if side is not None}
+
+    def finish(self, stage: Stage) -> None:
+        if stage == "locate" and self.search is not None:
+            self._describe_faults(self.search)
+            self.notes += observations(self.search)
+        self._finished.append(stage)
+
+    def cut_short(self, why: str, *, interrupted: bool = False) -> None:
+        if "locate" not in self._finished and self.search is not None:
+            self._describe_faults(self.search)
+        left = [stage for stage in STAGES if self.request.reaches(stage) and stage not in self._finished]
+        self._stopped = f"{why} after {self.budget.spent:.0f} s."
+        self.notes.append(f"{self._stopped} Unfinished: {', '.join(left)}.")
+        if interrupted:
+            self.details["interrupted"] = True
+
+    def _describe_faults(self, search: Search) -> None:
+        self.findings = [describe(fault, search.truth.known_types) for fault in search.faults]
+
+    def report(self) -> Report:
+        search, sides = self.search, list(self._environments.values())
+        located = "locate" in self._finished
+        verdict: Verdict = "inconclusive" if search is None or not (located or search.proven) else verdict_of(search)
+        notes = [*(search.doubts if search else ()), *self.notes]
+        if self.sample is not None and verdict != "agrees":
+            notes.insert(0, f"Of the samples given, this is about {self.sample}.")
+        return Report(
+            verb="diagnose",
+            verdict=verdict,
+            summary=self._summary(verdict),
+            model=self.request.model,
+            target=self._label or self.request.target.spec,
+            findings=tuple(self.findings),
+            fix=self.fix,
+            notes=tuple(dict.fromkeys(notes)),
+            next_step=self._next_step(verdict),
+            environments=self._environments,
+            differences=fingerprint.differences(*sides) if len(sides) == 2 else {},
+            profile=profile_of(search) if search else (),
+            cost=replace(self.target.cost if self.target else Cost(), seconds=self.budget.spent),
+            details={**self.details, "healed": bool(search and search.faults and search.healed)},
+        )
+
+    def _summary(self, verdict: Verdict) -> str:
+        search = self.search
+        if search is None or verdict == "inconclusive":
+            return search.doubts[0] if search and search.doubts else f"{self._stopped} Nothing was proven either way."
+        if verdict == "agrees":
+            judged = len(search.exposure.budgets) if search.exposure else 0
+            return f"{counted(judged, 'op')} judged, none further from the truth than rounding explains."
+        does = {"differs": "computes wrong values", "refused": "refuses the model", "crashed": "crashes"}[verdict]
+        if not self.findings:
+            return f"The target {does}. {self._stopped} The nodes were not found."
+        summary = f"The target {does}: {counted(len(self.findings), 'fault')}."
+        if search.healed:
+            summary += f" With true values in {'its' if len(self.findings) == 1 else 'their'} place, the rest is right."
+        return summary
+
+    def _next_step(self, verdict: Verdict) -> str:
+        if self._stopped:
+            return "Run it again, with a larger --budget if time ran out."
+        if verdict == "agrees":
+            return "If the application is still wrong, see what it really feeds the model: opblame record --help"
+        if verdict == "inconclusive":
+            return ""
+        if self.fix is not None and self.fix.verified:
+            return "Deploy the fix above."
+        if self.request.until != "fix":
+            return f"Run it again without --until {self.request.until} for a fix verified on the target."
+        return "Try another release of the runtime, or replace the nodes above in the model's source."

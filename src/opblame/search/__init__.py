@@ -1,0 +1,1 @@
+"""Finding the nodes at fault."""

@@ -1,0 +1,94 @@
+"""The one gate through which a piece is tried on the target and judged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from opblame.formats.trial import Outcome, Runner
+from opblame.formats.values import Tensors
+from opblame.judge.compare import Comparison, nearly_equal
+from opblame.judge.replay import Replay
+from opblame.judge.truth import Piece
+from opblame.request import Progress
+from opblame.search.symptom import Symptom
+
+FAILURES = ("refused", "crashed", "hung")
+_MOST_RUNS = 5000
+# Enough runs that a fault seen at some rate is missed about once in 20,000 trials.
+_EXPECTED_SIGHTINGS = 10
+
+
+@dataclass
+class Bench:
+    """`runs` is how often each trial is repeated. It grows once a fault has shown on some runs only."""
+
+    target: Runner
+    replay: Replay
+    runs: int = 1
+    progress: Progress = lambda doing: None
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def run(
+        self,
+        piece: Piece,
+        *,
+        on: Runner | None = None,
+        runs: int | None = None,
+        spare_seconds: float = 0.0,
+        sketch: Collection[str] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Outcome:
+        runner = on or self.target
+        outcome = runner.run(
+            piece.graph,
+            piece.feeds,
+            runs=runs or self.runs,
+            spare_seconds=spare_seconds,
+            sketch=sketch,
+            options=options,
+        )
+        if runner is self.target:
+            self.replay.arithmetic = self.replay.arithmetic.lowering(outcome.precision)
+        return outcome
+
+    def examine(self, piece: Piece, *, on: Runner | None = None) -> Symptom | None:
+        """None if the piece runs, and stays within what rounding in the written order allows."""
+        return self.judge(piece, self.run(piece, on=on))
+
+    def judge(self, piece: Piece, outcome: Outcome) -> Symptom | None:
+        if outcome.status != "ran":
+            return Symptom(outcome) if outcome.status in FAILURES else None
+        results = [outcome.tensors, *outcome.variants]
+        worst = [self._worst(piece, result) for result in results]
+        failing = [comparison for comparison in worst if comparison is not None]
+        if not failing:
+            return None
+        found = failing[0]
+        alike = all(nearly_equal(result[found.tensor], found.actual) for result in results if found.tensor in result)
+        return Symptom(outcome, found, unstable=not alike)
+
+    def _worst(self, piece: Piece, result: Tensors) -> Comparison | None:
+        steps = self.replay.sweep(piece.graph, piece.feeds, result)
+        failing = (comparison for step in steps for comparison in step.comparisons if comparison.fails)
+        return max(failing, key=lambda comparison: comparison.deviation.budgets, default=None)
+
+    def expect_instability(self, outcome: Outcome) -> None:
+        """Repeats later trials often enough to see again what this one showed on some of its runs."""
+        rate = outcome.unlike_first / outcome.runs
+        self.runs = max(self.runs, min(_MOST_RUNS, math.ceil(_EXPECTED_SIGHTINGS / rate)))
+
+
+def is_unstable(outcome: Outcome) -> bool:
+    """Whether runs differed by more than float32 sums in another order would."""
+    return any(
+        not nearly_equal(array, outcome.tensors[name])
+        for variant in outcome.variants
+        for name, array in variant.items()
+    )

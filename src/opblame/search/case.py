@@ -1,0 +1,29 @@
+"""One diagnosis as the later stages see it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opblame.budget import Budget
+from opblame.judge.truth import Piece
+from opblame.request import Request
+from opblame.search.bench import Bench
+from opblame.search.locate import Search
+from opblame.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Case:
+    """`samples` is the whole model with each input that was given. `search` is that of the one diagnosed."""
+
+    request: Request
+    budget: Budget
+    target: Target
+    reference: Target | None
+    samples: Sequence[Piece]
+    search: Search
+
+    @property
+    def bench(self) -> Bench:
+        return self.search.bench

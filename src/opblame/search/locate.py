@@ -1,0 +1,155 @@
+"""The search: find a fault, put true values in its place, and go on until the outputs heal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from opblame.findings import Verdict
+from opblame.formats.graph import Node
+from opblame.formats.trial import Outcome
+from opblame.formats.values import Tensors, is_float
+from opblame.judge.arithmetic import SINGLE
+from opblame.judge.truth import Piece, Truth
+from opblame.search.bench import FAILURES, Bench, is_unstable
+from opblame.search.exposure import Exposure
+from opblame.search.failures import find_failure
+from opblame.search.kernels import find_kernel_faults
+from opblame.search.outputs import distance, matches, output_error
+from opblame.search.overflow import find_overflows
+from opblame.search.reference import sides_with_target
+from opblame.search.regions import find_region_faults
+from opblame.search.symptom import Fault, Symptom
+
+# An error that no rounding of a well-conditioned float32 model reaches.
+_NOTICEABLE = 1e-3
+
+
+@dataclass
+class Search:
+    """Its fields hold what is known so far, also when `run` is cut short.
+
+    `proven` is the verdict once it is certain. `doubts` say why the lack of a fault would not mean "agrees".
+    `healed` is set when the model is right with true values in place of the faults' outputs.
+    """
+
+    bench: Bench
+    truth: Truth
+    untouched: Outcome
+    faults: list[Fault] = field(default_factory=list)
+    exposure: Exposure | None = None
+    proven: Verdict | None = None
+    doubts: list[str] = field(default_factory=list)
+    healed: bool = False
+    finished: bool = False
+    _set_aside: set[Node] = field(default_factory=set)
+
+    def run(self) -> None:
+        truth, outcome = self.truth, self.untouched
+        while True:
+            if outcome.status == "built":
+                self.doubts.append(f"The target built the model, and cannot run it here: {outcome.message}")
+                break
+            before = len(self._set_aside)
+            faults = (
+                [self._failure(truth, outcome)] if outcome.status in FAILURES else self._wrong_values(truth, outcome)
+            )
+            self._record(faults)
+            if len(self._set_aside) == before:
+                self.healed = not faults and not self.doubts
+                break
+            if (rest := self._rest()) is None:
+                self.healed = not self.doubts
+                break
+            self.bench.progress("Running the rest with true values in its place")
+            truth, outcome = Truth(rest, self.bench.replay), self.bench.run(rest)
+        order = {node: position for position, node in enumerate(self.truth.piece.graph.nodes)}
+        self.faults.sort(key=lambda fault: max((order[node] for node in fault.nodes), default=-1))
+        self.finished = True
+
+    def _record(self, faults: list[Fault]) -> None:
+        reference = self.bench.replay.reference
+        for fault in faults:
+            self._set_aside.update(fault.piece.graph.nodes if fault.nodes else ())
+            if reference is not None and len(fault.nodes) > 1 and sides_with_target(reference, fault):
+                self.bench.note(
+                    f"The nodes up to {fault.nodes[-1].name} depart from the specification on the reference too."
+                )
+            else:
+                self.faults.append(fault)
+                self.proven = self.proven or fault.symptom.verdict
+
+    def _rest(self) -> Piece | None:
+        """The model without the nodes set aside, whose consumers are fed true values."""
+        topology, nodes = self.truth.topology, self.truth.piece.graph.nodes
+        unreachable = [node for node in self.truth.survey.out_of_reach if node not in self._set_aside]
+        behind = (
+            {node for node in unreachable if not self._set_aside.isdisjoint(topology.ancestors(node.inputs))}
+            if unreachable
+            else set()
+        )
+        if behind:
+            self.doubts.append(f"{len(behind):,} nodes were not examined, as nothing here can compute their inputs.")
+            self._set_aside |= behind
+        rest = [node for node in nodes if node not in self._set_aside]
+        return self.truth.part(rest, topology.frontier(rest)) if rest else None
+
+    def _failure(self, truth: Truth, outcome: Outcome) -> Fault:
+        if outcome is self.untouched:
+            self.proven = Symptom(outcome).verdict
+        return find_failure(self.bench, truth, outcome)
+
+    def _wrong_values(self, truth: Truth, outcome: Outcome) -> list[Fault]:
+        bench = self.bench
+        if random := [node for node in truth.piece.graph.nodes if node.random]:
+            self._set_aside.update(random)
+            return []
+        if self.exposure is not None and matches(outcome, self._true_frontier(outcome)):
+            return []
+        if is_unstable(outcome):
+            bench.expect_instability(outcome)
+        readings = dict(bench.replay.readings)
+        faults, exposure = find_kernel_faults(bench, truth)
+        self.exposure = self.exposure or exposure
+        if bench.replay.readings != readings:
+            truth.forget()
+            self.truth.forget()
+        if faults and not self._only_when_exposed(truth, outcome, exposure, faults):
+            return faults
+        if faults := find_overflows(bench, truth, outcome):
+            return faults
+        clean = not exposure.suspects and not exposure.unexposed
+        if matches(outcome, truth.survey.outputs) or (clean and matches(outcome, exposure.outputs)):
+            return []
+        error = output_error(truth, outcome)
+        suspect = not clean or error > 4 * distance(exposure.outputs, truth.survey.outputs) + 16 * SINGLE
+        faults = find_region_faults(bench, truth, outcome, suspect=suspect)
+        if not faults and suspect and error > _NOTICEABLE and not _rounding_explains(truth, outcome):
+            self.doubts.append(
+                f"The outputs are {error:.2%} from the true ones, and no part of the model is wrong when cut out."
+            )
+        return faults
+
+    def _true_frontier(self, outcome: Outcome) -> Tensors:
+        return self.truth.values(outcome.tensors) or {}
+
+    def _only_when_exposed(self, truth: Truth, outcome: Outcome, exposure: Exposure, faults: list[Fault]) -> bool:
+        """A wrong kernel that the untouched model never uses, because it is fused away, is not this model's fault."""
+        harm = distance(exposure.outputs, truth.survey.outputs)
+        stable = not any(fault.symptom.unstable for fault in faults)
+        if not (stable and harm > _NOTICEABLE and matches(outcome, truth.survey.outputs)):
+            return False
+        names = ", ".join(fault.nodes[0].name for fault in faults[:3])
+        self.bench.note(
+            f"{names} would be wrong on its own. The untouched model is right, so it does not use that kernel."
+        )
+        return True
+
+
+def _rounding_explains(truth: Truth, outcome: Outcome) -> bool:
+    """A deep model's budget can be too wide to convict anything. So only ties and coarse types excuse a large error."""
+    replay = truth.replay
+    if not truth.survey.is_single_precision or replay.arithmetic.lowered:
+        return output_error(truth, outcome) < 0.25
+    steps = replay.sweep(truth.piece.graph, truth.piece.feeds)
+    values = (value for step in steps for value in step.values.values())
+    return any(value.any_shape or (not is_float(value.dtype) and value.radius is not None) for value in values)

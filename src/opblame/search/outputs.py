@@ -1,0 +1,28 @@
+"""A trial's outputs against the true ones."""
+
+from __future__ import annotations
+
+from opblame.formats.trial import Outcome
+from opblame.formats.values import Tensors
+from opblame.judge.compare import nearly_equal, relative_error
+from opblame.judge.truth import Truth
+
+# Past this, an output computed in less precision than the original's counts as different.
+DRIFT = 0.01
+
+
+def distance(result: Tensors, true: Tensors) -> float:
+    return max((relative_error(result[name], true[name]) for name in result if name in true), default=0.0)
+
+
+def output_error(truth: Truth, outcome: Outcome) -> float:
+    """The worst relative L2 error of any output in any run."""
+    return max(distance(result, truth.survey.outputs) for result in (outcome.tensors, *outcome.variants))
+
+
+def matches(outcome: Outcome, other: Tensors) -> bool:
+    """Whether every output of every run is in `other`, but for float32 rounding."""
+    results = (outcome.tensors, *outcome.variants)
+    return outcome.status == "ran" and all(
+        name in other and nearly_equal(array, other[name]) for result in results for name, array in result.items()
+    )

@@ -1,0 +1,51 @@
+"""Making a reference that the user named the truth."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from opblame.errors import TargetError
+from opblame.formats.trial import Outcome, Runner
+from opblame.judge.truth import Piece, Truth
+from opblame.search.bench import Bench
+from opblame.search.kernels import find_kernel_faults
+from opblame.search.outputs import distance
+from opblame.search.symptom import Fault
+
+
+def calibrate(bench: Bench, reference: Runner, piece: Piece) -> Outcome:
+    """Finds the ops on which the reference departs from the replay. Elsewhere the replay is the same truth, exactly.
+
+    Returns the reference's untouched run.
+    """
+    bench.progress(f"Running the reference, {reference.label}")
+    own = replace(bench, target=reference, runs=1, notes=[])
+    outcome = own.run(piece)
+    if outcome.status != "ran":
+        raise TargetError(
+            f"The reference, {reference.label}, cannot run the model: {outcome.message or outcome.status}. "
+            "Name a reference that runs it, or leave --reference out."
+        )
+    replay = bench.replay
+    replay.readings_are_open = True
+    faults, _ = find_kernel_faults(own, Truth(piece, replay))
+    replay.readings_are_open = False
+    for fault in faults:
+        replay.deferred.update(fault.nodes)
+        bench.note(
+            f"At {fault.nodes[0].name} the reference departs from the op's specification, and is taken as right."
+        )
+    return outcome
+
+
+def sides_with_target(runner: Runner, fault: Fault) -> bool:
+    """Whether another runtime gives the target's result for the piece, and not the replay's."""
+    comparison = fault.symptom.comparison
+    if comparison is None:
+        return False
+    outcome = runner.run(fault.piece.graph, fault.piece.feeds)
+    if outcome.status != "ran":
+        return False
+    wrong = {comparison.tensor: comparison.actual}
+    gap = distance({comparison.tensor: comparison.expected.stored()}, wrong)
+    return comparison.tensor in outcome.tensors and distance(outcome.tensors, wrong) <= min(gap / 20, 0.01)

@@ -1,0 +1,107 @@
+"""Faults that looking hides: every op is right with its tensors exposed, and the untouched model is not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from opblame.formats.graph import Node
+from opblame.formats.trial import Outcome
+from opblame.formats.values import Tensors, is_float
+from opblame.judge.compare import Comparison, norm
+from opblame.judge.truth import Truth
+from opblame.search.bench import Bench
+from opblame.search.narrow import Narrowing
+from opblame.search.outputs import output_error
+from opblame.search.symptom import Fault
+
+_WIDE, _NARROW = 32, 8
+# Up to this many nodes, bisecting the whole piece is cheap and its budget is still tight.
+_SMALL = 48
+
+
+def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect: bool) -> list[Fault]:
+    """`suspect` says that the untouched outputs are much further from the truth than the exposed ones."""
+    active = [node for node in truth.topology.depth_first() if node not in truth.topology.static_nodes]
+    small = len(active) <= _SMALL
+    if small and (faults := _from_whole(bench, truth, outcome)):
+        return faults
+    plans = [(_WIDE, 0), (_WIDE, _WIDE // 2), (_NARROW, 0), (_NARROW, _NARROW // 2)]
+    if suspect:  # some faults show only when the region's very first input is exact
+        plans += [(_NARROW, offset) for offset in range(_NARROW) if offset % (_NARROW // 2)]
+    for width, offset in plans:
+        if len(active) > (offset or width) and (
+            faults := list(_from_segments(bench, truth, active, width, offset, outcome, suspect))
+        ):
+            return faults
+    return [] if small else _from_whole(bench, truth, outcome)
+
+
+def _from_whole(bench: Bench, truth: Truth, outcome: Outcome) -> list[Fault]:
+    symptom = bench.judge(truth.piece, outcome)
+    return [] if symptom is None else [_fault(Narrowing(bench, truth, symptom).run())]
+
+
+def _fault(found: Narrowing) -> Fault:
+    if len(found.piece.graph.nodes) == 1:
+        return Fault.shown_by(found.piece, found.symptom, "It is wrong when run alone, on exact inputs.")
+    evidence = "These nodes are wrong together, on exact inputs, and right when any one of them is left out."
+    return Fault.shown_by(found.piece, found.symptom, evidence)
+
+
+def _from_segments(
+    bench: Bench, truth: Truth, active: Sequence[Node], width: int, offset: int, untouched: Outcome, suspect: bool
+) -> Iterator[Fault]:
+    """One trial exposes only the borders between runs of `width` nodes, so that fusions within a run survive.
+
+    Each run is judged on the inputs that the target gave it, against a budget that stays tight in a deep model.
+    """
+    bench.progress(f"Judging runs of {width} nodes")
+    graph, topology = truth.piece.graph, truth.topology
+    starts = range(offset - width if offset else 0, len(active), width)
+    borders = [name for start in starts for name in topology.frontier(active[max(start, 0) : start + width])]
+    piece = truth.part(
+        graph.nodes, list(dict.fromkeys([*borders, *(n for n in graph.outputs if n in topology.producers)]))
+    )
+    if piece is None or (outcome := bench.run(piece)).status != "ran":
+        return
+    blamed: set[Node] = set()
+    for result in (outcome.tensors, *outcome.variants):
+        for comparison in _failures(bench, truth, result):
+            nodes = topology.ancestors([comparison.tensor], until=result)
+            gross = _is_gross(bench, comparison)
+            if not blamed.isdisjoint(nodes) or not (gross or suspect):
+                continue
+            nodes = [node for node in nodes if node not in topology.static_nodes] or nodes
+            segment = truth.part(topology.with_constants(nodes), given=result)
+            if segment is None or (symptom := bench.examine(segment)) is None or symptom.comparison is None:
+                continue
+            fault = _fault(Narrowing(bench, Truth(segment, bench.replay), symptom).run())
+            if gross or _matters(bench, truth, fault, untouched):
+                blamed.update(node for node in fault.nodes if node not in topology.constant_nodes)
+                yield fault
+
+
+def _failures(bench: Bench, truth: Truth, result: Tensors) -> Iterator[Comparison]:
+    for step in bench.replay.sweep(truth.piece.graph, truth.piece.feeds, result):
+        yield from (comparison for comparison in step.comparisons if comparison.fails)
+
+
+def _is_gross(bench: Bench, comparison: Comparison) -> bool:
+    """Optimisers regroup sums all the time. That passes the written order's budget only in values near zero."""
+    expected = comparison.expected
+    if not is_float(expected.dtype) or not expected.array.size:
+        return True
+    typical = norm(np.nan_to_num(expected.wide, posinf=0, neginf=0)) / expected.array.size**0.5
+    return comparison.deviation.largest > typical * max(3e-4, 16 * bench.replay.arithmetic.operands(expected.dtype))
+
+
+def _matters(bench: Bench, truth: Truth, fault: Fault, untouched: Outcome) -> bool:
+    """Whether the outputs heal when the region's results are replaced by true ones."""
+    rest = [node for node in truth.piece.graph.nodes if node not in fault.nodes]
+    piece = truth.part(rest, truth.topology.frontier(rest))
+    if piece is None:
+        return True
+    healed = bench.run(piece)
+    return healed.status == "ran" and output_error(truth, healed) < output_error(truth, untouched) / 2

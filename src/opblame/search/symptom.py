@@ -1,0 +1,68 @@
+"""What went wrong in a trial, and the fault that it was traced to."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from opblame.findings import Cause, Verdict
+from opblame.formats.graph import Node
+from opblame.formats.trial import Outcome
+from opblame.judge.compare import Comparison
+from opblame.judge.truth import Piece
+
+_QUOTED = re.compile(r"'[^'\s]*'|\"[^\"\s]*\"|\S*[/\d]\S*")
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """`comparison` is the worst tensor of a trial that ran. `unstable` if its runs were not all wrong alike."""
+
+    outcome: Outcome
+    comparison: Comparison | None = None
+    unstable: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.comparison is not None:
+            return "differs"
+        return "refused" if self.outcome.status == "refused" else "crashed"
+
+    def is_like(self, first: Symptom) -> bool:
+        """Cutting can provoke refusals of its own, which must not be taken for the one being traced."""
+        if self.outcome.status != first.outcome.status:
+            return False
+        if self.outcome.status != "refused":
+            return True
+        words, known = _words(self.outcome.message), _words(first.outcome.message)
+        return len(words & known) >= 0.85 * len(words)
+
+
+def _words(message: str) -> set[str]:
+    return set(re.findall(r"[A-Za-z]{3,}", _QUOTED.sub(" ", message)))
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`piece` shows `symptom`. It holds the blamed `nodes`, and is larger only where the harm shows further on."""
+
+    nodes: tuple[Node, ...]
+    piece: Piece
+    symptom: Symptom
+    cause: Cause
+    evidence: tuple[str, ...] = ()
+
+    @staticmethod
+    def shown_by(piece: Piece, symptom: Symptom, *evidence: str) -> Fault:
+        nodes = tuple(piece.graph.nodes)
+        return Fault(nodes, piece, symptom, _plain_cause(symptom, len(nodes)), evidence)
+
+
+def _plain_cause(symptom: Symptom, nodes: int) -> Cause:
+    if symptom.verdict == "crashed":
+        return "crash"
+    if symptom.unstable:
+        return "nondeterministic"
+    if nodes > 1:
+        return "optimizer"
+    return "kernel" if symptom.verdict == "differs" else "unsupported"

@@ -1,0 +1,35 @@
+"""The last check before "agrees": an independent run of the whole model, where the replay alone cannot vouch."""
+
+from __future__ import annotations
+
+from opblame.formats.trial import Outcome
+from opblame.search.locate import Search
+from opblame.search.outputs import DRIFT, distance, matches, output_error
+from opblame.text import counted
+
+
+def remaining_doubts(search: Search, on_reference: Outcome | None) -> list[str]:
+    replay, piece, untouched = search.bench.replay, search.truth.piece, search.untouched
+    if untouched.status != "ran":
+        return []
+    deterministic = not any(node.random for node in piece.graph.nodes)
+    if unjudged := [node for node in piece.graph.nodes if not node.random and not replay.judges(node)]:
+        other = on_reference
+        if other is None and (stand_in := replay.stand_in(piece.graph)) is not None:
+            other = stand_in.run(piece.graph, piece.feeds)
+        if not (deterministic and other is not None and other.status == "ran" and matches(untouched, other.tensors)):
+            return [
+                f"{counted(len(unjudged), 'op')} could not be judged. "
+                "Name a runtime that is known to run the model right with --reference."
+            ]
+    elif on_reference is not None and deterministic:
+        gap = distance(untouched.tensors, on_reference.tensors)
+        allowed = (
+            DRIFT / 10 if search.truth.survey.is_single_precision and not replay.arithmetic.lowered else DRIFT * 10
+        )
+        if gap > max(allowed, 20 * output_error(search.truth, untouched)):
+            return [
+                f"The target follows the reference op by op, yet their outputs are {gap:.2%} apart: the reference's "
+                "untouched run departs from its own ops. Diagnose the reference as a target."
+            ]
+    return []
