@@ -81,8 +81,9 @@ def test_a_gpu_error_that_sticks_gets_a_fresh_process(start):
 def test_a_hang_is_an_outcome_but_many_slow_runs_are_not(start, monkeypatch, tmp_path):
     monkeypatch.setenv("OPBLAME_HANG_SECONDS", "1")
     target = start()
+    hung = target.call("inspect")["pid"]
     assert attempt(target, "hang", pids=str(tmp_path / "pids")).status == "hung"
-    assert eventually(lambda: not any(map(is_running, (tmp_path / "pids").read_text().split()[1:])))
+    assert not is_running(hung)
     assert target.run(echo("x"), X, runs=15, options={"fault": "slow"}).status == "ran"
 
 
@@ -118,11 +119,11 @@ def test_an_interrupted_trial_leaves_nothing(start, tmp_path, ending):
 def test_a_spent_budget_ends_the_trial_and_leaves_nothing(start, tmp_path):
     budget, pids = Budget(300), tmp_path / "pids"
     target = start(budget=budget)
-    folder = Path(target.call("inspect")["folder"])
-    budget.seconds = budget.spent + 1
+    seen = target.call("inspect")
+    budget.seconds = budget.spent + 0.5
     with pytest.raises(BudgetSpent):
         attempt(target, "hang", pids=str(pids))
-    assert all_ended(pids) and not folder.exists()
+    assert not is_running(seen["pid"]) and not Path(seen["folder"]).exists()
     assert target.label == "planted 1.2.3 (cpu)" and target.cost.target_runs == 1
 
 

@@ -2,6 +2,7 @@
 
 import gc
 
+import ml_dtypes
 import numpy as np
 import pytest
 from support import environments as pinned
@@ -46,6 +47,12 @@ def test_every_kind_of_tensor_travels_to_any_python_and_back(start, environment)
     seen = target.call("inspect", {"größe": [b"a", Blob(b"\xff"), b"c"]}, name="GREETING", echo={1: None, 2: [0.5]})
     assert (seen["files"], seen["env"], seen["echo"]) == ({"größe": b"a\xffc"}, "grüß", {1: None, 2: [0.5]})
     assert target.call("script", {"s.py": b"print('ok')"}, entry="s.py")["output"] == "ok\n"
+
+
+def test_types_that_numpy_lacks_go_as_float32_and_scalars_as_arrays(start):
+    feeds = {"x": np.array([1.5], ml_dtypes.bfloat16), "y": np.int8(3)}
+    expected = {"x": np.array([1.5], np.float32), "y": np.array(3, np.int8)}
+    assert repr(start().run(echo("x", "y"), feeds).tensors) == repr(expected)
 
 
 def test_variants_are_copies_and_hold_the_furthest(start):

@@ -112,12 +112,8 @@ class Connection:
 
     def _child_for(self, env: Mapping[str, str], settings: Mapping[str, Any]) -> _Child:
         child = self._child
-        if (
-            child is None
-            or child.env != env
-            or self.identity.settings_are_global
-            and child.settings not in (None, settings)
-        ):
+        is_tainted = child and self.identity.settings_are_global and child.settings not in (None, settings)
+        if child is None or child.env != env or is_tainted:
             self._start(env)
         assert self._child
         return self._child

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from opblame.budget import Budget
 from opblame.errors import TargetError, UsageError
 from opblame.findings import Cost
@@ -184,7 +186,7 @@ class Target:
             "inputs": package.inputs,
             "outputs": list(package.outputs),
             "names": list(graph.outputs),
-            "feeds": feeds,
+            "feeds": {name: _travelling(value) for name, value in feeds.items()},
             "runs": runs,
             "spare_seconds": min(spare_seconds, self._site.budget.left / 2),
             "sketch": list(sketch),
@@ -217,3 +219,12 @@ class Target:
                 f"{self.label} {answer.status} in {doing}: {answer.message}.{failures.quoted(answer.log)}"
             )
         return answer[0].get("value")
+
+
+def _travelling(value: Any) -> Any:
+    """Types that numpy lacks (bfloat16, float8, int4) go as float32, which holds them. Packages cast them back."""
+    if isinstance(value, list | tuple):
+        return [_travelling(item) for item in value]
+    if isinstance(value, np.generic):
+        value = np.asarray(value)
+    return value.astype(np.float32) if isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2 else value

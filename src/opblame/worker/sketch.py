@@ -13,7 +13,7 @@ if MYPY:
 BUCKETS = 256
 SUM_OF_SQUARES, NANS, POSITIVE_INFINITIES, NEGATIVE_INFINITIES, SIZE = range(BUCKETS, BUCKETS + 5)
 LENGTH = BUCKETS + 5
-_CHUNK = 1 << 14
+_CHUNK = 1 << 15
 _WINDOWS = 1 << 16
 _tables = []  # type: list[Any]
 
@@ -61,7 +61,10 @@ def sketch(array):
 
 
 def _sum_of_squares(values):
-    # type: (Any) -> Any
-    # In halves: above 10,000 elements OpenBLAS wakes its threads, which costs more than the sum.
-    first, second = values[: _CHUNK // 2], values[_CHUNK // 2 :]
-    return first.dot(first) + second.dot(second)
+    # type: (Any) -> float
+    # In parts: above 10,000 elements OpenBLAS wakes its threads, which costs more than the sum.
+    total = 0.0
+    for start in range(0, values.size, 8192):
+        part = values[start : start + 8192]
+        total += float(part.dot(part))
+    return total
