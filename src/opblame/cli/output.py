@@ -67,7 +67,15 @@ def progress() -> Iterator[Progress]:
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as line:
         task = line.add_task("starting", total=None)
-        yield lambda doing: line.update(task, description=printable(doing))
+
+        def show(doing: str) -> None:
+            line.update(task, description=printable(doing))
+            if doing:
+                line.start()
+            else:  # A login may be about to ask for a password.
+                line.stop()
+
+        yield show
 
 
 def _logged_progress() -> Progress:
@@ -75,7 +83,7 @@ def _logged_progress() -> Progress:
 
     def log(doing: str) -> None:
         nonlocal last
-        if (now := time.monotonic()) - last >= _SECONDS_BETWEEN_LOGGED_STEPS:
+        if doing and (now := time.monotonic()) - last >= _SECONDS_BETWEEN_LOGGED_STEPS:
             last = now
             print(f"[{now - started:4.0f} s] {printable(doing)}", file=sys.stderr, flush=True)
 
