@@ -39,8 +39,9 @@ class Interpreter:
             return self._call(function, inputs, attributes)
         if not domain and node.op_type == "Constant":
             return [Value.exact(constant_value(attributes))]
-        if not domain and (walk := {"If": self._if, "Loop": self._loop, "Scan": self._scan}.get(node.op_type)):
-            return walk(inputs, attributes, scope)
+        walks = {"If": self._if, "Loop": self._loop, "Scan": self._scan, "SequenceMap": self._map}
+        if not domain and node.op_type in walks:
+            return walks[node.op_type](inputs, attributes, scope)
         outputs = max((index + 1 for index, name in enumerate(node.output) if name), default=1)
         opset = self.opsets.get(domain, 1)
         return self.calculator.apply(node.op_type, inputs, attributes, outputs=outputs, opset=opset, domain=domain)
@@ -117,6 +118,15 @@ class Interpreter:
         axes, backward = (attributes.get(f"scan_output_{part}") or [0] * made for part in ("axes", "directions"))
         columns = [[row[i] for row in (rows[::-1] if backward[i] else rows)] for i in range(made)]
         return [*state, *(self._stack(column, axes[i], body, len(state) + i) for i, column in enumerate(columns))]
+
+    def _map(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], scope: Scope) -> list[Value]:
+        body, given = attributes["body"], [value for value in inputs if value is not None]
+        rows = [
+            self._graph(body, [value if value.items is None else value.items[index] for value in given], scope)
+            for index in range(len(given[0].items or ()))
+        ]
+        sequences = [Value.sequence([row[index] for row in rows]) for index in range(len(body.output))]
+        return _open_if(any(value.any_shape for value in given), sequences)
 
     def _stack(self, values: Sequence[Value], axis: int, body: GraphProto, output: int) -> Value:
         if not values:  # with no iteration to show it, the shape is the runtime's guess

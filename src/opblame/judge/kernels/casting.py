@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from opblame.formats.values import Value, is_float
-from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of
+from opblame.judge.kernels.call import Call, anything, bounded_by, kernel, radius_of
 from opblame.judge.kernels.elementwise import swing
 from opblame.judge.kernels.tail import by_reference
 
@@ -27,6 +28,8 @@ def _is_ordinary(dtype: np.dtype[Any]) -> bool:
 def cast(call: Call) -> Value | Sequence[Value]:
     x = call[0]
     dtype = call[1].dtype if call.name == "CastLike" else dtype_of(call.get("to"))
+    if dtype.kind == "O" and is_float(x.dtype):  # how many digits are printed is the runtime's choice
+        return replace(by_reference(call, widen=False)[0], any_shape=True)
     if not (_is_ordinary(dtype) and _is_ordinary(x.dtype)):
         return by_reference(call, widen=False)
     if dtype == x.dtype:
@@ -42,3 +45,9 @@ def cast(call: Call) -> Value | Sequence[Value]:
     radius = swing(np.trunc, [x], whole, jumps=True)
     undefined = ~((whole >= np.iinfo(dtype).min) & (whole <= np.iinfo(dtype).max))
     return call.rounded(whole, dtype, np.where(undefined, np.inf, 0.0 if radius is None else radius))
+
+
+@kernel("BitCast")
+def bit_cast(call: Call) -> Sequence[Value]:
+    results = by_reference(call, widen=False)
+    return results if call[0].radius is None else [anything(result) for result in results]

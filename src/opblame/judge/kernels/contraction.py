@@ -87,7 +87,8 @@ def matmul(call: Call) -> Value:
 @kernel("Gemm")
 def gemm(call: Call) -> Value:
     op = call.calculator.op
-    a = op("Transpose", call[0]) if call.get("transA") else call[0]
+    axes = list(range(call[0].array.ndim))
+    a = op("Transpose", call[0], perm=axes[:-2] + axes[-2:][::-1]) if call.get("transA") else call[0]
     b = op("Transpose", call[1]) if call.get("transB") else call[1]
     bias, alpha, beta = call.optional(2), call.get("alpha", 1.0), call.get("beta", 1.0)
     if bias is not None and beta != 1:

@@ -129,6 +129,7 @@ RULES: dict[str, Rule] = {
     "Equal": _steps(np.equal),
     "Erf": _saturates(erf),
     "Exp": Rule(np.exp, relative=64),
+    "Expm1": Rule(np.expm1, relative=64),
     "Floor": _steps(np.floor),
     "Gelu": _gates(gelu),
     "Greater": _steps(np.greater),
@@ -139,6 +140,7 @@ RULES: dict[str, Rule] = {
     "Less": _steps(np.less),
     "LessOrEqual": _steps(np.less_equal),
     "Log": _saturates(np.log),
+    "Log1p": Rule(np.log1p, relative=32),
     "Max": _picks(lambda *xs: reduce(np.maximum, xs)),
     "Min": _picks(lambda *xs: reduce(np.minimum, xs)),
     "Mish": _gates(lambda x: x * np.tanh(np.logaddexp(0, x))),
@@ -195,6 +197,8 @@ def by_rule(rule: Rule, call: Call) -> Value:
     ):
         radius = np.where((np.abs(pole.wide) <= MARGIN * pole.radius) & (pole.radius > 0), np.inf, radius)
     if not is_float(dtype):
+        if call.name in ("Div", "Mod") and not inputs[1].array.all():
+            radius = np.where(inputs[1].array == 0, np.inf, 0.0 if radius is None else radius)
         return call.rounded(result, dtype, radius)
     if rule.exact:
         return bounded_by(result, dtype, radius)

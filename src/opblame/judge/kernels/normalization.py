@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from opblame.formats.values import Array, Value
+from opblame.formats.values import Array, NotReplayable, Value
 from opblame.judge.arithmetic import FORGIVEN, MARGIN, SINGLE
 from opblame.judge.kernels.call import Call, kernel, radius_of, spread
 from opblame.judge.kernels.contraction import per_channel
@@ -121,3 +121,46 @@ def softmax(call: Call) -> Value:
         return call.rounded(result, x.dtype, log_radius)
     raised = np.exp(np.minimum(logs + MARGIN * log_radius, math.log(2)))
     return call.rounded(result, x.dtype, (raised - result) / MARGIN + SINGLE / 16)
+
+
+@kernel("LRN")
+def local_response(call: Call) -> Value:
+    x, size, op = call[0], call.get("size"), call.calculator.op
+    share, beta = call.get("alpha", 1e-4) / size, call.get("beta", 0.75)
+
+    def window_sums(array: Array) -> Array:
+        padded = np.pad(array, [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (array.ndim - 2))
+        return np.asarray(sum(padded[:, start : start + x.shape[1]] for start in range(size)))
+
+    squares = op("Mul", x, x)
+    base = call.get("bias", 1.0) + share * window_sums(squares.wide)
+    radius = None
+    if call.bounded:
+        # A sum that slides along the channels keeps the rounding of the largest that it has been.
+        sliding = SINGLE * math.sqrt(x.shape[1]) * np.maximum.accumulate(np.abs(base), axis=1)
+        radius = abs(share) * window_sums(spread(squares, call.arithmetic.summation(size)))
+        radius += np.minimum(sliding, FORGIVEN * np.abs(base))
+    return op("Mul", x, op("Pow", call.rounded(base, x.dtype, radius), -beta))
+
+
+@kernel("LpNormalization")
+def lp_normalization(call: Call) -> Value:
+    x, op = call[0], call.calculator.op
+    norm = op("ReduceL1" if call.get("p", 2) == 1 else "ReduceL2", x, [call.get("axis", -1)])
+    return op("Div", x, Value(np.where(norm.array == 0, 1.0, norm.array), norm.dtype, norm.radius))
+
+
+@kernel("MeanVarianceNormalization")
+def mean_variance_normalization(call: Call) -> Value:
+    x, op = call[0], call.calculator.op
+    if call.opset < 9:
+        raise NotReplayable("MeanVarianceNormalization as it was before opset 9")
+    axes = tuple(axis % x.array.ndim for axis in call.get("axes", (0, 2, 3))) or tuple(range(x.array.ndim))
+    result, mean, inverse = standardize(call, x, axes, 1e-300)
+    shrunk = op("Div", result, 1 + call.get("epsilon", 1e-9) * inverse.wide)  # its epsilon is outside the root
+    if call.opset >= 29 or not call.bounded:
+        return shrunk
+    # Until then the specification itself takes the variance in one pass.
+    slack = call.arithmetic.drift(x.array.size // max(mean.array.size, 1)) + call.slack(x.dtype, 1, 0.5)
+    lost = slack * np.square(mean.wide * inverse.wide)
+    return call.calculator.loosen(shrunk, np.where(MARGIN * lost < 0.5, lost * np.abs(shrunk.wide), np.inf))

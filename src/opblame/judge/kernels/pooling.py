@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 
 import numpy as np
@@ -87,3 +88,11 @@ def lp_pool(call: Call) -> Value:
 def global_pool(call: Call) -> Value:
     op = "ReduceMean" if call.name == "GlobalAveragePool" else "ReduceMax"
     return call.calculator.op(op, call[0], np.arange(2, call[0].array.ndim), noop_with_empty_axes=1)
+
+
+@kernel("GlobalLpPool")
+def global_lp_pool(call: Call) -> Value:
+    x, p, axes = call[0], call.get("p", 2), tuple(range(2, call[0].array.ndim))
+    slack = call.arithmetic.drift(math.prod(x.shape[2:])) + call.slack(x.dtype, 64, 2)
+    result, radius = (np.sum(np.abs(part) ** p, axes, keepdims=True) ** (1 / p) for part in (x.wide, spread(x, slack)))
+    return call.rounded(result, x.dtype, radius)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from opblame.formats.values import Array, Value, is_float
@@ -13,6 +15,8 @@ _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np
 @kernel("Scatter", "ScatterElements", "ScatterND")
 def scatter(call: Call) -> Value:
     data, indices, updates = call[0], call[1], call[2]
+    if call.get("reduction") == "mean":
+        return _mean(call)
     if call.name == "ScatterND":
         places = list(np.moveaxis(indices.array, -1, 0))
     else:
@@ -45,3 +49,14 @@ def scatter(call: Call) -> Value:
         high = write(reduction, sizes[0] + spread(data, slack), sizes[1] + spread(updates, slack))
         return call.rounded(result, data.dtype, high - write(reduction, *sizes))
     return call.rounded(result, data.dtype, write(np.add, spread(data, slack), spread(updates, slack)))
+
+
+def _mean(call: Call) -> Value:
+    adding = replace(call, attributes={**call.attributes, "reduction": "add"})
+    ones = [Value.exact(np.ones(value.shape, np.int64)) for value in (call[0], call[2])]
+    counts = scatter(replace(adding, inputs=[ones[0], call[1], ones[1]])).array
+    if is_float(call[0].dtype):
+        return call.calculator.op("Div", scatter(adding), counts.astype(np.float64))
+    data, updates = (Value(value.array.astype(np.int64), np.dtype("int64"), value.radius) for value in call.given[::2])
+    total = scatter(replace(adding, inputs=[data, call[1], updates]))
+    return call.rounded(total.array // counts, call[0].dtype, total.radius)

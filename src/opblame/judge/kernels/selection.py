@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.values import Array, Value
-from opblame.judge.arithmetic import MARGIN
+from opblame.formats.values import Array, InvalidOperands, Value, is_float
+from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of
 
 _INDEX = np.dtype("int64")
@@ -88,3 +89,64 @@ def non_zero(call: Call) -> Value:
         return found
     near_zero = (x.radius > 0) & (np.abs(x.array.astype(np.float64)) <= MARGIN * x.radius)
     return replace(found, any_shape=bool(near_zero.any()))
+
+
+@kernel("Hardmax")
+def hardmax(call: Call) -> Value:
+    x, op = call[0], call.calculator.op
+    axis = call.get("axis", -1 if call.opset >= 13 else 1) % x.array.ndim
+    rows = x if call.opset >= 13 else op("Reshape", x, [*x.shape[:axis], math.prod(x.shape[axis:])], allowzero=1)
+    if not x.array.size:
+        return x
+    index = op("ArgMax", rows, axis=axis)
+    result = np.zeros(rows.shape)
+    np.put_along_axis(result, index.array, 1, axis)
+    return op("Reshape", bounded_by(result, x.dtype, index.radius), x.shape)
+
+
+@kernel("OneHot")
+def one_hot(call: Call) -> Value:
+    op, depth = call.calculator.op, int(call[1].array.item())
+    indices = op("Cast", call[0], to="INT64")
+    axis = call.get("axis", -1) % (indices.array.ndim + 1)
+    places = np.expand_dims(indices.array, axis)
+    if (places < 0).any() and (call.opset >= 11 or call.disputed("whether OneHot before opset 11 counts from the end")):
+        places = np.where(places < 0, places + depth, places)
+    hot = places == np.arange(depth).reshape([-1] + [1] * (indices.array.ndim - axis))
+    condition = bounded_by(hot, np.dtype(bool), np.expand_dims(radius_of(indices), axis))
+    return op("Where", condition, op("Gather", call[2], 1), op("Gather", call[2], 0))
+
+
+@kernel("Unique")
+def unique(call: Call) -> list[Value]:
+    x, axis, op = call[0], call.get("axis"), call.calculator.op
+    x = op("Reshape", x, [x.array.size], allowzero=1) if axis is None else x
+    keys = x.array.astype(str) if x.dtype == object else x.wide
+    _, first, inverse, counts = np.unique(keys, True, True, True, axis=axis)
+    order = np.arange(len(first)) if call.get("sorted", 1) else np.argsort(first)
+    indices = (first[order], np.argsort(order)[inverse.ravel()], counts[order])
+    results = [op("Gather", x, first[order], axis=axis or 0), *(Value.exact(part.astype(_INDEX)) for part in indices)]
+    undecided = x.radius is not None or (keys.dtype.kind == "f" and bool(np.isnan(keys).any()))
+    return [replace(result, any_shape=undecided) for result in results]
+
+
+@kernel("Range")
+def arange(call: Call) -> Value:
+    (start, limit, delta), dtype = (value.wide.item() for value in call.given), call[0].dtype
+    start_radius, limit_radius, delta_radius = (radius_of(value).item() for value in call.given)
+    if not delta:
+        raise InvalidOperands("Range with a step of zero")
+    if not is_float(dtype):
+        found = Value.exact(np.arange(start, limit, delta).astype(dtype))
+        return replace(found, any_shape=bool(start_radius or limit_radius or delta_radius))
+    steps = (limit - start) / delta
+    count, single = math.ceil(steps), math.ceil(np.float32(limit - start) / np.float32(delta))
+    if single != count and call.disputed("whether Range counts its elements in float32"):
+        count = single
+    index = np.arange(count)
+    result = start + index * delta
+    # Kernels add the step again and again, as the specification's own function does.
+    size = np.maximum(np.abs(result), abs(start))
+    radius = start_radius + index * delta_radius + size * (SINGLE * (2 + index / 4) + call.slack(dtype, 0, 0.25))
+    reach = MARGIN * (start_radius + limit_radius + abs(steps) * delta_radius) / abs(delta)
+    return replace(call.rounded(result, dtype, radius), any_shape=bool(reach) and abs(steps - round(steps)) <= reach)
