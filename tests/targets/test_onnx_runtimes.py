@@ -98,12 +98,13 @@ def test_a_provider_that_is_absent_or_falls_back_is_an_error(start, tmp_path):
 @pytest.mark.slow
 def test_openvino_keeps_names_that_it_merges_renames_or_drops(openvino):
     feeds = {"unused": X * 9, "x": X, "p": X * 3, "q": X * 4, "scalar": np.array(5, np.float32)}
+    feeds["ratio"] = np.array(0.5, np.float32)
     nodes = [
         node("Relu", ["x"], ["a"]),
         node("Identity", ["a"], ["b"]),
         node("Dropout", ["b"], ["c"]),
         node("Identity", ["p"], ["p2"]),
-        node("Dropout", ["q"], ["q2"]),
+        node("Dropout", ["q", "ratio"], ["q2"]),
         node("Neg", ["scalar"], ["n"]),
     ]
     outcome = openvino.run(onnx_graph(nodes, feeds, ["q2", "c", "p2", "a", "b", "n"]), feeds, runs=2)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 
 from ..adapter import Adapter, BadUsage, Refused, Session, Unavailable, describe, refusals, unknown
+from ._onnx_edges import first_inputs
 from ._probe import RELU
 
 MYPY = False
@@ -94,14 +95,12 @@ def _feed_name(port, model):
         if name in model.feeds:
             return str(name)
     # An input that passes through ops that do nothing, such as Dropout, takes the name of their output.
-    frontend = importlib.import_module("openvino.frontend").FrontEndManager().load_by_framework("onnx")
-    written = frontend.load(model.path)
+    sources = first_inputs(model.path)
     for name in spellings:
-        tensor = written.get_place_by_tensor_name(name)
-        while tensor is not None and not tensor.is_input():
-            tensor = tensor.get_producing_operation().get_source_tensor(input_port_index=0)
-        if tensor is not None and tensor.get_names()[0] in model.feeds:
-            return str(tensor.get_names()[0])
+        while name in sources:
+            name = sources.pop(name)
+        if name in model.feeds:
+            return str(name)
     raise KeyError("no feed matches OpenVINO's input %s" % port)
 
 
