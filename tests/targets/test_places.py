@@ -6,6 +6,7 @@ import sys
 import pytest
 from packaging.version import Version
 
+from opblame.budget import Budget
 from opblame.errors import TargetError, UsageError
 from opblame.targets import fingerprint, spec
 from opblame.targets.transport import ssh_words
@@ -84,6 +85,11 @@ def test_ssh_destinations():
 def test_a_target_that_cannot_start(start, side, message):
     with pytest.raises(TargetError, match=message):
         _ = start(**side).label
+
+
+def test_a_prefix_that_never_answers(start):
+    with pytest.raises(TargetError, match="No answer came"):
+        _ = start(via="sh -c 'exec sleep 600'", budget=Budget(1)).label
 
 
 def test_a_prefix_that_opens_a_terminal(start):

@@ -53,6 +53,9 @@ class Connection:
         self._turn = threading.Lock()
         self._identity: Future[Identity] = Future()
         self.link = Link(place, place.launch({**facts.env, **env}, facts.modules or (runtime,)), budget)
+
+    def open(self, env: Mapping[str, str]) -> None:
+        """In a thread, where Ctrl-C cannot come between starting a process and keeping hold of it."""
         threading.Thread(target=self._open, args=(env,), daemon=True).start()
 
     @property

@@ -62,7 +62,7 @@ def not_launched(place: Place, program: str, error: OSError) -> TargetError:
 
 
 def not_started(place: Place, status: int | None, said: str) -> TargetError:
-    """For a command that ended, or stayed silent, before the worker's greeting."""
+    """For a command that ended before the worker's greeting."""
     if NO_PYTHON in said:
         what = f"at '{place.python}'" if place.python else "(tried python3, python and python2)"
         return TargetError(f"There is no Python on {place.name} {what}. Give its path there with --python.")
@@ -83,8 +83,19 @@ def not_started(place: Place, status: int | None, said: str) -> TargetError:
         )
     return TargetError(
         f"No worker started on {place.name} (exit status {status}). "
-        f"Check that `{place.via or f'ssh {place.ssh}'} sh` gives a shell, with Python 2.7 or 3.5+.{quoted(said)}"
+        f"Check that `{_shell(place)}` gives a shell, with Python 2.7 or 3.5+.{quoted(said)}"
     )
+
+
+def silent(place: Place) -> TargetError:
+    return TargetError(
+        f"No answer came from {place.name} within the time budget. Check that `{_shell(place)}` gives a shell, "
+        "and that no start-up file there waits for input."
+    )
+
+
+def _shell(place: Place) -> str:
+    return f"{place.via or f'ssh {place.ssh}'} sh"
 
 
 def lost(place: Place, status: int | None, said: str) -> TargetError:

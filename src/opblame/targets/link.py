@@ -30,6 +30,10 @@ class Link:
         self._stderr = self._noise = b""
         self._greeted = self._closed = False
         self._closing = threading.Lock()
+        self._spawned = self._listened = False
+
+    def _spawn(self) -> None:
+        place, launch = self._place, self._launch
         try:
             self._process = subprocess.Popen(
                 launch.command,
@@ -43,6 +47,7 @@ class Link:
             )
         except OSError as error:
             raise failures.not_launched(place, launch.command[0], error) from None
+        self._spawned = True
         self._in: Any = self._process.stdin
         self._out: Any = self._process.stdout
         self._listener = threading.Thread(target=self._keep_stderr, daemon=True)
@@ -64,8 +69,12 @@ class Link:
         return data
 
     def greet(self) -> dict[str, Any]:
-        """Skips banners, sends the worker, and returns what it says of itself."""
+        """Starts the command, skips banners, sends the worker, and returns what it says of itself."""
         with self._guarded():
+            with self._closing:
+                if self._closed:
+                    raise EOFError
+                self._spawn()
             with contextlib.suppress(BrokenPipeError):  # What the command printed says more.
                 wire.write_all(self, self._launch.script)
             while payload.READY not in self._noise:
@@ -73,7 +82,7 @@ class Link:
                 self._noise += chunk
                 if not chunk or len(self._noise) > _MOST_NOISE_BYTES:
                     raise EOFError
-            self._noise = b""
+            self._noise, self._listened = b"", True
             self.reached.set()
             wire.write_all(self, payload.program())
             hello = self._read_mapping()
@@ -142,7 +151,7 @@ class Link:
     def _explain(self, error: Exception, was_closed: bool) -> Exception:
         name = self._place.name
         if self._budget.left <= 0:
-            return BudgetSpent()
+            return BudgetSpent() if self._listened or self._place.is_local else failures.silent(self._place)
         if was_closed:
             return TargetError(f"The connection to the worker on {name} is closed.")
         if isinstance(error, MemoryError):
@@ -167,6 +176,8 @@ class Link:
         with self._closing:
             self._closed = True
             self.reached.set()
+            if not self._spawned:
+                return
             self._in.close()
             self._out.close()
             patience = 5.0 if self._greeted else 0.5

@@ -54,6 +54,7 @@ class Site:
                 self.connections[key] = Connection(
                     self.spec.runtime, device, self.place, first, self.budget, self.cache
                 )
+                self.connections[key].open(first)
             return self.connections[key]
 
     def close(self) -> None:
