@@ -39,7 +39,7 @@ def run(request: Request) -> Report:
 def _locate(dossier: Dossier, stack: ExitStack) -> Case:
     request, budget = dossier.request, dossier.budget
     target = dossier.target = stack.enter_context(connect(request.target, budget, request.progress))
-    reference = request.reference and stack.enter_context(connect(request.reference, budget, request.progress))
+    reference = stack.enter_context(connect(request.reference, budget, request.progress)) if request.reference else None
     model = load_model(request.model, request.outputs, target, reference)
     samples = load_samples(request.inputs, model.inputs, model.first_reader)
     pieces = [Piece(model.graph_for(sample.feeds), sample.feeds) for sample in samples]
@@ -50,8 +50,11 @@ def _locate(dossier: Dossier, stack: ExitStack) -> Case:
     bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes)
     dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
     for index, search in searches(bench, pieces, request.runs):
-        dossier.search, dossier.sample = search, samples[index].name if len(samples) > 1 else None
-        on_reference = reference and calibrate(bench, reference, search.truth.piece)
+        dossier.search, dossier.sample = (
+            search,
+            f"{index + 1} of {len(samples)}, {samples[index].name}" if len(samples) > 1 else None,
+        )
+        on_reference = calibrate(bench, reference, search.truth.piece) if reference else None
         search.run()
         if not search.faults and (drift := find_drift(search)):
             search.faults, search.proven = [drift], "differs"

@@ -63,7 +63,7 @@ class Dossier:
         verdict: Verdict = "inconclusive" if search is None or not (located or search.proven) else verdict_of(search)
         notes = [*(search.doubts if search else ()), *self.notes]
         if self.sample is not None and verdict != "agrees":
-            notes.insert(0, f"Of the samples given, this is about {self.sample}.")
+            notes.insert(0, f"This is about sample {self.sample}.")
         return Report(
             verb="diagnose",
             verdict=verdict,

@@ -57,11 +57,11 @@ def observations(search: Search) -> list[str]:
         ]
     if exposure is not None and exposure.unexposed:
         notes.append(
-            f"Judged only through what follows them, as the target cannot show their outputs: {_listed(exposure.unexposed)}."
+            f"Judged only through later ops, as their outputs cannot be exposed: {_listed(exposure.unexposed)}."
         )
     if exposure is not None and exposure.by_sketch:
         notes.append(
-            f"Ops were cleared by sketch: with all exposed, each tensor is within {SKETCH_EPSILONS} epsilons of the truth."
+            f"Ops were cleared by sketch: exposed, each tensor is within {SKETCH_EPSILONS} epsilons of the truth."
         )
     if (
         verdict_of(search) == "agrees"

@@ -31,7 +31,7 @@ def find_drift(search: Search) -> Fault | None:
     losses = search.exposure.losses
     nodes = truth.topology.ordered(sorted(losses, key=losses.__getitem__)[-_MOST_NODES:])
     evidence = (
-        f"Every op is within the budget of {' and '.join(sorted(set(lowered.values())))}, which the target computes in.",
+        f"Every op is within the budget of the target's {' and '.join(sorted(set(lowered.values())))} arithmetic.",
         f"The output {name} drifts by {errors[name]:.1%}. These nodes lose the most.",
     )
     return Fault(tuple(nodes), truth.piece, Symptom(outcome, comparison), "precision", evidence)

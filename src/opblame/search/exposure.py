@@ -66,7 +66,7 @@ def _all_exposed(truth: Truth, nodes: Sequence[Node]) -> Piece | None:
 
 
 def _clear_by_sketch(bench: Bench, truth: Truth) -> Exposure | None:
-    """All or nothing: a fault among huge values first shows in a later tensor, and must not be looked for there only."""
+    """All or nothing: a fault among huge values may first show in a later tensor, whose op is innocent."""
     survey, exposure = truth.survey, Exposure(by_sketch=True)
     for window in survey.windows:
         bench.progress("Comparing sketches of every tensor")
@@ -112,7 +112,7 @@ def _judge_window(bench: Bench, truth: Truth, nodes: Sequence[Node], exposure: E
     piece = _all_exposed(truth, nodes)
     outcome = None if piece is None else bench.run(piece)
     if piece is None or outcome is None or outcome.status != "ran":
-        # The model runs, so looking is what broke it: a tensor that the runtime cannot hand out, or an op that it has only fused.
+        # The model runs, so looking broke it: a tensor that cannot be handed out, or an op that exists only fused.
         if len(nodes) == 1:
             exposure.unexposed += nodes
             return

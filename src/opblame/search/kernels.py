@@ -25,7 +25,7 @@ def find_kernel_faults(bench: Bench, truth: Truth) -> tuple[list[Fault], Exposur
         else:
             faults.append(fault)
     for fault in faults:
-        del exposure.suspects[fault.nodes[0]]
+        del exposure.suspects[fault.nodes[-1]]
     return faults, exposure
 
 
@@ -36,14 +36,15 @@ def _convict(bench: Bench, truth: Truth, suspect: Suspect) -> Fault | None:
         return None
     if _varies_by_itself(suspect):
         bench.expect_instability(suspect.outcome)
+    nodes = tuple(piece.graph.nodes)  # more than one only where an input, such as a sequence, cannot be fed
     # Twice, since memory that is never written tends to hold zeros the first time and something else later.
     symptom = bench.judge(piece, bench.run(piece, runs=max(bench.runs, 2)))
     if symptom is not None and symptom.comparison is not None:
         evidence = ("It is wrong when run alone, on the inputs that the target gave it.",)
-        return Fault((node,), piece, symptom, "nondeterministic" if symptom.unstable else "kernel", evidence)
+        return Fault(nodes, piece, symptom, "nondeterministic" if symptom.unstable else "kernel", evidence)
     if suspect.comparison.fails and _varies_by_itself(suspect):
         evidence = ("Inside the model it gave different results for the same inputs. Alone it was right each time.",)
-        return Fault((node,), piece, Symptom(suspect.outcome, suspect.comparison, True), "nondeterministic", evidence)
+        return Fault(nodes, piece, Symptom(suspect.outcome, suspect.comparison, True), "nondeterministic", evidence)
     return None
 
 

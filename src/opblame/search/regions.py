@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -93,7 +94,7 @@ def _is_gross(bench: Bench, comparison: Comparison) -> bool:
     expected = comparison.expected
     if not is_float(expected.dtype) or not expected.array.size:
         return True
-    typical = norm(np.nan_to_num(expected.wide, posinf=0, neginf=0)) / expected.array.size**0.5
+    typical = norm(np.nan_to_num(expected.wide, posinf=0, neginf=0)) / math.sqrt(expected.array.size)
     return comparison.deviation.largest > typical * max(3e-4, 16 * bench.replay.arithmetic.operands(expected.dtype))
 
 

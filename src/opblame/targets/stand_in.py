@@ -32,7 +32,7 @@ class StandIns:
     def __call__(self, graph: Graph) -> Target | None:
         if graph.format not in self._started:
             side = next(filter(self._is_independent, _CANDIDATES.get(graph.format, ())), None)
-            self._started[graph.format] = side and self._stack.enter_context(connect(side, self._budget))
+            self._started[graph.format] = self._stack.enter_context(connect(side, self._budget)) if side else None
         return self._started[graph.format]
 
     def _is_independent(self, side: Side) -> bool:

@@ -43,7 +43,7 @@ def infer(skeleton: ModelProto, weights: Iterable[Weight]) -> dict[str, TypeProt
 
 def fed_type(name: str, array: Any, known: TypeProto | None, symbols: Collection[str]) -> ValueInfoProto:
     """The type of a cut's input: the array's own, except for the dimensions that the model leaves open."""
-    element_type = helper.np_dtype_to_tensor_dtype(np.dtype(object) if array.dtype.kind in "SU" else array.dtype)
+    element_type: int = helper.np_dtype_to_tensor_dtype(np.dtype(object) if array.dtype.kind in "SU" else array.dtype)
     shape = list(array.shape)
     if known is not None:
         if is_foreign_to_numpy(known.tensor_type.elem_type):

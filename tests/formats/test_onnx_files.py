@@ -1,0 +1,75 @@
+import numpy as np
+import onnx
+import pytest
+from support.networks import Network, noise
+
+from opblame.errors import UsageError
+from opblame.formats.load import format_of
+from opblame.formats.onnx import packing
+from opblame.formats.onnx.load import read
+
+
+@pytest.fixture
+def network():
+    network = Network(x=noise(2, 40))
+    network.add("Add", network.add("MatMul", "x", noise(40, 40)), noise(40))
+    return network
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "no model at"),
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "git lfs pull"),
+        (b"<!DOCTYPE html><html>", "web page"),
+    ],
+)
+def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "model.onnx").write_bytes(content)
+    with pytest.raises(UsageError, match=cause):
+        format_of(tmp_path / "model.onnx")
+
+
+def test_every_truncation_is_refused(tmp_path, network):
+    whole = network.model().SerializeToString()
+    for length in [*range(1, len(whole), 97), len(whole) - 1, len(whole) - 6]:
+        (tmp_path / "model.onnx").write_bytes(whole[:length])
+        with pytest.raises(UsageError, match="cut short"):
+            read(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_saved_graph_holds_the_same_weights(tmp_path, network, monkeypatch, external):
+    if external:
+        monkeypatch.setattr(packing, "_LARGEST_SINGLE_FILE", 0)
+    saved = read(network.save(tmp_path)).save(tmp_path / "copy")
+    onnx.checker.check_model(saved)
+    assert (tmp_path / "copy.onnx.data").exists() == external
+    np.testing.assert_array_equal(read(saved).constants["w0_1"], noise(40, 40))
+
+
+@pytest.mark.parametrize("how", ["parent", "absolute", "link"])
+def test_external_data_cannot_leave_the_folder(tmp_path, network, how):
+    (tmp_path / "inner").mkdir()
+    path, outside = tmp_path / "inner" / "model.onnx", tmp_path / "weights"
+    onnx.save(network.model(), path, save_as_external_data=True, location="weights")
+    path.with_name("weights").rename(outside)
+    path.with_name("link").symlink_to(outside)
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = {
+        "parent": "../weights",
+        "absolute": str(outside),
+        "link": "link",
+    }[how]
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(UsageError, match="outside the model's folder"):
+        read(path)
+
+
+def test_missing_external_data_is_named(tmp_path, network):
+    onnx.save(network.model(), tmp_path / "model.onnx", save_as_external_data=True, location="weights")
+    (tmp_path / "weights").unlink()
+    with pytest.raises(UsageError, match="weights, which is missing"):
+        read(tmp_path / "model.onnx")

@@ -1,0 +1,144 @@
+"""Trained models from Hugging Face, in the forms that people deploy. Built on first use, so for slow tests."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+from filelock import FileLock
+from onnx import TensorProto, helper, numpy_helper
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+HOME = Path.home() / ".cache" / "opblame-models"
+SENTENCES = ["the network is right on the desktop and wrong on the board .", "why ?"]
+
+
+def _cached(name, build):
+    HOME.mkdir(parents=True, exist_ok=True)
+    path = HOME / name
+    with FileLock(HOME / f".{name}.lock"):
+        if not path.exists():
+            partial = HOME / f"partial-{name}"
+            build(partial)
+            partial.rename(path)
+    return path
+
+
+def _download(repository, name):
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(repository, name)
+
+
+def photographs(count=1):
+    """Public-domain photographs that scikit-image ships, prepared as for ImageNet."""
+    from PIL import Image
+    from skimage import data
+
+    sources = [data.chelsea(), data.astronaut(), data.coffee(), data.rocket()]
+    images = [
+        np.asarray(Image.fromarray(sources[i % 4]).resize((224, 224)))[:, :: -1 if i & 4 else 1] for i in range(count)
+    ]
+    batch = (np.stack(images) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return {"image": np.ascontiguousarray(batch.transpose(0, 3, 1, 2), np.float32)}
+
+
+def sentences():
+    """Of unequal length, so that the attention mask matters."""
+    vocabulary = json.loads(Path(_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).read_text())["model"]["vocab"]
+    rows = [[vocabulary[word] for word in f"[CLS] {text} [SEP]".split()] for text in SENTENCES]
+    ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)
+    return {"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
+
+
+class _ResNet:
+    """microsoft/resnet-50 as PyTorch exports it, with each batch norm folded into its convolution."""
+
+    def __init__(self):
+        from safetensors.numpy import load_file
+
+        self.trained = load_file(_download("microsoft/resnet-50", "model.safetensors"))
+        self.nodes, self.weights = [], []
+
+    def node(self, op, name, *inputs, **attributes):
+        names = [each if isinstance(each, str) else f"{name}.{index}" for index, each in enumerate(inputs)]
+        self.weights += [
+            numpy_helper.from_array(a, n) for a, n in zip(inputs, names, strict=True) if not isinstance(a, str)
+        ]
+        self.nodes.append(helper.make_node(op, names, [f"{name}_out"], name=name, **attributes))
+        return f"{name}_out"
+
+    def conv(self, path, x, stride=1, relu=True):
+        weight = self.trained[f"resnet.{path}.convolution.weight"]
+        gain, bias, mean, variance = (
+            self.trained[f"resnet.{path}.normalization.{part}"]
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        factor, pads = gain / np.sqrt(variance + 1e-5), [weight.shape[-1] // 2] * 4
+        folded = weight * factor[:, None, None, None], bias - mean * factor
+        x = self.node(
+            "Conv", f"{path}/Conv", x, *folded, strides=[stride] * 2, pads=pads, kernel_shape=weight.shape[2:]
+        )
+        return self.node("Relu", f"{path}/Relu", x) if relu else x
+
+    def build(self, pad_and_pool):
+        x = self.conv("embedder.embedder", "image", 2)
+        x = self.node("MaxPool", "pooler/MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+        for stage, depth in enumerate([3, 4, 6, 3]):
+            if stage == 2 and pad_and_pool:
+                x = self.node("Pad", "extra/Pad", x, np.array([0, 0, 1, 1] * 2))
+                x = self.node("AveragePool", "extra/AveragePool", x, kernel_shape=[3, 3])
+            for block in range(depth):
+                path, stride = f"encoder.stages.{stage}.layers.{block}", 2 if stage and not block else 1
+                y = self.conv(f"{path}.layer.1", self.conv(f"{path}.layer.0", x), stride)
+                y = self.conv(f"{path}.layer.2", y, relu=False)
+                shortcut = x if block else self.conv(f"{path}.shortcut", x, stride, relu=False)
+                x = self.node("Relu", f"{path}/Relu", self.node("Add", f"{path}/Add", y, shortcut))
+        x = self.node("Flatten", "Flatten", self.node("GlobalAveragePool", "GlobalAveragePool", x))
+        x = self.node(
+            "Gemm", "classifier", x, *(self.trained[f"classifier.1.{part}"] for part in ("weight", "bias")), transB=1
+        )
+        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 224, 224])
+        logits = helper.make_tensor_value_info(x, TensorProto.FLOAT, ["batch", 1000])
+        graph = helper.make_graph(self.nodes, "resnet50", [image], [logits], self.weights)
+        return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def resnet50(pad_and_pool=False):
+    name = "resnet50-pad.onnx" if pad_and_pool else "resnet50.onnx"
+    return _cached(name, lambda path: onnx.save(_ResNet().build(pad_and_pool), path))
+
+
+def minilm():
+    return _cached(
+        "minilm.onnx", lambda path: onnx.save(onnx.load(_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), path)
+    )
+
+
+def in_float16(source):
+    def build(path):
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), path)
+
+    return _cached(f"{source.stem}-fp16.onnx", build)
+
+
+def in_uint8(source, feeds):
+    """Statically quantised, in QDQ form, calibrated on `feeds`."""
+
+    def build(path):
+        from onnxruntime import quantization
+
+        class Reader(quantization.CalibrationDataReader):
+            batches = iter([feeds])
+
+            def get_next(self):
+                return next(self.batches, None)
+
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(source, path, Reader(), activation_type=unsigned, weight_type=unsigned)
+
+    return _cached(f"{source.stem}-uint8.onnx", build)
