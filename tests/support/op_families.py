@@ -322,7 +322,9 @@ def roi(d, op):
 def suppression(d, op):
     d.use((11,), SINGLE)
     limits = [ints([d.pick(3, 50)]), floats([d.pick(0, 0.3, 0.5)]), d.pick(None, floats([0.5]))]
-    return d.node(op, boxes(d, 40, 20).reshape(2, 20, 4), d.tensor(2, 3, 20), *limits, center_point_box=d.flag())
+    return d.node(
+        op, np.abs(boxes(d, 40, 20)).reshape(2, 20, 4), d.tensor(2, 3, 20), *limits, center_point_box=d.flag()
+    )
 
 
 @family("DFT STFT")

@@ -102,6 +102,7 @@ def suppress(call: Call) -> Value:
     blur = MARGIN * spread(boxes, SINGLE).max(axis=-1, initial=0)
     wide, reach = scores.wide, MARGIN * radius_of(scores)
     undecided = bool(((np.abs(wide - floor) <= reach) & (reach > 0)).any() or np.isnan(wide).any())
+    undecided |= bool(call.get("center_point_box") and (boxes.wide[..., 2:] < 0).any())  # no such box exists
     admitted = wide > floor
     if (wide == floor).any() and call.disputed("whether NonMaxSuppression keeps a score equal to its threshold"):
         admitted = wide >= floor

@@ -160,7 +160,7 @@ RULES: dict[str, Rule] = {
     "Sign": _steps(np.sign),
     "Sin": _gates(np.sin),
     "Sinh": Rule(np.sinh, relative=64, absolute=8),
-    "Softplus": _saturates(lambda x: np.logaddexp(0, x)),
+    "Softplus": Rule(lambda x: np.logaddexp(0, x), relative=32, absolute=8, of_input=1),
     "Softsign": Rule(lambda x: x / (1 + np.abs(x)), relative=8),
     "Sqrt": Rule(np.sqrt, relative=4),
     "Sub": Rule(np.subtract),

@@ -147,7 +147,10 @@ def local_response(call: Call) -> Value:
 def lp_normalization(call: Call) -> Value:
     x, op = call[0], call.calculator.op
     norm = op("ReduceL1" if call.get("p", 2) == 1 else "ReduceL2", x, [call.get("axis", -1)])
-    return op("Div", x, Value(np.where(norm.array == 0, 1.0, norm.array), norm.dtype, norm.radius))
+    divisor = np.where(norm.array == 0, 1.0, norm.array)
+    # Some kernels add an epsilon under the root.
+    guarded = np.minimum(SINGLE / 2 / np.square(divisor), FORGIVEN) * divisor
+    return op("Div", x, call.calculator.loosen(Value(divisor, norm.dtype, norm.radius), guarded))
 
 
 @kernel("MeanVarianceNormalization")

@@ -34,7 +34,7 @@ def max_pool(call: Call) -> list[Value]:
         None if x.radius is None else np.nan_to_num(_largest(windows, wide + x.radius) - result, nan=0, posinf=np.inf)
     )
     if call.bounded and (empty := _total(windows, np.ones(x.shape[2:])) == 0).any():
-        radius = np.where(empty, np.inf, 0.0 if radius is None else radius)
+        result, radius = np.where(empty, 0.0, result), np.where(empty, np.inf, 0.0 if radius is None else radius)
     pooled = bounded_by(result if is_float(x.dtype) else result.astype(x.dtype), x.dtype, radius)
     return [pooled, _where_largest(call, windows, wide, result)] if call.outputs > 1 else [pooled]
 

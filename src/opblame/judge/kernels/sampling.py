@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -20,12 +20,11 @@ from opblame.judge.kernels.windows import Windows
 
 @dataclass(frozen=True)
 class Sampler:
-    """Cubic sampling pads each tap. With `clamps_cubic` an outside position is first brought into the image."""
+    """Linear and nearest sampling bring an outside position into the image; cubic sampling pads each tap instead."""
 
     mode: str = "linear"
     padding: str = "zeros"
     align_corners: bool = False
-    clamps_cubic: bool = False
 
     def _folded(self, position: Array, size: int) -> Array:
         if self.padding == "reflection":
@@ -36,9 +35,6 @@ class Sampler:
     def _taps(self, position: Array, size: int) -> list[tuple[Array, Array]]:
         if self.mode != "cubic":
             position = self._folded(position, size)
-        elif self.clamps_cubic:
-            outside = np.abs(position - (size - 1) / 2) > (size - self.align_corners) / 2
-            position = np.where(outside, self._folded(position, size), position)
         if self.mode == "nearest":
             taps = [(np.rint(position), position * 0 + 1)]
         else:
@@ -87,8 +83,6 @@ def grid_sample(call: Call) -> Value:
     sampler = Sampler(call.get("mode", "linear").removeprefix("bi"), call.get("padding_mode", "zeros"), corners)
     if sampler.mode not in ("nearest", "linear", "cubic") or (sampler.mode != "nearest" and not is_float(x.dtype)):
         raise NotReplayable(f"GridSample's {sampler.mode} mode on {x.dtype.name}")
-    if sampler.mode == "cubic" and sampler.padding == "border":
-        sampler = replace(sampler, clamps_cubic=call.disputed("whether cubic GridSample clamps positions or only taps"))
     positions, errors, points = [], [], (x.shape[0], math.prod(grid.shape[1:-1]))
     for axis, size in enumerate(x.shape[2:]):
         given, radius = (array[..., -1 - axis].reshape(points) for array in (grid.wide, radius_of(grid)))
