@@ -1,10 +1,19 @@
 """Runs a model on a target, and says where and why it goes wrong there, with a reproducer and a verified fix."""
 
 import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from opblame.api import carry_out
+from opblame.api import carry_out, paths_read
 from opblame.cli import flags, output
-from opblame.request import STAGES, Request
+from opblame.errors import UsageError
+from opblame.outdir import write_atomically
+from opblame.request import STAGES, Request, Side
+
+if TYPE_CHECKING:
+    from opblame.report.fleet import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--target",
         required=True,
+        action="append",
         metavar="SPEC",
-        help="RUNTIME[==VERSION][:DEVICE], as in onnxruntime==1.20.1 or torch:cuda, or a name from opblame.toml",
+        help="RUNTIME[==VERSION][:DEVICE], as in onnxruntime==1.20.1 or torch:cuda, or a target or group from "
+        "opblame.toml; repeat it for a table of several",
     )
     add(
         "--inputs",
@@ -30,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--original", metavar="MODEL", help="the model that MODEL was exported, converted or quantised from")
     add("--reference", metavar="SPEC", help="the runtime to take as the truth (default: a float64 replay)")
     flags.add_out(parser)
+    add("--junit", type=Path, metavar="FILE", help="also write JUnit XML, with a test for each target")
     add("--runs", type=flags.positive, metavar="N", help="run this often, to catch values that change between runs")
     add("--until", choices=STAGES, default="fix", help="the last stage to do (default: %(default)s)")
     flags.add_budget(parser)
@@ -38,19 +50,70 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from opblame.report.folder import refuse_foreign
+    from opblame.targets.config import expand
+
+    if arguments.junit:
+        refuse_foreign(arguments.junit, "--junit")
+    specs = dict.fromkeys(member.spec for spec in arguments.target for member in expand(spec))
+    targets = [flags.placed(arguments, spec) for spec in specs]
+    request = Request(
+        model=arguments.model,
+        target=targets[0],
+        inputs=tuple(arguments.inputs),
+        outputs=tuple(arguments.outputs),
+        original=arguments.original,
+        reference=flags.reference_of(arguments),
+        out=arguments.out,
+        runs=arguments.runs,
+        until=arguments.until,
+        budget_seconds=arguments.budget,
+    )
+    if len(targets) == 1:
+        return _run_one(request, arguments.out, arguments.junit)
+    return _run_fleet(request, targets, arguments.out, arguments.junit)
+
+
+def _run_one(request: Request, out: Path, junit: Path | None) -> int:
+    from opblame.report.fleet import Result
+
+    try:
+        with output.progress() as progress:
+            report = carry_out(replace(request, progress=progress))
+    except (Exception, KeyboardInterrupt) as error:
+        if junit:  # An earlier run's file would otherwise speak for this one.
+            _write_junit(junit, request.model, [Result(request.target.spec, out, error=output.describe(error))])
+        raise
+    status = output.present(report, out)
+    if junit:
+        _write_junit(junit, request.model, [Result(request.target.spec, out, report)])
+    return status
+
+
+def _run_fleet(request: Request, targets: Sequence[Side], out: Path, junit: Path | None) -> int:
+    from opblame.cli.fleet import diagnose_all
+    from opblame.report import fleet, folder, terminal
+
+    folder.prepare(out, keep=paths_read(request))
     with output.progress() as progress:
-        request = Request(
-            model=arguments.model,
-            target=flags.placed(arguments, arguments.target),
-            inputs=tuple(arguments.inputs),
-            outputs=tuple(arguments.outputs),
-            original=arguments.original,
-            reference=flags.reference_of(arguments),
-            out=arguments.out,
-            runs=arguments.runs,
-            until=arguments.until,
-            budget_seconds=arguments.budget,
-            progress=progress,
-        )
-        report = carry_out(request)
-    return output.present(report, arguments.out)
+        results, interrupted = diagnose_all(replace(request, progress=progress), targets, out)
+    whole = fleet.combine(request.model, results)
+    if interrupted:
+        whole = replace(whole, details={**whole.details, "interrupted": True})
+    folder.publish(whole, out)
+    with output.reader_may_leave():
+        terminal.write(fleet.table(whole, results, out, terminal.screen_width()))
+    if junit:
+        _write_junit(junit, request.model, results)
+    status = output.exit_status(whole)
+    return output.CANNOT_RUN if status == output.INCONCLUSIVE and any(r.error for r in results) else status
+
+
+def _write_junit(path: Path, model: str, results: "Sequence[Result]") -> None:
+    from opblame.report.junit import to_junit
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, to_junit(model, results))
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Give another --junit.") from error

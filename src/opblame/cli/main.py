@@ -6,19 +6,18 @@ A verb is a module of this package with `add_arguments(parser)` and `run(argumen
 
 import argparse
 import importlib
-import os
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from opblame.cli.output import CANNOT_RUN, INCONCLUSIVE, INTERRUPTED, complain
-from opblame.errors import BudgetSpent, OpblameError
+from opblame.cli.output import CANNOT_RUN, INCONCLUSIVE, INTERRUPTED, complain, describe
+from opblame.errors import BudgetSpent
 
 VERBS = {
     "diagnose": "find where and why a model goes wrong on a target, and a fix",
+    "completion": "print a completion script for a shell",
 }
 
 
@@ -31,29 +30,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     _treat_termination_as_interrupt()
     try:
         return int(arguments.run(arguments))
-    except OpblameError as error:
-        complain(str(error))
-        return CANNOT_RUN
-    except BudgetSpent:
-        complain("The time ran out before anything was proven. Give a larger --budget.")
-        return INCONCLUSIVE
-    except KeyboardInterrupt:
-        complain("Interrupted.")
-        return INTERRUPTED
-    except Exception as error:  # Python would exit with 1, which here means "differs".
-        if os.environ.get("OPBLAME_DEBUG"):
-            traceback.print_exc()
-        complain(describe_bug(error))
-        return CANNOT_RUN
-
-
-def describe_bug(error: Exception) -> str:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{os.path.basename(place.filename)}:{place.lineno}"
-    return (
-        f"Stopped by an unexpected {type(error).__name__}: {error} ({where}). "
-        "This is no verdict on the model. Run again with OPBLAME_DEBUG=1 for a traceback to put in a bug report."
-    )
+    except (Exception, KeyboardInterrupt) as error:  # Left alone, Python exits with 1, which here means "differs".
+        complain(describe(error))
+        if isinstance(error, KeyboardInterrupt):
+            return INTERRUPTED
+        return INCONCLUSIVE if isinstance(error, BudgetSpent) else CANNOT_RUN
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -3,10 +3,12 @@
 import os
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from opblame.errors import BudgetSpent, OpblameError
 from opblame.findings import Report
 from opblame.request import Progress
 from opblame.text import printable
@@ -36,6 +38,23 @@ def present(report: Report, out: Path | None) -> int:
     with reader_may_leave():
         show(report, out)
     return exit_status(report)
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, OpblameError):
+        return str(error)
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted."
+    if isinstance(error, BudgetSpent):
+        return "The time ran out before anything was proven. Give a larger --budget."
+    if os.environ.get("OPBLAME_DEBUG"):
+        traceback.print_exception(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{os.path.basename(place.filename)}:{place.lineno}"
+    return (
+        f"Stopped by an unexpected {type(error).__name__}: {error} ({where}). "
+        "This is no verdict on the model. Run again with OPBLAME_DEBUG=1 for a traceback to put in a bug report."
+    )
 
 
 def complain(message: str) -> None:

@@ -8,9 +8,10 @@ from pathlib import Path
 from opblame import outdir
 from opblame.errors import UsageError
 from opblame.findings import Report
+from opblame.report.page import to_html
 from opblame.report.stored import to_json
 
-VIEWS = {"report.json": to_json}
+VIEWS = {"report.json": to_json, "report.html": to_html}
 _SIGNATURE = re.compile(rb"""generator["']?(: | content=|=)["']opblame""")
 
 

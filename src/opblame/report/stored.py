@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from opblame.errors import UsageError
 from opblame.findings import Cost, Deviation, Finding, Fix, Op, OpError, Report
@@ -13,6 +13,7 @@ from opblame.text import read_text
 
 SCHEMA = 1
 HEAD = {"generator": "opblame", "schema": SCHEMA}
+_Part = TypeVar("_Part", Cost, Deviation, Finding, Fix, Op, OpError, Report)
 
 
 def to_json(report: Report) -> str:
@@ -25,7 +26,7 @@ def read_report(path: Path) -> Report:
     try:
         stored = json.loads(read_text(path))
         if stored["schema"] != SCHEMA:
-            raise UsageError(f"{path} has schema {stored['schema']}, and this opblame reads {SCHEMA}. Upgrade opblame.")
+            raise UsageError(f"{path} has schema {stored['schema']!r}, and this opblame reads {SCHEMA}. Upgrade it.")
         return _build(
             Report,
             stored,
@@ -63,12 +64,12 @@ def _finding(stored: Mapping[str, Any]) -> Finding:
     return _build(Finding, stored, ops=ops, deviation=deviation and _build(Deviation, deviation))
 
 
-def _build(kind: Any, stored: Mapping[str, Any], **parts: Any) -> Any:
-    values = {}
+def _build(kind: type[_Part], stored: Mapping[str, Any], **parts: Any) -> _Part:
+    values: dict[str, Any] = {}
     for field in fields(kind):
         if field.name in stored:
             value = stored[field.name]
-            if isinstance(value, str) and field.type.startswith("float"):
+            if isinstance(value, str) and str(field.type).startswith("float"):
                 value = float(value)
             values[field.name] = tuple(value) if isinstance(value, list) else value
     return kind(**values | parts)

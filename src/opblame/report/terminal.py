@@ -14,7 +14,7 @@ from opblame.findings import Finding, Fix, Report
 from opblame.report import wording
 from opblame.text import counted, printable
 
-VERDICT_STYLES = {"agrees": "bold green", "inconclusive": "bold yellow"}
+VERDICT_STYLES = {"agrees": "bold green", "inconclusive": "bold yellow", "not run": "bold yellow"}
 WIDEST = 120
 # Views are tried in this order until one fits: findings told in full, findings told in a line, remarks under each.
 _DETAIL = ((50, 0, 8), (3, 9, 4), (2, 8, 3), (1, 9, 3), (1, 5, 2))
@@ -33,11 +33,14 @@ class Sheet:
         if self.lines and self.lines[-1].plain:
             self.lines.append(Text())
 
-    def add(self, label: str, text: str, *, style: str = "", label_style: str = "bold", wrap: bool = True) -> None:
+    def add(
+        self, label: str, text: str, *, style: str = "", label_style: str = "bold", wrap: bool = True, hang: int = 0
+    ) -> None:
+        """Later lines hang under the text, unless the label is wider than `hang` or a third of the sheet."""
         if not text:
             return
         label = printable(label)
-        indent = len(label) if len(label) <= self.width // 4 else 2
+        indent = len(label) if len(label) <= max(hang, self.width // 3) else 3
         rows = [printable(row) for row in text.splitlines()] if wrap else [printable(text)]
         for row in rows:
             wrapper = textwrap.TextWrapper(
@@ -47,9 +50,14 @@ class Sheet:
                 self.lines.append(Text.assemble((label, label_style), (piece[len(label) :], style)))
                 label = " " * indent
 
+    def heading(self, report: Report) -> None:
+        style = VERDICT_STYLES.get(report.verdict, "bold red")
+        self.add(f"{report.verdict.upper()}  ", wording.shorten(report.summary, 1000) or "-", label_style=style)
+        self.add("", " on ".join(filter(None, (report.model, report.target))), style="dim")
+
     def remarks(self, label: str, remarks: Sequence[str], most: int) -> None:
         for index, remark in enumerate(remarks[:most]):
-            self.add(" " * len(label) if index else label, _shorten(" ".join(remark.split()), _LONGEST_REMARK))
+            self.add(" " * len(label) if index else label, wording.shorten(" ".join(remark.split()), _LONGEST_REMARK))
         if len(remarks) > most:
             self.add(" " * len(label), f"(and {len(remarks) - most:,} more in the report)", style="dim")
 
@@ -85,15 +93,13 @@ def render(report: Report, out: Path | None, width: int) -> list[Text]:
 
 
 def _render(report: Report, out: Path | None, sheet: Sheet, in_full: int, in_brief: int, most: int) -> list[Text]:
-    verdict_style = VERDICT_STYLES.get(report.verdict, "bold red")
-    sheet.add(f"{report.verdict.upper()}  ", _shorten(report.summary, 1000) or "-", label_style=verdict_style)
-    sheet.add("", " on ".join(filter(None, (report.model, report.target))), style="dim")
+    sheet.heading(report)
     for place, finding in enumerate(report.findings[:in_full], 1):
         sheet.gap()
         _finding(sheet, place, finding, out, most)
     sheet.gap()
     for place, finding in enumerate(report.findings[in_full : in_full + in_brief], in_full + 1):
-        sheet.add(f"{place}. ", f"{finding.cause}: {culprits(finding)}")
+        sheet.add(f"{place}. ", f"{finding.cause}: {wording.culprits(finding)}")
     if (untold := len(report.findings) - in_full - in_brief) > 0:
         sheet.add("", f"(and {counted(untold, 'more finding')} in the report)", style="dim")
     sheet.gap()
@@ -105,29 +111,21 @@ def _render(report: Report, out: Path | None, sheet: Sheet, in_full: int, in_bri
     sheet.remarks("Notes   ", report.notes, most)
     sheet.add("Next    ", report.next_step)
     if out:
-        sheet.add("Report  ", f"{out / 'report.json'}", wrap=False)
+        sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)
     sheet.add("Cost    ", wording.spent(report.cost), style="dim")
     return sheet.lines
 
 
-def culprits(finding: Finding, most: int = 3) -> str:
-    types = {op.name: f" ({op.type})" for op in finding.ops}
-    names = [printable(_shorten(name, 200) + types.get(name, "")) for name in finding.nodes[:most]]
-    if len(finding.nodes) > most:
-        names.append(f"and {len(finding.nodes) - most:,} more")
-    return ", ".join(names) or "the model as a whole"
-
-
 def _finding(sheet: Sheet, place: int, finding: Finding, out: Path | None, most: int) -> None:
-    sheet.add(f"{place}. {finding.cause}: ", _shorten(finding.summary, _LONGEST_REMARK) or "-")
+    sheet.add(f"{place}. {finding.cause}: ", wording.shorten(finding.summary, _LONGEST_REMARK) or "-")
     ops = finding.ops[: 2 * most]
     for op in ops:
-        label = f"   {_shorten(op.name, 200)}  "
-        sheet.add(label, f"{op.type}  {_shorten(wording.signature(op), 200)}", label_style="bold cyan")
+        label = f"   {wording.shorten(op.name, 200)}  "
+        sheet.add(label, f"{op.type}  {wording.shorten(wording.signature(op), 200)}", label_style="bold cyan")
     if len(finding.ops) > len(ops):
         sheet.add("   ", f"(and {counted(len(finding.ops) - len(ops), 'more node')} in the report)", style="dim")
     if finding.nodes and not ops:
-        sheet.add("   ", culprits(finding, 2 * most), style="bold cyan")
+        sheet.add("   ", wording.culprits(finding, 2 * most), style="bold cyan")
     if finding.deviation:
         sheet.add("   Error   ", wording.how_wrong(finding.deviation))
     sheet.remarks("   Why     ", finding.evidence, most)
@@ -151,7 +149,3 @@ def _fix(sheet: Sheet, fix: Fix, out: Path | None, most: int) -> None:
     for line in code:
         sheet.add(under, line, style="cyan", wrap=False)
     sheet.remarks(under, [*fix.evidence, *filter(None, [wording.latency(fix)])], most)
-
-
-def _shorten(text: str, longest: int) -> str:
-    return text if len(text) <= longest else f"{text[: longest // 2]} ... {text[-longest // 2 :]}"

@@ -4,12 +4,24 @@ import json
 import math
 import shlex
 
-from opblame.findings import Cost, Deviation, Fix, Op
-from opblame.text import counted
+from opblame.findings import Cost, Deviation, Finding, Fix, Op
+from opblame.text import counted, printable
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def shorten(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest // 2]} ... {text[-longest // 2 :]}"
+
+
+def culprits(finding: Finding, most: int = 3) -> str:
+    types = {op.name: f" ({op.type})" for op in finding.ops}
+    names = [printable(shorten(name, 200) + types.get(name, "")) for name in finding.nodes[:most]]
+    if len(finding.nodes) > most:
+        names.append(f"and {len(finding.nodes) - most:,} more")
+    return ", ".join(names) or "the model as a whole"
 
 
 def signature(op: Op) -> str:

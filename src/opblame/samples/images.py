@@ -21,13 +21,13 @@ _COLOURS = {1: "grey", 3: "RGB", 4: "RGBA"}
 
 
 def open_image(data: bytes, origin: str) -> Image:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         check_size(image.width * image.height * 16, f"{origin}, as floats,")
         return ImageOps.exif_transpose(image)
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise UsageError(f"{origin} is not a picture in a known format. Save it as PNG or JPEG.") from error
     except (Image.DecompressionBombError, OSError) as error:
         raise UsageError(f"{origin} cannot be decoded ({error}). Save it again as PNG or JPEG.") from error
