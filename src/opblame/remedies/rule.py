@@ -1,0 +1,103 @@
+"""What a remedy is. A format's rules are the `@rule` functions in the modules of `remedies/<format>/`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from opblame.findings import Finding
+    from opblame.formats.graph import Graph, Node
+    from opblame.formats.values import Array
+    from opblame.targets.target import Target
+
+
+class Rank(IntEnum):
+    """From the narrowest remedy to the bluntest."""
+
+    RESPELL = 10  # the same op said another way, or the pattern as one op
+    SEPARATE = 20  # the same ops, kept from being fused
+    REARRANGE = 30  # the same op on another layout, rank or size
+    LOWER = 40  # simpler ops
+    MOVE = 50  # one node in a wider type or on another device
+    ONE_PASS = 60
+    COSTLY = 70  # a lowering that multiplies the node's time or memory
+    LEVEL = 80
+    THREADS = 90
+    EVERYTHING_OFF = 100
+
+
+class Declined(Exception):
+    """The rule is meant for these nodes and cannot be used. The message is a clause: "its scales are not constant"."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """The nodes to remedy, in running order. All else is optional: a rewrite needs no target and no fault.
+
+    `seen` and `value` are the types and true values in one run. A size there may be another in the next run, unless
+    the graph fixes it.
+    """
+
+    graph: Graph
+    nodes: Sequence[Node]
+    seen: Mapping[str, tuple[np.dtype[Any], tuple[int, ...]]] = field(default_factory=dict)
+    value: Callable[[str], Array | None] = lambda tensor: None
+    finding: Finding | None = None
+    target: Target | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`summary` is an imperative clause with no node names: "give the pads explicitly".
+
+    It also identifies the candidate among its rule's, so that what cured a small piece is found again for the whole
+    model and for alike faults. `graph` keeps the inputs, the outputs and the keys of the nodes that it leaves alone.
+    With a `patch`, that source is the deliverable and `graph` is only run; it includes any patch that the site's
+    graph already carried.
+    """
+
+    summary: str
+    graph: Graph | None = None
+    patch: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+Proposer = Callable[[Site], Iterable[Candidate]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`propose` yields its best candidate first, yields nothing for nodes that it is not about, or raises Declined."""
+
+    name: str
+    rank: int
+    propose: Proposer
+
+
+def rule(name: str, rank: int) -> Callable[[Proposer], Rule]:
+    return lambda propose: Rule(name, rank, propose)
+
+
+@cache
+def rules_for(format: str) -> tuple[Rule, ...]:
+    """The narrowest first. Within a rank, by module name and then as written."""
+    name = f"{__package__}.{format}"
+    if importlib.util.find_spec(name) is None:
+        return ()
+    found = pkgutil.iter_modules(importlib.import_module(name).__path__, f"{name}.")
+    members = (each for module in found for each in vars(importlib.import_module(module.name)).values())
+    return tuple(sorted(dict.fromkeys(each for each in members if isinstance(each, Rule)), key=lambda each: each.rank))
+
+
+def rule_named(format: str, name: str) -> Rule:
+    return {each.name: each for each in rules_for(format)}[name]
