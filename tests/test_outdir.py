@@ -22,7 +22,7 @@ def contents(out):
 
 def test_a_second_run_replaces_the_first(tmp_path):
     run(tmp_path, stamp="first")
-    run(tmp_path, stamp="second")
+    run(tmp_path, keep=[tmp_path.parent], stamp="second")
     assert contents(tmp_path) == dict.fromkeys(["repro-1/repro.py", "fixed.onnx", "fixed.onnx.data"], "second")
 
 

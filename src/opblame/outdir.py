@@ -30,6 +30,8 @@ class _Ledger:
 def prepare(out: Path, keep: Iterable[str | Path] = ()) -> None:
     """Makes the folder. `keep` lists what this run reads: an earlier result among them becomes the user's own."""
     kept = [Path(os.path.realpath(path)) for path in keep]
+    # A folder of samples may hold `out`, as with `--inputs .`, but results are never read from there.
+    kept = [path for path in kept if path not in Path(os.path.realpath(out)).parents]
     ledger = _load(out)
     earlier = {
         name: digest

@@ -28,6 +28,16 @@ def test_a_transformer_gets_ids_masks_and_consistent_lengths():
     assert feeds["past"].shape[2] < 100
 
 
+@pytest.mark.parametrize(
+    "total", ["total_sequence_length", "past_sequence_length + 1", "past_sequence_length + sequence_length"]
+)
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_decoders_mask_covers_its_cache_and_its_tokens(total, cached):
+    cache = {"past": ("float32", ("batch", 4, "past_sequence_length", 8))} if cached else {}
+    feeds = made_up(input_ids=("int64", ("batch", "sequence_length")), mask=("int64", ("batch", total)), **cache)
+    assert feeds["mask"].shape[1] == feeds["input_ids"].shape[1] + (feeds["past"].shape[2] if cached else 0)
+
+
 def test_a_detector_gets_a_picture_and_its_size():
     feeds = made_up(images=("float32", (None, 3, None, None)), image_shape=("float32", (None, 2)))
     assert feeds["images"].shape == (1, 3, 224, 224)

@@ -1,6 +1,7 @@
 """Runs a model on a target, and says where and why it goes wrong there, with a reproducer and a verified fix."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -94,6 +95,8 @@ def _run_fleet(request: Request, targets: Sequence[Side], out: Path, junit: Path
     from opblame.cli.fleet import diagnose_all
     from opblame.report import fleet, folder, terminal
 
+    if not any(map(os.path.exists, (request.model, request.model.rpartition(":")[0]))):
+        raise UsageError(f"There is no model at {request.model}. Check the path.")
     folder.prepare(out, keep=paths_read(request))
     with output.progress() as progress:
         results, interrupted = diagnose_all(replace(request, progress=progress), targets, out)

@@ -26,7 +26,7 @@ _NEED_UNIT = {"acos", "asin", "atanh"}
 def generate(inputs: Sequence[Input], used_by: Mapping[str, str]) -> dict[str, Array]:
     if untold := [wanted for wanted in inputs if wanted.shape is None]:
         raise UsageError(f"The model does not give the shape of {spell_input(untold[0])}. Give a sample with --inputs.")
-    symbols: dict[str, int] = {}
+    symbols = _decoder_lengths({size for wanted in inputs for size in wanted.shape or () if isinstance(size, str)})
     shapes = {wanted.name: _shape(wanted, symbols) for wanted in inputs}
     random = np.random.default_rng(0)
     feeds = {}
@@ -39,11 +39,22 @@ def generate(inputs: Sequence[Input], used_by: Mapping[str, str]) -> dict[str, A
     return feeds
 
 
+def _decoder_lengths(declared: set[str]) -> dict[str, int]:
+    """A decoder's mask covers its cache and its new tokens, though the symbols do not always say so."""
+    past = _LENGTH if "past_sequence_length" in declared else 0
+    new = 1 if past and "past_sequence_length + 1" in declared else _LENGTH
+    whole = dict.fromkeys(("total_sequence_length", "past_sequence_length + 1"), past + new)
+    is_decoder = any(re.match("(past|total)_sequence_length", symbol) for symbol in declared)
+    return {"past_sequence_length": past, "sequence_length": new, **whole} if is_decoder else {}
+
+
 def _shape(wanted: Input, symbols: dict[str, int]) -> tuple[int, ...]:
     sizes = sizes_of(wanted)
     is_cache = re.search("past|cache", wanted.name.lower())
     layout = layout_of(sizes) if len(sizes) == 4 and not is_cache else None
     is_sound = re.search("audio|wav|input_values|speech", wanted.name.lower()) and len(sizes) == 2
+    if wanted.name == "input_features" and len(sizes) == 3 and sizes[1] in (None, 80, 128):
+        sizes[1:] = sizes[1] or 80, sizes[2] or 3000  # Whisper declares these free and takes nothing else.
     shape = []
     for axis, (size, symbol) in enumerate(zip(sizes, wanted.shape or (), strict=True)):
         if size is None:
