@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 
-from . import packing
+from . import markers, packing
 from .adapter import Built, Model, Refused
 from .repeats import Repeats
 from .sketch import sketch
@@ -65,8 +65,9 @@ def run_trial(adapter, request, folder, held, heartbeat):
         return outputs
 
     try:
-        session = adapter.load(model, request["settings"], request["options"])
-        repeats = Repeats(run, request["runs"], request["spare_seconds"])
+        with markers.marked_heap(request["options"].get("marker")):
+            session = adapter.load(model, request["settings"], request["options"])
+            repeats = Repeats(run, request["runs"], request["spare_seconds"])
     except (Refused, Built) as error:
         details = dict(error.args[1]) if error.args[1:] else {}
         details["stage"] = "load" if session is None else "run"

@@ -2,14 +2,13 @@
 
 from __future__ import absolute_import, division
 
-import glob
 import importlib
-import mmap
 import os
 import re
 
-from .. import machine
+from .. import machine, markers
 from ..adapter import Adapter, BadUsage, Session, Unavailable, as_bool, as_int, as_names, describe, refusals, unknown
+from ._ort_binary import Binary
 from ._probe import RELU
 
 MYPY = False
@@ -30,6 +29,7 @@ class Runtime(Adapter):
         self.ort = importlib.import_module("onnxruntime")  # type: Any
         self.ort.disable_telemetry_events()
         self.version = self.ort.__version__
+        self.binary = Binary(os.path.dirname(self.ort.__file__))
         self.provider = self._provider(device)
         self.device = self.provider[: -len(_SUFFIX)].lower()
         self.has_tf32 = False
@@ -107,22 +107,16 @@ class Runtime(Adapter):
 
     def _require_in_binary(self, kind, name, spelling, candidates):
         # type: (str, str, str, bytes) -> None
-        """ONNX Runtime ignores names that it does not know, and has no list of those that it does."""
-        folder = os.path.join(os.path.dirname(self.ort.__file__), "capi")
-        paths = glob.glob(os.path.join(folder, "onnxruntime_pybind11_state*"))
-        paths += sorted(glob.glob(os.path.join(folder, "libonnxruntime*")), key=os.path.getsize)
-        binaries = []
-        for path in paths:
-            with open(path, "rb") as file:
-                binaries.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        if any(_is_spelt_in(binary, spelling.encode("utf-8")) for binary in binaries):
-            return
-        # A build linked against a library elsewhere holds no names at all.
-        holder = next((binary for binary in binaries if _is_spelt_in(binary, b"ConstantFolding")), None)
+        holder = None if self.binary.spells(spelling) else self.binary.holder()
         if holder is not None:
             known = {str(word.decode("ascii")) for word in re.findall(b"\0(" + candidates + b")(?=\0)", holder)}
             advice = "Check its spelling, and that this release has it."
             raise unknown("ONNX Runtime %s has no %s" % (self.version, kind), name, known, advice)
+
+    def do_switches(self, folder, settings, entries):
+        # type: (str, dict[str, Any], list[str]) -> dict[str, list[str]]
+        """This build's optimisers, and those of the config entries that it has."""
+        return {"optimizers": self.binary.optimizers(), "entries": [key for key in entries if self.binary.spells(key)]}
 
     def _options(self, settings):
         # type: (dict[str, Any]) -> Any
@@ -145,25 +139,22 @@ class Runtime(Adapter):
 
     def load(self, model, settings, options):
         # type: (Any, dict[str, Any], dict[str, Any]) -> Session
+        marker, outputs = options.get("marker"), options.get("outputs")
+        if marker is not None:  # The arena would hand out blocks that the heap has not marked.
+            settings = dict(settings, enable_cpu_mem_arena=False, enable_mem_pattern=False)
         session = self._session(model.path, settings)
         self._require_provider(session)
         loaded = Loaded(session, model.outputs)
+        if marker is not None and outputs and all(outputs):
+            place = "cuda" if self.provider in (_CUDA, _TENSORRT) else "cpu"
+            wrap = self.ort.OrtValue.ortvalue_from_numpy
+            loaded = Marked(
+                session, model.outputs, lambda: [wrap(markers.marked(each, marker), place, 0) for each in outputs]
+            )
         if self.has_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
             cuda_uses_it = session.get_provider_options().get(_CUDA, {}).get("use_tf32", "1") != "0"
             loaded.precision = {"contraction": "tf32"} if cuda_uses_it or self.provider == _TENSORRT else {}
         return loaded
-
-
-def _is_spelt_in(binary, name):
-    # type: (Any, bytes) -> bool
-    if binary.find(name + b"\0") >= 0:
-        return True
-    # The compiler folds some names into the code, and then only the class of that name shows, in a mangled symbol.
-    if binary.find(str(len(name)).encode("ascii") + name + b"E") < 0:
-        return False
-    # But the class PadFusion answers to "Pad_Fusion".
-    starts = [word.start() for word in re.finditer(b"[A-Z]", name)][1:]
-    return not any(binary.find(b"\0" + name[:start] + b"_" + name[start:] + b"\0") >= 0 for start in starts)
 
 
 class Loaded(Session):
@@ -186,3 +177,23 @@ class Loaded(Session):
             values = self.session.run(distinct, feeds)
         by_name = dict(zip(distinct, values))
         return [by_name[name] for name in self.outputs]
+
+
+class Marked(Loaded):
+    """Writes into buffers that hold a marker."""
+
+    def __init__(self, session, outputs, buffers):
+        # type: (Any, list[str], Any) -> None
+        Loaded.__init__(self, session, outputs)
+        self.buffers = buffers
+
+    def run(self, feeds):
+        # type: (dict[str, Any]) -> list[Any]
+        binding, buffers = self.session.io_binding(), self.buffers()
+        with refusals():
+            for name in self.inputs.intersection(feeds):
+                binding.bind_cpu_input(name, feeds[name])
+            for name, buffer in zip(self.outputs, buffers):
+                binding.bind_ortvalue_output(name, buffer)
+            self.session.run_with_iobinding(binding)
+            return list(binding.copy_outputs_to_cpu())

@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 
+from .. import markers
 from ..adapter import Adapter, BadUsage, Refused, Session, Unavailable, describe, refusals, unknown
 from ._onnx_edges import first_inputs
 from ._probe import RELU
@@ -79,6 +80,9 @@ class Runtime(Adapter):
         with refusals():
             compiled = self.core.compile_model(network, self.plugin, config)
             request = compiled.create_infer_request()
+            for position, output in zip(outputs, options.get("outputs", ())):
+                if output and compiled.outputs[position].get_partial_shape().is_static:
+                    request.get_output_tensor(position).data[...] = markers.marked(output, options["marker"])
         return Loaded(compiled, request, inputs, outputs)
 
 

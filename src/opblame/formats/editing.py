@@ -1,0 +1,58 @@
+"""What a format supplies so that a failing piece can be resized and stripped of names.
+
+`formats/NAME/editing.py` defines `class Editor(opblame.formats.editing.Editor)`. Which dimensions are tied is not
+declared: the shrinker finds that by asking the replay which changes leave the graph valid.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from opblame.formats.graph import Graph, Node
+from opblame.formats.values import Tensors
+
+Attributes = Mapping[Node, Mapping[str, Any]]
+
+
+class Editor:
+    """As it stands it changes only the feeds, which is all that a format with no file can do."""
+
+    # Whether `rebuilt` takes constants and attributes.
+    edits_weights = False
+
+    def parameters(self, graph: Graph) -> Collection[str]:
+        """Feeds and constants that steer an op (shapes, axes, paddings, scales). They are never sliced or made up."""
+        return ()
+
+    def sizes(self, graph: Graph) -> Collection[str]:
+        """The parameters whose elements may repeat a dimension, such as a Reshape's shape."""
+        return ()
+
+    def size_attributes(self, node: Node) -> Collection[str]:
+        """Attributes (a number, or a list of them) that may repeat a dimension, such as a convolution's group."""
+        return ()
+
+    def choices(self, node: Node) -> Mapping[str, Collection[Any]]:
+        """Other values of the node's attributes, set or not, that a faulty kernel might be using."""
+        return {}
+
+    def rebuilt(self, graph: Graph, feeds: Tensors, constants: Tensors, attributes: Attributes) -> Graph:
+        """The same nodes for these feeds, with these constants and attributes replaced and no stale shape stated."""
+        return graph.cut(graph.nodes, feeds, graph.outputs, {})
+
+    def anonymous(self, graph: Graph) -> tuple[Graph, Mapping[str, str]] | None:
+        """The graph with none of the user's names or metadata, and its inputs' new names. None if that cannot be.
+
+        Nodes and outputs keep their order.
+        """
+        return None
+
+
+def editor_of(graph: Graph) -> Editor:
+    name = f"opblame.formats.{graph.format}.editing"
+    found = importlib.util.find_spec(name.rpartition(".")[0]) and importlib.util.find_spec(name)
+    editor: Editor = importlib.import_module(name).Editor() if found else Editor()
+    return editor

@@ -1,0 +1,1 @@
+"""A folder that shows one fault with nothing but numpy and the runtime."""
