@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.judging import judge
+from support.op_cases import roughened
 from support.op_families import FAMILIES, draw
 
 from opblame.budget import Budget
@@ -30,6 +31,7 @@ def runs(target, op, seeds, *, plain=False):
     for seed in range(seeds):
         case = draw(op, seed, newest=23, plain=plain)
         if not is_known_fault(case):
+            case = roughened(case) if seed % 2 and not plain else case
             outcome = target.run(OnnxGraph.from_proto(case.model), case.feeds)
             if outcome.status == "ran":
                 yield case, outcome.tensors
@@ -53,7 +55,7 @@ def planted(array):
 def test_a_planted_error_is_caught(target, op):
     caught = {}
     for case, tensors in runs(target, op, SEEDS, plain=True):
-        if tensors["y0"].dtype != np.float16 and np.nan_to_num(tensors["y0"]).any():
+        if tensors["y0"].dtype == bool or (tensors["y0"].dtype != np.float16 and np.nan_to_num(tensors["y0"]).any()):
             caught[case.summary] = judge(case.model, case.feeds, {"y0": planted(tensors["y0"])}).budgets > 1
     assert caught
     assert all(caught.values()), caught

@@ -63,6 +63,7 @@ def clip(d, op):
 )
 def reduction(d, op):
     d.use((11, 13, 18), FLOATS if "Log" in op or op == "ReduceProd" else WORDS)
+    d.style = "negative" if d.plain and op in ("ReduceSum", "ReduceMean") else d.style  # sums that do not cancel
     shape = [2, 3] if op == "ReduceProd" else d.pick(d.shape(), d.shape(), [3, 700])
     if not d.plain and d.between(0, 9) == 0:
         shape[0] = 0
@@ -135,6 +136,7 @@ def pool(d, op):
 @family("GlobalAveragePool GlobalMaxPool GlobalLpPool LRN MeanVarianceNormalization")
 def whole_image(d, op):
     d.use((11, 13, 18))
+    d.style = "negative" if d.plain else d.style
     options = {
         "GlobalLpPool": d.maybe(p=d.pick(1, 3)),
         "LRN": {"size": d.pick(1, 3, 5, 4), **d.maybe(alpha=0.3, beta=0.6, bias=2.0)},
@@ -485,3 +487,25 @@ def transformer(d, op):
     heads, mask = d.pick(2, 4), d.pick(None, d.normal(6, 6))
     options = d.maybe(is_causal=d.flag(), scale=0.2, softcap=d.pick(0.0, 3.0))
     return d.node(op, d.tensor(2, 4, 6, 16), d.normal(2, heads, 6, 16), d.tensor(2, heads, 6, 8), mask, **options)
+
+
+@family("FusedAttention MultiHeadAttention EmbedLayerNormalization MatMulNBits")
+def encoder(d, op):
+    d.use((13,), SINGLE)
+    lengths = np.array(d.between(1, 5, 2), np.int32)
+    visible = (np.arange(5) < lengths[:, None]).astype(np.int32)
+    if op == "MatMulNBits":
+        weights, zeros = (Stored(np.array(d.between(0, 255, shape), np.uint8)) for shape in ((6, 3, 8), (6, 2)))
+        inputs = [d.tensor(2, 5, 40), weights, Stored(d.normal(6, 3)), d.pick(None, zeros)]
+        return d.node(op, *inputs, domain=MICROSOFT, K=40, N=6, bits=4, block_size=16)
+    if op == "EmbedLayerNormalization":
+        words, segments = (np.array(d.between(0, 6, (2, 5)), np.int32) for _ in range(2))
+        tables = [*(d.tensor(7, 16) for _ in range(3)), d.normal(16), d.normal(16)]
+        return d.node(op, words, segments, *map(Stored, tables), visible, domain=MICROSOFT, outputs=2)
+    options = {"domain": MICROSOFT, "num_heads": 2, **d.maybe(scale=0.1, unidirectional=d.flag())}
+    mask, bias, shift = d.pick(None, lengths, visible), d.pick(None, d.normal(2, 2, 5, 5)), Stored(d.normal(48))
+    if op == "MultiHeadAttention":
+        return d.node(op, d.normal(2, 5, 16), d.normal(2, 5, 16), d.tensor(2, 5, 16), shift, mask, bias, **options)
+    return d.node(
+        "Attention", d.normal(2, 5, 16), Stored(d.normal(16, 48, scale=0.3)), shift, mask, None, bias, **options
+    )

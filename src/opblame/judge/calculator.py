@@ -47,7 +47,7 @@ class Float64Calculator:
                 result = kernel(call)
         except (ValueError, IndexError) as error:
             raise InvalidOperands(f"{name}: {error}") from error
-        except (TypeError, ArithmeticError) as error:
+        except (TypeError, AttributeError, KeyError, ArithmeticError, MemoryError) as error:
             raise NotReplayable(f"{name}: {error}") from error
         results = [result] if isinstance(result, Value) else list(result)
         if any(value.any_shape for value in call.given):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -73,13 +73,14 @@ class Call:
 
 
 Kernel = Callable[[Call], Value | Sequence[Value]]
+AnyKernel = TypeVar("AnyKernel", bound=Kernel)
 KERNELS: dict[str, Kernel] = {}
 
 
-def kernel(*names: str) -> Callable[[Kernel], Kernel]:
+def kernel(*names: str) -> Callable[[AnyKernel], AnyKernel]:
     """Registers a kernel. Outside the default domain a name is spelled `domain::Op`."""
 
-    def register(function: Kernel) -> Kernel:
+    def register(function: AnyKernel) -> AnyKernel:
         KERNELS.update(dict.fromkeys(names, function))
         return function
 

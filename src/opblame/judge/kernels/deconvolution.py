@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,11 +64,11 @@ def _deconvolve(axes: Sequence[Spreading], groups: int, x: Array, w: Array) -> A
     if w.shape[0] != channels:
         raise InvalidOperands(f"the weights take {w.shape[0]} channels, and the input has {channels}")
     grouped = x.reshape(batch, groups, channels // groups, math.prod(x.shape[2:]))
-    filters = w.reshape(groups, channels // groups, *w.shape[1:]).swapaxes(1, 2)
+    filters = w.reshape(groups, channels // groups, w.shape[1], -1).swapaxes(1, 2)
     result = np.zeros((batch, groups * w.shape[1], *(axis.count for axis in axes)))
-    for taps in itertools.product(*map(range, w.shape[2:])):
-        read, written = zip(*(axis.slices(tap) for axis, tap in zip(axes, taps, strict=True)), strict=True)
-        part = np.ascontiguousarray(filters[..., *taps]) @ grouped
+    for tap, taps in enumerate(np.ndindex(*w.shape[2:])):
+        read, written = zip(*(axis.slices(at) for axis, at in zip(axes, taps, strict=True)), strict=True)
+        part = np.ascontiguousarray(filters[:, :, :, tap]) @ grouped
         result[..., *written] += part.reshape(*result.shape[:2], *x.shape[2:])[..., *read]
     return result
 

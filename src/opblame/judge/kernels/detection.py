@@ -72,14 +72,14 @@ def max_roi_pool(call: Call) -> Value:
     result, radius = (np.zeros((len(boxes), x.shape[1], *bins)) for _ in range(2))
     for index, box in enumerate(boxes):
         image, extent = int(rois.wide[index, 0]), np.maximum(box[2:] - box[:2] + 1, 1)
-        for place in np.ndindex(*bins):
-            spans = list(zip(box[:2], extent, bins, place, strict=True))
-            window = [_bin(*span, np.float64) for span in spans]
-            if wide[image, :, *window].size:
-                result[index, :, *place] = wide[image, :, *window].max(axis=(1, 2))
-                radius[index, :, *place] = radius_of(x)[image, :, *window].max(axis=(1, 2))
-            if tied[index] or window != [_bin(*span, np.float32) for span in spans]:
-                radius[index, :, *place] = np.inf
+        for row, column in np.ndindex(*bins):
+            spans = list(zip(box[:2], extent, bins, (row, column), strict=True))
+            down, across = (_bin(*span, np.float64) for span in spans)
+            if wide[image, :, down, across].size:
+                result[index, :, row, column] = wide[image, :, down, across].max(axis=(1, 2))
+                radius[index, :, row, column] = radius_of(x)[image, :, down, across].max(axis=(1, 2))
+            if tied[index] or [down, across] != [_bin(*span, np.float32) for span in spans]:
+                radius[index, :, row, column] = np.inf
     return call.rounded(result, x.dtype, radius)
 
 

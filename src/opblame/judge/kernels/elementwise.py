@@ -26,7 +26,7 @@ def swing(function: Function, inputs: Sequence[Value], result: Array, *, jumps: 
             continue
         reach = value.radius * MARGIN
         if value.dtype == np.bool_:
-            ends = [arrays[index] ^ (reach > 0)]
+            ends: list[Array] = [arrays[index] ^ (reach > 0)]
         else:
             ends = [arrays[index] - reach, arrays[index] + reach]
         moved = reduce(

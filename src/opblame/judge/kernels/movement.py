@@ -101,7 +101,7 @@ def _expand(call: Call) -> Array:
 
 def _gather_elements(call: Call) -> Array:
     x, indices = call[0].array, call[1].array
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[call.get("axis", 0)] = indices
     return np.asarray(x[tuple(places)])
 

@@ -161,6 +161,7 @@ def mean_variance_normalization(call: Call) -> Value:
     axes = tuple(axis % x.array.ndim for axis in call.get("axes", (0, 2, 3))) or tuple(range(x.array.ndim))
     result, mean, inverse = standardize(call, x, axes, 1e-300)
     shrunk = op("Div", result, 1 + call.get("epsilon", 1e-9) * inverse.wide)  # its epsilon is outside the root
+    shrunk = call.calculator.loosen(shrunk, np.abs(result.wide - shrunk.wide))  # and kernels may leave it out
     if call.opset >= 29 or not call.bounded:
         return shrunk
     # Until then the specification itself takes the variance in one pass.

@@ -26,7 +26,7 @@ def _along(call: Call, parameter: Array, shape: tuple[int, ...]) -> Array:
         return parameter.reshape(())
     axis = call.get("axis", 1) % len(shape)
     if block:
-        return np.take(parameter, np.arange(shape[axis]) // block, axis)
+        return np.asarray(np.take(parameter, np.arange(shape[axis]) // block, axis))
     return parameter.reshape([-1 if index == axis else 1 for index in range(len(shape))])
 
 

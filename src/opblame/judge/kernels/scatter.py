@@ -22,7 +22,7 @@ def scatter(call: Call) -> Value:
     else:
         places = list(np.indices(indices.shape, sparse=True))
         places[call.get("axis", 0)] = indices.array
-    reduction = _REDUCTIONS.get(call.get("reduction", "none"))
+    reduction = None if call.get("reduction", "none") == "none" else _REDUCTIONS[call.get("reduction")]
 
     def write(function: np.ufunc | None, start: Array, values: Array | int) -> Array:
         result = np.array(start)

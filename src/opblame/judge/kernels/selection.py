@@ -27,7 +27,7 @@ def arg_extreme(call: Call) -> Value:
     else:
         index = pick(x.wide, axis=axis, keepdims=True)
     wide = x.array.astype(np.float64, copy=False)
-    undecided = np.isnan(wide).any(axis=axis, keepdims=True)
+    undecided = np.asarray(np.isnan(wide).any(axis=axis, keepdims=True))
     if x.radius is not None:
         reach = MARGIN * (x.radius + np.take_along_axis(x.radius, index, axis))
         rivals = (np.abs(wide - np.take_along_axis(wide, index, axis)) <= reach) & (reach > 0)

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -49,10 +50,9 @@ class Windows:
                 after = total - before
             steps = (size + before + after - span) / stride
             count = math.floor(steps) + 1
-            if call.get("ceil_mode") and math.ceil(steps) > steps and not mode.startswith("SAME"):
-                if mode == "VALID":
-                    count += call.disputed("whether ceil_mode applies with auto_pad=VALID")
-                elif count * stride < size + before:
+            rounds_up = call.get("ceil_mode") and math.ceil(steps) > steps and not mode.startswith("SAME")
+            if rounds_up and (mode != "VALID" or call.disputed("whether ceil_mode applies with auto_pad=VALID")):
+                if count * stride < size + before:
                     count += 1
                 elif call.opset < 22:
                     count += call.disputed("whether ceil_mode keeps a window that starts in the padding")
@@ -76,7 +76,8 @@ class Windows:
             x = np.pad(x, [(0, 0)] * (x.ndim - len(widths)) + widths, constant_values=fill)
         for taps in itertools.product(*(range(axis.kernel) for axis in self.axes)):
             starts = [tap * axis.dilation for tap, axis in zip(taps, self.axes, strict=True)]
-            yield x[
-                ...,
-                *(slice(s, s + (a.count - 1) * a.stride + 1, a.stride) for s, a in zip(starts, self.axes, strict=True)),
-            ]
+            reads = (
+                slice(s, s + (a.count - 1) * a.stride + 1, a.stride) for s, a in zip(starts, self.axes, strict=True)
+            )
+            index: tuple[Any, ...] = (..., *reads)
+            yield x[index]
