@@ -54,7 +54,7 @@ def _locate(dossier: Dossier, stack: ExitStack) -> Case:
             search,
             f"{index + 1} of {len(samples)}, {samples[index].name}" if len(samples) > 1 else None,
         )
-        on_reference = calibrate(bench, reference, search.truth.piece) if reference else None
+        on_reference = calibrate(bench, reference, search.truth) if reference else None
         search.run()
         if not search.faults and (drift := find_drift(search)):
             search.faults, search.proven = [drift], "differs"

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from opblame.findings import OpError, Verdict
 from opblame.formats.graph import Node
-from opblame.search.exposure import SKETCH_EPSILONS
 from opblame.search.locate import Search
 from opblame.search.outputs import output_error
+from opblame.search.sketches import SKETCH_EPSILONS
 from opblame.text import counted
 
 _FAMILIES = {
@@ -39,6 +39,7 @@ def observations(search: Search) -> list[str]:
     notes = [
         f"The target computes {_FAMILIES[family]} in {name}." for family, name in replay.arithmetic.lowered.items()
     ]
+    notes += map(str, search.untouched.details.get("notes", ()))
     if random := [node for node in nodes if node.random]:
         notes.append(f"Random by definition, so not judged: {_listed(random)}. The rest was judged on one draw.")
     by_source: dict[str, list[Node]] = defaultdict(list)

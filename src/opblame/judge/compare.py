@@ -15,6 +15,7 @@ from opblame.judge.arithmetic import MARGIN, SINGLE, limits
 # In L2 a whole tensor is wrong at fewer radii than one element is. Errors carried through several ops are rougher.
 _L2_MARGIN_OF_ONE_OP = 1.5
 _L2_MARGIN_OF_A_REGION = 3.0
+_NEARLY = 256 * SINGLE
 
 
 @dataclass(frozen=True)
@@ -165,5 +166,10 @@ def nearly_equal(actual: Any, other: Any) -> bool:
         return relative_error(actual, other) == 0
     a, b = np.asarray(actual).astype(np.float64), other.astype(np.float64)
     size = np.abs(b[np.isfinite(b) & (b != 0)])
-    small = float(np.quantile(size, 0.25)) if size.size else 0.0
-    return bool(np.allclose(a, b, rtol=256 * SINGLE, atol=256 * SINGLE * small, equal_nan=True))
+    if not size.size:
+        return np.array_equal(a, b, equal_nan=True)
+    # An element near zero carries the rounding of the terms that cancelled in it, which are of the tensor's usual size.
+    usual = min(norm(size) / math.sqrt(size.size), 32 * float(np.quantile(size[:: 1 + size.size // 4096], 0.25)))
+    with np.errstate(all="ignore"):
+        close = np.abs(a - b) <= _NEARLY * (np.nan_to_num(np.abs(b), posinf=0) + usual)
+        return bool((close | (a == b) | (np.isnan(a) & np.isnan(b))).all())

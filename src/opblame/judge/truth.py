@@ -136,5 +136,10 @@ class Truth:
         feeds = {name: values[name] for name in needs if name not in constants}
         return Piece(graph.cut(nodes, feeds, outputs, constants), feeds)
 
+    def exposing(self, nodes: Sequence[Node]) -> Piece | None:
+        """Those nodes, with every tensor that they make exposed."""
+        outputs = [name for node in nodes for name in self.topology.used_outputs(node)]
+        return self.part(self.topology.with_constants(nodes), outputs)
+
     def _is_folded(self, name: str, array: Any) -> bool:
         return self.topology.producers.get(name) in self.topology.static_nodes and isinstance(array, np.ndarray)

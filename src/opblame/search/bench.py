@@ -43,17 +43,23 @@ class Bench:
         runs: int | None = None,
         spare_seconds: float = 0.0,
         sketch: Collection[str] = (),
+        hold: Collection[str] = (),
+        held: Collection[str] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Outcome:
         runner = on or self.target
         outcome = runner.run(
             piece.graph,
-            piece.feeds,
+            {name: array for name, array in piece.feeds.items() if name not in held},
             runs=runs or self.runs,
             spare_seconds=spare_seconds,
             sketch=sketch,
+            hold=hold,
+            held=held,
             options=options,
         )
+        if outcome.details.get("crashed_after_other_trials"):
+            self.note("The runtime crashed once after running other models, and not in a fresh process.")
         if runner is self.target:
             self.replay.arithmetic = self.replay.arithmetic.lowering(outcome.precision)
         return outcome

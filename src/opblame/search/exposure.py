@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from opblame.formats.graph import Node
 from opblame.formats.trial import Outcome
-from opblame.formats.values import Array, Tensors, is_float
-from opblame.judge.arithmetic import SINGLE
-from opblame.judge.compare import Comparison, nearly_equal, norm
+from opblame.formats.values import Array, Tensors
+from opblame.judge.compare import Comparison
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
-from opblame.worker.sketch import BUCKETS, NANS, SUM_OF_SQUARES
-
-# A healthy float32 ResNet-50 accumulates 24 epsilons; the slightest fault that we plant in it gives thousands.
-SKETCH_EPSILONS = 100
-# Below this, fetching the tensors costs less than a second trial might.
-_WORTH_SKETCHING = 8 * 2**20
+from opblame.search.sketches import is_worth_sketching, sketch_everything
+from opblame.targets.failures import OutOfMemory
 
 
 @dataclass(frozen=True)
@@ -45,75 +41,43 @@ class Exposure:
 
 
 def expose(bench: Bench, truth: Truth) -> Exposure:
-    survey = truth.survey
-    sketchable = survey.is_single_precision and not bench.replay.arithmetic.lowered and not bench.replay.loans
-    if (
-        sketchable
-        and survey.size > _WORTH_SKETCHING
-        and bench.runs == 1
-        and (cleared := _clear_by_sketch(bench, truth))
-    ):
+    if is_worth_sketching(bench, truth) and (cleared := _clear_by_sketch(bench, truth)):
         return cleared
     exposure = Exposure()
-    for window in survey.windows:
+    for window in truth.survey.windows:
         _judge_window(bench, truth, window, exposure)
     return exposure
 
 
-def _all_exposed(truth: Truth, nodes: Sequence[Node]) -> Piece | None:
-    whole = truth.topology.with_constants(nodes)
-    return truth.part(whole, [name for node in nodes for name in truth.topology.used_outputs(node)])
-
-
 def _clear_by_sketch(bench: Bench, truth: Truth) -> Exposure | None:
     """All or nothing: a fault among huge values may first show in a later tensor, whose op is innocent."""
-    survey, exposure = truth.survey, Exposure(by_sketch=True)
-    for window in survey.windows:
-        bench.progress("Comparing sketches of every tensor")
-        if (piece := _all_exposed(truth, window)) is None:
-            return None
-        sketched = [name for name in piece.graph.outputs if name in survey.sketches and name not in survey.outputs]
-        outcome = bench.run(piece, sketch=sketched)
-        if outcome.status != "ran" or bench.replay.arithmetic.lowered:
-            return None
-        for name in piece.graph.outputs:
-            if name in sketched:
-                dtype, shape = survey.types[name]
-                same_shape = tuple(outcome.details["sketched"][name]["shape"]) == shape
-                error = (
-                    _sketch_error(outcome.sketches[name], survey.sketches[name], is_float(dtype))
-                    if same_shape
-                    else np.inf
-                )
-            else:
-                error = (
-                    0.0
-                    if name in survey.outputs and nearly_equal(outcome.tensors[name], survey.outputs[name])
-                    else np.inf
-                )
-                exposure.outputs[name] = outcome.tensors[name]
-            if not error <= 1:
+    bench.progress("Comparing sketches of every tensor")
+    exposure = Exposure(by_sketch=True)
+    with suppress(OutOfMemory):
+        for sketched in sketch_everything(bench, truth):
+            if sketched is None or sketched.uncleared:
                 return None
-            node = truth.topology.producers[name]
-            exposure.budgets[node] = max(error, exposure.budgets.get(node, 0.0))
-    return exposure
+            exposure.outputs |= sketched.outputs
+            for name, error in sketched.errors.items():
+                node = truth.topology.producers[name]
+                exposure.budgets[node] = max(error, exposure.budgets.get(node, 0.0))
+        return exposure
+    return None
 
 
-def _sketch_error(found: Array, true: Array, rounded: bool) -> float:
-    if not np.array_equal(found[NANS:], true[NANS:]):
-        return np.inf
-    distance = norm(found[:BUCKETS] - true[:BUCKETS])
-    allowed = SKETCH_EPSILONS * SINGLE * float(np.sqrt(true[SUM_OF_SQUARES])) * rounded
-    return distance / allowed if allowed else np.inf if distance else 0.0
+def _run_exposed(bench: Bench, piece: Piece) -> Outcome | None:
+    """The model runs, so if this fails then looking broke it: too much at once, or an op that exists only fused."""
+    with suppress(OutOfMemory):
+        if (outcome := bench.run(piece)).status == "ran":
+            return outcome
+    return None
 
 
 def _judge_window(bench: Bench, truth: Truth, nodes: Sequence[Node], exposure: Exposure) -> None:
     bench.progress(f"Judging each op: {len(exposure.budgets):,} of {len(truth.piece.graph.nodes):,}")
-    piece = _all_exposed(truth, nodes)
-    outcome = None if piece is None else bench.run(piece)
-    if piece is None or outcome is None or outcome.status != "ran":
-        # The model runs, so looking broke it: a tensor that cannot be handed out, or an op that exists only fused.
-        if len(nodes) == 1:
+    piece = truth.exposing(nodes)
+    if piece is None or (outcome := _run_exposed(bench, piece)) is None:
+        if len(nodes) <= 1:
             exposure.unexposed += nodes
             return
         _judge_window(bench, truth, nodes[: len(nodes) // 2], exposure)

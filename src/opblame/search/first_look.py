@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from opblame.formats.topology import Topology, narrowed
+from opblame.formats.topology import narrowed
 from opblame.formats.trial import Outcome
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
@@ -18,31 +20,36 @@ _SPARE_SECONDS = 0.1
 
 def searches(bench: Bench, pieces: Sequence[Piece], runs: int | None) -> Iterator[tuple[int, Search]]:
     """The worst sample first, then every other whose outputs are not plainly right."""
-
-    def look(piece: Piece) -> Outcome:
-        return bench.run(piece, runs=runs or 2, spare_seconds=0 if runs else _SPARE_SECONDS / len(pieces))
-
+    spare_seconds = 0 if runs else _SPARE_SECONDS / len(pieces)
+    if len(pieces) == 1:
+        bench.progress(f"Running the untouched model on {bench.target.label}")
+        yield 0, _search(bench, *_look(bench, pieces[0], runs, spare_seconds))
+        return
     ranked = []
     for index, piece in enumerate(pieces):
-        bench.progress(
-            f"Running the untouched model on {bench.target.label}" + f", sample {index + 1}" * (len(pieces) > 1)
-        )
-        outcome = look(piece)
-        error, right = math.inf, False
-        if len(pieces) > 1 and outcome.status == "ran":
-            truth = Truth(piece, bench.replay)
-            error, right = output_error(truth, outcome), matches(outcome, truth.survey.outputs)
-        ranked.append((error, right, index, outcome))
+        bench.progress(f"Running the untouched model on sample {index + 1} of {len(pieces)}")
+        truth, outcome = _look(bench, piece, runs, spare_seconds)
+        error = output_error(truth, outcome) if outcome.status == "ran" else math.inf
+        ranked.append((error, matches(outcome, truth.survey.outputs), index, outcome))
     ranked.sort(key=lambda entry: -entry[0])
     for place, (_, right, index, outcome) in enumerate(ranked):
         if not (place and right):
-            piece = _without_dead_nodes(pieces[index]) if outcome.status == "ran" else pieces[index]
-            yield index, Search(bench, Truth(piece, bench.replay), outcome)
+            yield index, _search(bench, Truth(pieces[index], bench.replay), outcome)
 
 
-def _without_dead_nodes(piece: Piece) -> Piece:
-    graph = piece.graph
-    if len(Topology(graph).ancestors(graph.outputs)) == len(graph.nodes):
-        return piece
-    live = narrowed(graph, graph.outputs)
-    return Piece(live, {each.name: piece.feeds[each.name] for each in live.inputs})
+def _look(bench: Bench, piece: Piece, runs: int | None, spare_seconds: float) -> tuple[Truth, Outcome]:
+    """The target loads and runs the model while the host replays it."""
+    truth = Truth(piece, bench.replay)
+    pool = ThreadPoolExecutor(1)
+    running = pool.submit(partial(bench.run, piece, runs=runs or 2, spare_seconds=spare_seconds))
+    pool.shutdown(wait=False)  # on Ctrl-C it is the target's closing that ends the trial
+    _ = truth.survey
+    return truth, running.result()
+
+
+def _search(bench: Bench, truth: Truth, outcome: Outcome) -> Search:
+    graph = truth.piece.graph
+    if outcome.status == "ran" and len(truth.topology.ancestors(graph.outputs)) < len(graph.nodes):
+        live = narrowed(graph, graph.outputs)  # nodes that reach no output cannot be at fault
+        truth = Truth(Piece(live, {each.name: truth.piece.feeds[each.name] for each in live.inputs}), bench.replay)
+    return Search(bench, truth, outcome)

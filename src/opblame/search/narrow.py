@@ -6,9 +6,14 @@ import re
 from collections.abc import Callable, Sequence
 
 from opblame.formats.graph import Node
+from opblame.formats.trial import Outcome
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
+from opblame.search.outputs import matches
 from opblame.search.symptom import Symptom
+
+# Below this many nodes every trial is judged in full: a cause may be far slighter than its effect further on.
+_FEW = 6
 
 
 class Narrowing:
@@ -46,11 +51,20 @@ class Narrowing:
         piece = self._truth.part(nodes)
         if piece is None or len(piece.graph.nodes) >= len(self._nodes):
             return False
-        symptom = self._bench.examine(piece)
+        outcome = self._bench.run(piece)
+        if self._is_plainly_right(outcome):
+            return False
+        symptom = self._bench.judge(piece, outcome)
         if symptom is None or not symptom.is_like(self._first):
             return False
         self.piece, self.symptom = piece, symptom
         return True
+
+    def _is_plainly_right(self, outcome: Outcome) -> bool:
+        """Spares the cost of computing budgets."""
+        if self._first.comparison is None:
+            return outcome.status == "ran"
+        return len(self._nodes) > _FEW and matches(outcome, self._truth.values(outcome.tensors) or {})
 
     def _follow_hints(self) -> None:
         """A message may name an innocent or invented node, so a name in it only chooses what to try first."""

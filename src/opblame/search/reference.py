@@ -6,21 +6,21 @@ from dataclasses import replace
 
 from opblame.errors import TargetError
 from opblame.formats.trial import Outcome, Runner
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
 from opblame.search.bench import Bench
 from opblame.search.kernels import find_kernel_faults
 from opblame.search.outputs import distance
 from opblame.search.symptom import Fault
 
 
-def calibrate(bench: Bench, reference: Runner, piece: Piece) -> Outcome:
+def calibrate(bench: Bench, reference: Runner, truth: Truth) -> Outcome:
     """Finds the ops on which the reference departs from the replay. Elsewhere the replay is the same truth, exactly.
 
     Returns the reference's untouched run.
     """
     bench.progress(f"Running the reference, {reference.label}")
     own = replace(bench, target=reference, runs=1, notes=[])
-    outcome = own.run(piece)
+    outcome = own.run(truth.piece)
     if outcome.status != "ran":
         raise TargetError(
             f"The reference, {reference.label}, cannot run the model: {outcome.message or outcome.status}. "
@@ -28,13 +28,15 @@ def calibrate(bench: Bench, reference: Runner, piece: Piece) -> Outcome:
         )
     replay = bench.replay
     replay.readings_are_open = True
-    faults, _ = find_kernel_faults(own, Truth(piece, replay))
+    faults, _ = find_kernel_faults(own, truth)
     replay.readings_are_open = False
     for fault in faults:
         replay.deferred.update(fault.nodes)
         bench.note(
             f"At {fault.nodes[0].name} the reference departs from the op's specification, and is taken as right."
         )
+    if faults or replay.readings:
+        truth.forget()
     return outcome
 
 

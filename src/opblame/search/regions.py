@@ -11,10 +11,11 @@ from opblame.formats.graph import Node
 from opblame.formats.trial import Outcome
 from opblame.formats.values import Tensors, is_float
 from opblame.judge.compare import Comparison, norm
-from opblame.judge.truth import Truth
+from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
 from opblame.search.narrow import Narrowing
 from opblame.search.outputs import output_error
+from opblame.search.sketches import is_worth_sketching, sketch_piece
 from opblame.search.symptom import Fault
 
 _WIDE, _NARROW = 32, 8
@@ -28,13 +29,18 @@ def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect:
     small = len(active) <= _SMALL
     if small and (faults := _from_whole(bench, truth, outcome)):
         return faults
-    plans = [(_WIDE, 0), (_WIDE, _WIDE // 2), (_NARROW, 0), (_NARROW, _NARROW // 2)]
+    plans = [(_NARROW, 0), (_NARROW, _NARROW // 2), (_WIDE, 0), (_WIDE, _WIDE // 2)]
+    if suspect and is_worth_sketching(bench, truth):
+        for width, offset in plans:
+            if fault := _from_sketches(bench, truth, _bordered(truth, active, width, offset)):
+                return [fault]
+    plans.reverse()
     if suspect:  # some faults show only when the region's very first input is exact
         plans += [(_NARROW, offset) for offset in range(_NARROW) if offset % (_NARROW // 2)]
     for width, offset in plans:
-        if len(active) > (offset or width) and (
-            faults := list(_from_segments(bench, truth, active, width, offset, outcome, suspect))
-        ):
+        bench.progress(f"Judging runs of {width} nodes")
+        piece = _bordered(truth, active, width, offset)
+        if faults := list(_from_segments(bench, truth, piece, outcome, suspect)):
             return faults
     return [] if small else _from_whole(bench, truth, outcome)
 
@@ -51,22 +57,44 @@ def _fault(found: Narrowing) -> Fault:
     return Fault.shown_by(found.piece, found.symptom, evidence)
 
 
-def _from_segments(
-    bench: Bench, truth: Truth, active: Sequence[Node], width: int, offset: int, untouched: Outcome, suspect: bool
-) -> Iterator[Fault]:
-    """One trial exposes only the borders between runs of `width` nodes, so that fusions within a run survive.
-
-    Each run is judged on the inputs that the target gave it, against a budget that stays tight in a deep model.
-    """
-    bench.progress(f"Judging runs of {width} nodes")
+def _bordered(truth: Truth, active: Sequence[Node], width: int, offset: int) -> Piece | None:
+    """The whole piece with only the borders between runs of `width` nodes exposed, so fusions within a run survive."""
     graph, topology = truth.piece.graph, truth.topology
+    if len(active) <= (offset or width):
+        return None
     starts = range(offset - width if offset else 0, len(active), width)
     borders = [name for start in starts for name in topology.frontier(active[max(start, 0) : start + width])]
-    piece = truth.part(
-        graph.nodes, list(dict.fromkeys([*borders, *(n for n in graph.outputs if n in topology.producers)]))
-    )
+    borders += (name for name in graph.outputs if name in topology.producers)
+    return truth.part(graph.nodes, list(dict.fromkeys(borders)))
+
+
+def _narrow_segment(bench: Bench, truth: Truth, nodes: Sequence[Node], given: Tensors) -> Fault | None:
+    topology = truth.topology
+    active = [node for node in nodes if node not in topology.static_nodes] or nodes
+    segment = truth.part(topology.with_constants(active), given=given)
+    if segment is None or (symptom := bench.examine(segment)) is None or symptom.comparison is None:
+        return None
+    return _fault(Narrowing(bench, Truth(segment, bench.replay), symptom).run())
+
+
+def _from_sketches(bench: Bench, truth: Truth, piece: Piece | None) -> Fault | None:
+    """The first border that is not cleared points to a run, and only that run is fetched and judged."""
+    sketched = None if piece is None else sketch_piece(bench, truth, piece)
+    if sketched is None or not sketched.uncleared:
+        return None
+    nodes = truth.topology.ancestors(sketched.uncleared[:1], until=sketched.errors)
+    fault = _narrow_segment(bench, truth, nodes, {})
+    comparison = fault.symptom.comparison if fault else None
+    return fault if comparison is not None and _is_gross(bench, comparison) else None
+
+
+def _from_segments(
+    bench: Bench, truth: Truth, piece: Piece | None, untouched: Outcome, suspect: bool
+) -> Iterator[Fault]:
+    """Each run is judged on the inputs that the target gave it, against a budget that stays tight in a deep model."""
     if piece is None or (outcome := bench.run(piece)).status != "ran":
         return
+    topology = truth.topology
     blamed: set[Node] = set()
     for result in (outcome.tensors, *outcome.variants):
         for comparison in _failures(bench, truth, result):
@@ -74,12 +102,8 @@ def _from_segments(
             gross = _is_gross(bench, comparison)
             if not blamed.isdisjoint(nodes) or not (gross or suspect):
                 continue
-            nodes = [node for node in nodes if node not in topology.static_nodes] or nodes
-            segment = truth.part(topology.with_constants(nodes), given=result)
-            if segment is None or (symptom := bench.examine(segment)) is None or symptom.comparison is None:
-                continue
-            fault = _fault(Narrowing(bench, Truth(segment, bench.replay), symptom).run())
-            if gross or _matters(bench, truth, fault, untouched):
+            fault = _narrow_segment(bench, truth, nodes, result)
+            if fault is not None and (gross or _matters(bench, truth, fault, untouched)):
                 blamed.update(node for node in fault.nodes if node not in topology.constant_nodes)
                 yield fault
 
