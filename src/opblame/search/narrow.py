@@ -6,14 +6,10 @@ import re
 from collections.abc import Callable, Sequence
 
 from opblame.formats.graph import Node
-from opblame.formats.trial import Outcome
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
 from opblame.search.outputs import matches
 from opblame.search.symptom import Symptom
-
-# Below this many nodes every trial is judged in full: a cause may be far slighter than its effect further on.
-_FEW = 6
 
 
 class Narrowing:
@@ -42,7 +38,7 @@ class Narrowing:
     def _active(self) -> list[Node]:
         return [node for node in self._nodes if node not in self._topology.constant_nodes]
 
-    def _fails(self, nodes: Sequence[Node]) -> bool:
+    def _fails(self, nodes: Sequence[Node], *, roughly: bool = False) -> bool:
         region = frozenset(nodes)
         if not region or region in self._tried or len(region) >= len(self._nodes):
             return False
@@ -52,19 +48,17 @@ class Narrowing:
         if piece is None or len(piece.graph.nodes) >= len(self._nodes):
             return False
         outcome = self._bench.run(piece)
-        if self._is_plainly_right(outcome):
+        if self._first.comparison is None and outcome.status == "ran":
+            return False
+        # Spares the cost of budgets. The last pass does without: a cause may be far slighter than its effect.
+        if roughly and outcome.status == "ran" and matches(outcome, self._truth.values(outcome.tensors) or {}):
+            self._tried.remove(region)
             return False
         symptom = self._bench.judge(piece, outcome)
         if symptom is None or not symptom.is_like(self._first):
             return False
         self.piece, self.symptom = piece, symptom
         return True
-
-    def _is_plainly_right(self, outcome: Outcome) -> bool:
-        """Spares the cost of computing budgets."""
-        if self._first.comparison is None:
-            return outcome.status == "ran"
-        return len(self._nodes) > _FEW and matches(outcome, self._truth.values(outcome.tensors) or {})
 
     def _follow_hints(self) -> None:
         """A message may name an innocent or invented node, so a name in it only chooses what to try first."""
@@ -80,7 +74,7 @@ class Narrowing:
         passing, failing = 0, len(nodes)
         while failing - passing > 1:
             middle = (passing + failing) // 2
-            if self._fails(self._topology.with_constants(take(nodes, middle))):
+            if self._fails(self._topology.with_constants(take(nodes, middle)), roughly=True):
                 failing = middle
             else:
                 passing = middle
