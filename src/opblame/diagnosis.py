@@ -12,6 +12,7 @@ from opblame.findings import Report
 from opblame.formats.load import load_model
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
+from opblame.knowledge.advise import advise
 from opblame.request import Request
 from opblame.samples.load import load_samples
 from opblame.search.bench import Bench
@@ -28,7 +29,8 @@ def run(request: Request) -> Report:
     dossier = Dossier(request, Budget(request.budget_seconds))
     with ExitStack() as stack:
         try:
-            _locate(dossier, stack)
+            case = _locate(dossier, stack)
+            dossier.findings = advise(case, dossier.findings)
         except BudgetSpent:
             dossier.cut_short("The time budget ran out")
         except KeyboardInterrupt:

@@ -17,6 +17,7 @@ from opblame.errors import BudgetSpent
 
 VERBS = {
     "diagnose": "find where and why a model goes wrong on a target, and a fix",
+    "explain": "say what a runtime's or sanitizer's log means",
     "completion": "print a completion script for a shell",
 }
 
