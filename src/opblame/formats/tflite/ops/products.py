@@ -1,0 +1,99 @@
+"""Convolutions and matrix products: float, quantised, and hybrid (float activations with integer weights)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from opblame.formats import tensor_ops
+from opblame.formats.tensor_ops import moved
+from opblame.formats.tflite.ops.use import Use, means
+from opblame.formats.tflite.quantization import parameters, real
+from opblame.formats.values import Array, NotReplayable, Value, is_float
+
+Linear = Callable[[Value, Value | None], Value]
+
+
+def weights(use: Use, index: int, is_hybrid: bool) -> Value:
+    value, tensor = use.raw(index), use.tensor(index)
+    if is_hybrid and tensor.type == "UINT8" and tensor.is_quantized and not parameters(tensor, 1)[1].any():
+        value = Value.exact(value.array.view(np.int8))  # The first converters had no int8 type to write.
+    return real(value, tensor)
+
+
+def _bias(use: Use, index: int, data: int) -> Value | None:
+    """An integer bias is added to the integer sums, whatever scale the file gives it."""
+    if not use.has(index):
+        return None
+    bias = moved(np.ravel, use.raw(index))
+    if is_float(bias.dtype) or not (use.tensor(data).is_quantized and use.tensor(1).is_quantized):
+        return bias
+    scale = parameters(use.tensor(data), 1)[0] * parameters(use.tensor(1), 1)[0]
+    return Value(bias.array * scale, np.dtype("float32"), None if bias.radius is None else bias.radius * scale)
+
+
+def _is_hybrid(use: Use, data: int = 0) -> bool:
+    return is_float(use.raw(data).dtype) and use.tensor(1).is_quantized
+
+
+def _product(use: Use, linear: Linear, x: Value, bias: Value | None, row_axes: int, data: int = 0) -> Value:
+    """A hybrid kernel first rounds each row, the last `row_axes` axes, to 255 levels."""
+    if not _is_hybrid(use, data) or not x.array.size:
+        return use.activated(linear(x, bias))
+    largest = np.abs(x.wide).max(axis=tuple(range(-row_axes, 0)), keepdims=True)
+    half_step = np.broadcast_to(largest / 254, x.shape) * (x.array != 0)
+    blurred = use.c.loosen(x, 0.8 * half_step)
+    result = linear(blurred, bias)
+    if blurred.radius is not None:  # Equal inputs are rounded alike, so their errors do not average out.
+        alike = linear(replace(x, array=half_step, radius=None), None)
+        result = use.c.loosen(result, np.abs(alike.array) / 3)
+    return use.activated(result)
+
+
+def _window(use: Use, axes: str) -> tuple[list[int], list[int], str]:
+    strides = [use.get(f"stride_{axis}") for axis in axes]
+    return strides, [use.get(f"dilation_{axis}_factor", 1) for axis in axes], use.get("padding", "SAME")
+
+
+_FILTER_ORDER = {"CONV_2D": (0, 3, 1, 2), "DEPTHWISE_CONV_2D": (3, 0, 1, 2), "CONV_3D": (4, 3, 0, 1, 2)}
+
+
+@means(*_FILTER_ORDER)
+def conv(use: Use) -> Value:
+    w = moved(lambda array: array.transpose(_FILTER_ORDER[use.op]), weights(use, 1, _is_hybrid(use)))
+    window = _window(use, "dhw" if use.op == "CONV_3D" else "hw")
+    return _product(use, lambda x, bias: tensor_ops.conv(use.c, x, w, bias, *window), use[0], _bias(use, 2, 0), 3)
+
+
+@means("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
+def transposed_conv(use: Use) -> Value:
+    order, axes = ((3, 0, 1, 2), "hw") if use.op == "TRANSPOSE_CONV" else ((4, 3, 0, 1, 2), "dhw")
+    w = moved(lambda array: array.transpose(order), weights(use, 1, _is_hybrid(use, 2)))
+    sizes = use.integers(0)[1:-1]
+
+    def linear(x: Value, bias: Value | None) -> Value:
+        return tensor_ops.conv_transpose(use.c, x, w, bias, sizes, *_window(use, axes))
+
+    return _product(use, linear, use[2], _bias(use, 3, 2), 3, data=2)
+
+
+@means("FULLY_CONNECTED")
+def fully_connected(use: Use) -> Value:
+    if use.get("weights_format"):
+        raise NotReplayable("its weights are shuffled")
+    w = weights(use, 1, _is_hybrid(use))
+    rows = moved(lambda array: array.reshape(-1, w.shape[-1]), use[0])
+    result = _product(use, lambda x, bias: use.c.op("Gemm", x, w, bias, transB=1), rows, _bias(use, 2, 0), 1)
+    shape = (*use.raw(0).shape[:-1], w.shape[0])
+    return moved(lambda array: array.reshape(shape), result) if use.get("keep_num_dims") else result
+
+
+@means("BATCH_MATMUL")
+def batch_matmul(use: Use) -> Value:
+    def turned(array: Array) -> Array:
+        return array.swapaxes(-1, -2)
+
+    a, b = (moved(turned, use[i]) if use.get(option) else use[i] for i, option in enumerate(("adj_x", "adj_y")))
+    return _product(use, lambda x, _: use.c.op("MatMul", x, b), a, None, 1)
