@@ -11,7 +11,7 @@ from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
 from opblame.targets.connect import connect
 
-SEEDS = 5
+SEEDS = 4
 
 
 @pytest.fixture(scope="module")

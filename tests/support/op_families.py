@@ -361,8 +361,11 @@ def movement(d, op):
         return d.weight(np.array(d.between(-size, size - 1, count)))
 
     bounds = [ints([d.pick(d.between(-9, 9), d.between(-9, 9), 2**63 - 1, -(2**63))]) for _ in range(2)]
+    step = d.pick(1, 2, -1, -3)
+    if d.plain:
+        bounds = [ints([0]), ints([size])] if step > 0 else [ints([-1]), ints([-size - 1])]
     inputs, options = {
-        "Slice": ([*bounds, ints([axis]), ints([d.pick(1, 2, -1, -3)])], {}),
+        "Slice": ([*bounds, ints([axis]), ints([step])], {}),
         "Gather": ([places(*d.shape(0, 2))], {"axis": axis}),
         "GatherElements": ([places(*shape)], {"axis": axis}),
         "GatherND": ([np.array(d.between(-shape[1], shape[1] - 1, (shape[0], 3, 1)))], {"batch_dims": 1}),

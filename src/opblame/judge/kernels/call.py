@@ -11,6 +11,8 @@ import numpy as np
 from opblame.formats.values import Array, Calculator, InvalidOperands, Value, is_float
 from opblame.judge.arithmetic import SINGLE, Arithmetic
 
+_MOST_SIZES = 8
+
 
 @dataclass(frozen=True)
 class Call:
@@ -70,6 +72,15 @@ class Call:
         if not np.isfinite(total).all():
             total = np.where(np.isinf(array), 0.0, np.nan_to_num(total, nan=np.inf, posinf=np.inf))
         return Value(array, dtype, total)
+
+    def is_unrounded(self, result: Array, dtype: np.dtype[Any]) -> bool:
+        """Whether IEEE arithmetic gives this few-element result exactly, as it does for sizes worked out in floats."""
+        if result.size > _MOST_SIZES or "all" in self.arithmetic.lowered:
+            return False
+        normal = (result == 0) | (np.abs(result) >= 2.0**-14)
+        return all(value.radius is None for value in self.given) and bool(
+            (normal & (result.astype(dtype) == result)).all()
+        )
 
 
 Kernel = Callable[[Call], Value | Sequence[Value]]

@@ -35,7 +35,8 @@ def cast(call: Call) -> Value | Sequence[Value]:
     if dtype == x.dtype:
         return x
     if is_float(dtype):
-        return call.rounded(x.array.astype(np.float64), dtype, x.radius)
+        wide = x.array.astype(np.float64)
+        return Value(wide, dtype) if call.is_unrounded(wide, dtype) else call.rounded(wide, dtype, x.radius)
     if dtype == np.bool_:
         open_ended = (radius_of(x) > 0) & (np.abs(x.wide.astype(np.float64)) <= 4 * radius_of(x))
         return bounded_by(np.asarray(x.wide != 0), dtype, open_ended.astype(np.float64))

@@ -39,9 +39,8 @@ def _attend(call: Call, parts: list[Value], mask: Value | None, bias: Value | No
     elif mask is not None:
         raise NotReplayable(f"{call.name} with a mask of shape {mask.shape}")
     # How masks combine shows only where the fill fails to hide a score, and kernels differ there.
-    if not seen.all() and (
-        not seen.any(axis=-1).all() or np.ptp(scores.wide) > -call.get("mask_filter_value", -1e4) / 2
-    ):
+    shown, hidden = (scores.wide.max(axis=-1, where=part, initial=-np.inf) for part in (seen, ~seen))
+    if (hidden + call.get("mask_filter_value", -1e4) > shown - 100).any():
         raise NotReplayable(f"{call.name} with a mask that hides a whole row, or too little")
     weights = op("Softmax", op("Add", scores, np.where(seen, 0.0, -np.inf)))
     return op("Reshape", op("Transpose", op("MatMul", weights, v), perm=[0, 2, 1, 3]), [0, 0, -1])

@@ -43,6 +43,8 @@ def _spreadings(call: Call, sizes: Sequence[int], widths: Sequence[int]) -> list
         before, count = pads[index], full - pads[index] - pads[index + rank]
         if wanted or mode.startswith("SAME"):
             count = wanted[index] if wanted else size * stride
+            if full < count and not wanted and call.disputed("whether SAME extends a ConvTranspose past its last tap"):
+                count = full
             before = _leading_pad(call, full - count, mode)
         if count < 1:
             raise InvalidOperands("the pads leave ConvTranspose no output")

@@ -200,9 +200,15 @@ def by_rule(rule: Rule, call: Call) -> Value:
         if call.name in ("Div", "Mod") and not inputs[1].array.all():
             radius = np.where(inputs[1].array == 0, np.inf, 0.0 if radius is None else radius)
         return call.rounded(result, dtype, radius)
-    if rule.exact:
+    if rule.exact or (_is_one_rounding(call) and call.is_unrounded(result, dtype)):
         return bounded_by(result, dtype, radius)
     return call.rounded(result, dtype, _own_error(rule, call, result) + (0.0 if radius is None else radius))
+
+
+def _is_one_rounding(call: Call) -> bool:
+    if call.name == "Div":  # it may be done as a product with the reciprocal
+        return call[1].array.size == 1 and abs(math.frexp(call[1].wide.item())[0]) == 0.5
+    return call.name in ("Add", "Sub", "Mul")
 
 
 def _own_error(rule: Rule, call: Call, result: Array) -> Array | float:

@@ -15,9 +15,10 @@ from opblame.judge.kernels.reduction import log_sum_exp
 
 def standardize(call: Call, x: Value, axes: tuple[int, ...], epsilon: float, *, centred: bool = True) -> list[Value]:
     """The standardised tensor, the mean and the reciprocal of the deviation."""
+    terms = math.prod(x.shape[axis] for axis in axes)
 
     def average(array: Array) -> Array:
-        return np.asarray(array.mean(axis=axes, keepdims=True))
+        return np.asarray(array.sum(axis=axes, keepdims=True) / terms)
 
     mean = average(x.wide) * centred
     offsets = x.wide - mean
@@ -25,7 +26,6 @@ def standardize(call: Call, x: Value, axes: tuple[int, ...], epsilon: float, *, 
     result = offsets * inverse
     if not call.bounded:
         return [Value(array, x.dtype) for array in (result, mean, inverse)]
-    terms = math.prod(x.shape[axis] for axis in axes)
     drift, size = call.arithmetic.drift(terms), np.abs(result)
     mean_radius = average(spread(x, call.arithmetic.summation(terms))) * centred + drift * np.abs(mean)
     offset_radius = (spread(x, SINGLE) + mean_radius) * inverse
@@ -59,6 +59,8 @@ def layer_normalization(call: Call) -> list[Value]:
 @kernel("InstanceNormalization", "GroupNormalization")
 def group_normalization(call: Call) -> Value:
     x, op = call[0], call.calculator.op
+    if not x.array.size:
+        return x
     groups = call.get("num_groups", x.shape[1])
     grouped = op("Reshape", x, [x.shape[0], groups, -1])
     result = op("Reshape", standardize(call, grouped, (2,), call.get("epsilon", 1e-5))[0], x.shape)

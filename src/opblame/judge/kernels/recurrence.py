@@ -141,11 +141,11 @@ def recur(call: Call) -> list[Value]:
         generator = np.random.default_rng(0)
         probes = [_run(call, Rounding(call, generator)) for _ in range(_PROBES)]
         radii = [_radius(result, [probe[index] for probe in probes]) for index, result in enumerate(results)]
-        if (lengths := call.optional(4)) is not None:  # an empty sequence's state is zero or the initial one
-            for radius in radii[1:]:
-                radius[:, lengths.array == 0] = np.inf
+        lengths = call.optional(4) or Value.exact(np.full(results[0].shape[2], len(results[0])))
+        for radius in radii[1:]:  # an empty sequence's state is zero or the initial one
+            radius[:, lengths.array == 0] = np.inf
         values = [call.rounded(result, dtype, radius) for result, radius in zip(results, radii, strict=True)]
-        if lengths is not None and radius_of(lengths).any():
+        if radius_of(lengths).any():
             values = [anything(value) for value in values]
     if not call.get("layout"):
         return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,15 @@ def _then_reduce(call: Call, name: str, x: Value) -> Value:
     return call.calculator.apply(name, [x, *call.inputs[1:]], call.attributes, opset=call.opset)[0]
 
 
+def _open_on_overflow(call: Call, result: Value, exact: Callable[[Array], Any]) -> Value:
+    """An integer reduction that leaves its type wraps in some kernels and saturates in others."""
+    if is_float(result.dtype) or not call.bounded:
+        return result
+    true, limits = exact(call[0].array.astype(np.float64)), np.iinfo(result.dtype)
+    beyond = (true < limits.min) | (true >= limits.max + 1.0)
+    return bounded_by(result.array, result.dtype, np.where(beyond, np.inf, radius_of(result)))
+
+
 @kernel("ReduceSum", "ReduceMean")
 def total(call: Call) -> Value:
     x, over, terms = call[0], _over(call), _terms(call)
@@ -41,7 +51,7 @@ def total(call: Call) -> Value:
     radius = np.sum(spread(x, _slack(call, terms)), **over) if call.bounded else None
     if call.name == "ReduceMean":
         result, radius = np.divide(result, terms), None if radius is None else np.divide(radius, terms)
-    return call.rounded(result, x.dtype, radius)
+    return _open_on_overflow(call, call.rounded(result, x.dtype, radius), lambda wide: np.sum(wide, **over))
 
 
 @kernel("ReduceMax", "ReduceMin")
@@ -70,12 +80,14 @@ def product(call: Call) -> Value:
         return call.rounded(result, x.dtype)
     size = np.abs(x.array, dtype=np.float64)
     slack = call.slack(x.dtype, 1, 0.25) if is_float(x.dtype) else 0.0
-    return call.rounded(result, x.dtype, np.prod(size + spread(x, slack), **over) - np.prod(size, **over))
+    radius = np.prod(size + spread(x, slack), **over) - np.prod(size, **over)
+    return _open_on_overflow(call, call.rounded(result, x.dtype, radius), lambda wide: np.prod(wide, **over))
 
 
 @kernel("ReduceL1")
 def l1(call: Call) -> Value:
-    return _then_reduce(call, "ReduceSum", call.calculator.op("Abs", call[0]))
+    result = _then_reduce(call, "ReduceSum", call.calculator.op("Abs", call[0]))
+    return _open_on_overflow(call, result, lambda wide: np.sum(np.abs(wide), **_over(call)))
 
 
 @kernel("ReduceLogSum")
@@ -85,7 +97,8 @@ def log_sum(call: Call) -> Value:
 
 @kernel("ReduceSumSquare")
 def sum_of_squares(call: Call) -> Value:
-    return _then_reduce(call, "ReduceSum", call.calculator.op("Mul", call[0], call[0]))
+    result = _then_reduce(call, "ReduceSum", call.calculator.op("Mul", call[0], call[0]))
+    return _open_on_overflow(call, result, lambda wide: np.sum(np.square(wide), **_over(call)))
 
 
 @kernel("ReduceL2")
@@ -95,7 +108,7 @@ def l2(call: Call) -> Value:
     result, radius = (
         np.sqrt(np.sum(np.square(array, dtype=np.float64), **over)) for array in (x.array, spread(x, slack))
     )
-    return call.rounded(result, x.dtype, radius)
+    return _open_on_overflow(call, call.rounded(result, x.dtype, radius), lambda wide: np.sum(np.square(wide), **over))
 
 
 def log_sum_exp(x: Array, axis: int | tuple[int, ...]) -> Array:

@@ -1,0 +1,102 @@
+"""Ties, disputes and refusals: what the replay leaves open, and what it does not."""
+
+import numpy as np
+import pytest
+
+from opblame.formats.values import NotReplayable, Value
+from opblame.judge.arithmetic import Arithmetic
+from opblame.judge.calculator import Float64Calculator
+from opblame.judge.compare import compare
+
+
+def accepts(value, actual):
+    return not compare("y", np.asarray(actual, value.dtype), value, one_op=True).fails
+
+
+def op(name, *inputs, **attributes):
+    return Float64Calculator().op(name, *inputs, **attributes)
+
+
+def test_an_exact_tie_in_nearest_resizing_is_decided_by_the_mode():
+    halved = op("Resize", np.float32([1, 2, 3, 4]), None, np.float32([0.5]), nearest_mode="round_prefer_ceil")
+    assert accepts(halved, [2, 4])
+    assert not accepts(halved, [1, 3])
+
+
+def test_a_tie_that_float32_can_miss_falls_either_way():
+    grown = op(
+        "Resize",
+        np.float32([1, 2]),
+        None,
+        np.float32([41]),
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+    assert np.float32(41) * (1 / np.float32(41)) < 1
+    assert accepts(grown, [1] * 41 + [2] * 41)
+    assert accepts(grown, [1] * 42 + [2] * 40)
+    assert not accepts(grown, [1] * 43 + [2] * 39)
+
+
+def test_an_output_size_that_depends_on_precision_is_disputed():
+    calculator, inputs = Float64Calculator(), (np.zeros(10, np.float32), None, np.float32([0.7]))
+    assert calculator.op("Resize", *inputs).shape == (7,)
+    assert Float64Calculator(second_readings=frozenset(calculator.disputes)).op("Resize", *inputs).shape == (6,)
+
+
+def test_sizes_worked_out_in_floats_stay_exact():
+    def doubled(calculator):
+        sizes = calculator.op("Mul", calculator.op("Cast", np.int64([20, 301]), to="FLOAT"), np.float32(2))
+        return calculator.op("Cast", calculator.op("Floor", sizes), to="INT64")
+
+    assert doubled(Float64Calculator()).radius is None
+    assert doubled(Float64Calculator(Arithmetic({"all": "bfloat16"}))).radius is not None
+
+
+def test_boxes_with_equal_scores_may_come_in_either_order():
+    boxes = np.float32([[[0, 0, 1, 1], [5, 5, 6, 6], [9, 9, 10, 10]]])
+    kept = op("NonMaxSuppression", boxes, np.float32([[[0.5, 0.5, 0.9]]]), [9], np.float32([0.5]))
+    assert accepts(kept, [[0, 0, 2], [0, 0, 1], [0, 0, 0]])
+    assert not accepts(kept, [[0, 0, 0], [0, 0, 1], [0, 0, 2]])
+
+
+def test_an_overlap_within_rounding_of_the_threshold_leaves_the_count_open():
+    boxes, scores = np.float32([[[0, 0, 1, 1], [0, 0, 1, 0.3]]]), np.float32([[[0.9, 0.5]]])
+    assert op("NonMaxSuppression", boxes, scores, [9], np.float32([0.3000001])).any_shape
+    assert not op("NonMaxSuppression", boxes, scores, [9], np.float32([0.31])).any_shape
+
+
+def test_an_integer_sum_is_exact_until_it_overflows():
+    sums = op("ReduceSum", np.int32([[2**30, 2**30], [2**30, 1]]), [1], keepdims=0)
+    assert accepts(sums, [2**31 - 1, 2**30 + 1])
+    assert not accepts(sums, [2**31 - 1, 2**30])
+
+
+def test_a_long_recurrence_keeps_a_tight_budget():
+    normal = np.random.default_rng(0).normal
+    x, w, r = (normal(size=shape).astype(np.float32) for shape in ((500, 1, 64), (1, 256, 64), (1, 256, 64)))
+    y = op("LSTM", x, w / 8, r / 4, hidden_size=64)
+    assert accepts(y, y.array)
+    assert not accepts(y, y.array * 1.001)
+
+
+def test_onnx_reference_is_asked_for_the_models_own_opset():
+    def first(opset):
+        return Float64Calculator().apply("HammingWindow", [Value.exact(8)], {}, opset=opset)[0].array[0]
+
+    assert first(17) == pytest.approx(4 / 46)
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "attributes"),
+    [
+        ("Resize", [np.ones(2, np.float32), None, np.float32([2])], {"mode": "lanczos"}),
+        ("ScatterND", [np.ones(2), [[0]], np.ones(1)], {"reduction": "median"}),
+        ("RNN", [np.ones((1, 1, 1))] * 3, {"activations": ["Swish"]}),
+        ("Einsum", [np.ones(2)], {}),
+        ("NoSuchOp", [np.ones(2)], {}),
+    ],
+)
+def test_an_unknown_use_is_not_guessed_at(name, inputs, attributes):
+    with pytest.raises(NotReplayable):
+        op(name, *inputs, **attributes)
