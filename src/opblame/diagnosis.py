@@ -6,13 +6,15 @@ from contextlib import ExitStack
 
 from opblame.budget import Budget
 from opblame.causes.conclusion import verdict_of
+from opblame.causes.explain import explain
 from opblame.dossier import Dossier
 from opblame.errors import BudgetSpent
 from opblame.findings import Report
 from opblame.formats.load import load_model
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
-from opblame.knowledge.advise import advise
+from opblame.knowledge.advise import advise, sanitized
+from opblame.reproducer.stage import reproduce
 from opblame.request import Request
 from opblame.samples.load import load_samples
 from opblame.search.bench import Bench
@@ -30,7 +32,14 @@ def run(request: Request) -> Report:
     with ExitStack() as stack:
         try:
             case = _locate(dossier, stack)
+            if request.reaches("explain"):
+                explain(case, dossier.findings, dossier.notes)
+                dossier.finish("explain")
             dossier.findings = advise(case, dossier.findings)
+            if request.reaches("shrink"):
+                reproduce(case, dossier.findings, dossier.notes)
+                dossier.findings = [sanitized(case, finding) for finding in dossier.findings]
+                dossier.finish("shrink")
         except BudgetSpent:
             dossier.cut_short("The time budget ran out")
         except KeyboardInterrupt:

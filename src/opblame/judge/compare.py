@@ -27,6 +27,7 @@ class Comparison:
     actual: Any
     deviation: Deviation
     wrong: Array | None
+    lookalike: str = ""  # the function that the tensor was fitted to, where no budget could tell
 
     @property
     def fails(self) -> bool:

@@ -16,6 +16,7 @@ from opblame.formats.values import InvalidOperands, NotReplayable, Tensors, Valu
 from opblame.judge.arithmetic import SINGLE, Arithmetic
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import Comparison, compare
+from opblame.judge.lookalikes import sharpened
 
 Lender = Literal["reference", "stand-in", "target", "nobody"]
 
@@ -113,7 +114,8 @@ class Replay:
             if not self.judges(node):
                 return Step(node, values)
             seen = (name for name in values if name in observed)
-            return Step(node, values, [compare(name, observed[name], values[name], one_op=one_op) for name in seen])
+            found = [compare(name, observed[name], values[name], one_op=one_op) for name in seen]
+            return Step(node, values, [sharpened(each, graph, node, inputs, calculator) for each in found])
 
         calculator = self._calculator(node, bounded)
         try:

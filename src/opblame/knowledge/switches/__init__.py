@@ -31,6 +31,10 @@ class Switch:
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, "kind": self.kind, "set": dict(self.settings), "env": dict(self.env)}
 
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> Switch:
+        return Switch(stored["kind"], stored["name"], stored["set"], stored["env"])
+
 
 def switches(target: Target) -> list[Switch]:
     """Narrowest first, without those that would change nothing. A release may still reject one with UsageError."""

@@ -8,6 +8,8 @@ from opblame.knowledge.switches import Kind, Switch
 from opblame.targets.target import Target
 
 _LEVELS = ("ORT_ENABLE_ALL", "ORT_ENABLE_LAYOUT", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL")
+# These prepare the ground for other passes, so turning them off hides faults that are not theirs. They come last.
+_ENABLING = ("Constant", "CommonSubexpression", "Eliminate", "FreeDimension", "QDQPropagation", "QDQS8ToU8")
 _ENTRIES: dict[str, tuple[Kind, int]] = {
     "session.disable_prepacking": ("pass", 1),
     "mlas.disable_kleidiai": ("pass", 1),
@@ -34,7 +36,8 @@ def switches(target: Target) -> Iterator[Switch]:
         if str(settings.get(key, 0)) != "0":
             yield Switch(kind, f"{key}=0", {key: 0})
     disabled = list(settings.get("disabled_optimizers", ()))
-    for name in present["optimizers"] if level != _LEVELS[-1] else ():
+    passes = sorted(present["optimizers"], key=lambda name: name.startswith(_ENABLING))
+    for name in passes if level != _LEVELS[-1] else ():
         if name not in disabled:
             yield Switch("pass", f"{name} off", {"disabled_optimizers": [*disabled, name]})
     for key in present["entries"]:

@@ -1,0 +1,63 @@
+"""What the stages after the search share: their part of the time, and what happens when an experiment fails."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from opblame.budget import Budget
+from opblame.errors import BudgetSpent
+from opblame.findings import Cause
+from opblame.request import Request
+from opblame.search.symptom import Fault
+
+_MOST_OF_A_KIND, _MOST_IN_ALL = 2, 8
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What one experiment showed. `cause` is set only where it proves one."""
+
+    evidence: tuple[str, ...]
+    cause: Cause | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def share_of(budget: Budget, request: Request, part: float) -> Budget:
+    """A clock for a part of the time that is left, once a third of the whole is set aside for the fix."""
+    if budget.left == float("inf"):
+        return Budget()
+    reserve = budget.seconds / 3 if request.reaches("fix") else 0.0
+    return Budget(max(budget.left - reserve, budget.left / 10) * part)
+
+
+def kind_of(fault: Fault) -> tuple[str, ...]:
+    return (fault.symptom.verdict, *(node.op for node in fault.nodes))
+
+
+def in_full(faults: Sequence[Fault]) -> list[bool]:
+    """Which faults get all the work: the first few of each kind."""
+    seen: Counter[tuple[str, ...]] = Counter()
+    chosen: list[bool] = []
+    for fault in faults:
+        seen[kind_of(fault)] += 1
+        chosen.append(seen[kind_of(fault)] <= _MOST_OF_A_KIND and sum(chosen) < _MOST_IN_ALL)
+    return chosen
+
+
+@contextmanager
+def survived(what: str, notes: list[str], budget: Budget) -> Iterator[None]:
+    """A located fault outlives any experiment on it. Only the end of the whole budget passes through."""
+    try:
+        yield
+    except BudgetSpent:
+        budget.check()
+        notes.append(f"{what} was cut short to save time. A larger --budget would finish it.")
+    except Exception as error:
+        if os.environ.get("OPBLAME_DEBUG"):
+            raise
+        notes.append(f"{what} failed, and the finding stands without it: {type(error).__name__}: {error}")

@@ -1,0 +1,83 @@
+"""The stage that asks why: each experiment in turn, on each fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from opblame.budget import Budget
+from opblame.causes import alternatives, crash, error_shape, race, second_opinion, switching, unwritten
+from opblame.causes.experiments import Explanation, in_full, kind_of, share_of, survived
+from opblame.findings import Finding
+from opblame.knowledge.switches import Switch, switches
+from opblame.search.case import Case
+from opblame.search.recheck import MARKERS, Recheck
+from opblame.search.symptom import Fault
+
+Experiment = Callable[[], Explanation | None]
+
+
+def explain(case: Case, findings: list[Finding], notes: list[str]) -> None:
+    """Replaces each finding as soon as more is known of it."""
+    faults, clock = case.search.faults, share_of(case.budget, case.request, 0.5)
+    known = cache(partial(switches, case.target))
+    for index, (fault, thorough) in enumerate(zip(faults, in_full(faults), strict=True)):
+        case.request.progress(f"Looking for the cause of fault {index + 1} of {len(faults)}")
+        first = findings[[kind_of(other) for other in faults].index(kind_of(fault))]
+        inquiry = _Inquiry(case, fault, findings[index], clock)
+        for what, experiment in inquiry.in_full(known) if thorough else inquiry.in_brief(first):
+            with survived(what, notes, case.budget):
+                clock.check()
+                if (explanation := experiment()) is not None:
+                    findings[index] = inquiry.finding = _with(inquiry.finding, explanation)
+
+
+def recheck_for(case: Case, fault: Fault, finding: Finding) -> Recheck:
+    return Recheck.of(case.bench, fault, MARKERS[0] if "unwritten" in finding.details else None)
+
+
+class _Inquiry:
+    def __init__(self, case: Case, fault: Fault, finding: Finding, clock: Budget) -> None:
+        self._case, self._fault, self.finding, self._clock = case, fault, finding, clock
+
+    @property
+    def _recheck(self) -> Recheck:
+        return recheck_for(self._case, self._fault, self.finding)
+
+    def in_full(self, known: Callable[[], Sequence[Switch]]) -> Iterator[tuple[str, Experiment]]:
+        """Later experiments depend on what earlier ones found."""
+        yield "Reading the last output", lambda: crash.explain(self._fault)
+        if self._fault.cause not in ("overflow", "precision", "quantization"):
+            yield "The test for unwritten memory", lambda: unwritten.explain(self._recheck)
+        if "unwritten" not in self.finding.details:
+            yield "The search for what is computed instead", lambda: alternatives.explain(self._recheck, self._clock)
+            yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
+        yield "The test with one thread", lambda: race.explain(self._recheck, known())
+        if "switch" not in self.finding.details:
+            yield "The search for a curing switch", lambda: switching.explain(self._recheck, known(), self._clock)
+        yield "Asking another runtime", lambda: second_opinion.explain(self._recheck)
+
+    def in_brief(self, first: Finding) -> Iterator[tuple[str, Experiment]]:
+        """Only what explained the first fault of this kind, checked on this one."""
+        if "unwritten" in first.details or self._fault.symptom.unstable:
+            yield "The test for unwritten memory", lambda: unwritten.explain(self._recheck)
+        if stored := first.details.get("switch"):
+            cure = [Switch.from_json(stored)]
+            yield "The search for a curing switch", lambda: switching.explain(self._recheck, cure, self._clock)
+        yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
+
+
+def _with(finding: Finding, explanation: Explanation) -> Finding:
+    summary = finding.summary
+    if explanation.cause == "unwritten":
+        counts, op = explanation.details["unwritten"], finding.ops[0].type
+        part = "its output" if counts["elements"] == counts["of"] else "a part of its output"
+        summary = f"{op} leaves {part} unwritten." if counts["elements"] else f"{op} reads unwritten memory."
+    return replace(
+        finding,
+        cause=explanation.cause or finding.cause,
+        summary=summary,
+        evidence=(*finding.evidence, *explanation.evidence),
+        details={**finding.details, **explanation.details},
+    )

@@ -1,0 +1,83 @@
+"""The narrowest switch that cures a fault, found by turning passes off in groups."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from opblame.budget import Budget
+from opblame.causes.experiments import Explanation
+from opblame.errors import UsageError
+from opblame.knowledge.switches import Switch, combined
+from opblame.search.recheck import Recheck
+from opblame.text import counted
+
+Effect = Literal["cures", "none", "breaks"]
+_MOST_SPLITS = 3
+
+
+def explain(recheck: Recheck, switches: Sequence[Switch], clock: Budget) -> Explanation | None:
+    fault = recheck.fault
+    if not switches or not fault.nodes or fault.symptom.outcome.status == "hung":
+        return None
+    trials = _Trials(recheck, clock)
+    if trials.effect([]) != "none":  # every switch would seem to cure it
+        return None
+    passes = [switch for switch in switches if switch.kind == "pass"]
+    others = [switch for switch in switches if switch.kind != "pass"]
+    cure = trials.among(passes) or next(([each] for each in others if trials.effect([each]) == "cures"), None)
+    if cure is None:
+        tried = counted(len(switches), "switch").replace("switchs", "switches")
+        return Explanation((f"No setting cures it: {tried} tried.",)) if len(switches) > 1 else None
+    switch = combined(cure)
+    right = "It is right" if fault.symptom.comparison else "It runs, and is right,"
+    evidence = f"{right} with {switch.name}" + (". No one of them is enough." if len(cure) > 1 else ".")
+    if switch.kind == "level" and passes:
+        evidence += " Turning single passes off does not cure it."
+    # An op that runs once a pass is off is supported.
+    by_pass = fault.cause == "unsupported" and switch.kind == "pass"
+    return Explanation((evidence,), "optimizer" if by_pass else None, {"switch": switch.as_json()})
+
+
+class _Trials:
+    def __init__(self, recheck: Recheck, clock: Budget) -> None:
+        self._recheck, self._clock = recheck, clock
+        self._seen: dict[frozenset[str], Effect] = {}
+
+    def effect(self, group: Sequence[Switch]) -> Effect:
+        key = frozenset(switch.name for switch in group)
+        if key not in self._seen:
+            self._clock.check()
+            self._seen[key] = self._try(group)
+        return self._seen[key]
+
+    def _try(self, group: Sequence[Switch]) -> Effect:
+        recheck, runner = self._recheck, self._recheck.bench.target
+        try:
+            if group:
+                switch = combined(group)
+                runner = runner.changed(switch.settings, switch.env)
+            symptom = recheck.symptom(recheck.fault.piece, runner)
+        except UsageError:
+            return "breaks"
+        return "cures" if symptom is None else "none" if recheck.is_same(symptom) else "breaks"
+
+    def among(self, passes: list[Switch], splits: int = _MOST_SPLITS) -> list[Switch] | None:
+        """A group that breaks the model in another way may hold a pass that it needs, so its halves are tried."""
+        effect = self.effect(passes) if passes else "none"
+        if effect == "cures":
+            return self._fewest([], passes)
+        if effect == "none" or not splits or len(passes) == 1:
+            return None
+        half = len(passes) // 2
+        return self.among(passes[:half], splits - 1) or self.among(passes[half:], splits - 1)
+
+    def _fewest(self, given: list[Switch], passes: list[Switch]) -> list[Switch]:
+        """Those of `passes` that a cure needs beside `given`, preferring early ones. All of them together cure."""
+        if len(passes) == 1:
+            return passes
+        early, late = passes[: len(passes) // 2], passes[len(passes) // 2 :]
+        if self.effect(given + early) == "cures":
+            return self._fewest(given, early)
+        needed = self._fewest(given + early, late)
+        return needed if self.effect(given + needed) == "cures" else self._fewest(given + needed, early) + needed

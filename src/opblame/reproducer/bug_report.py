@@ -1,0 +1,76 @@
+"""`README.md`: a bug report that is ready to paste."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from opblame.findings import Finding
+from opblame.formats.graph import Node
+from opblame.formats.values import spell
+from opblame.judge.truth import Piece
+from opblame.reproducer.manifest import Manifest
+from opblame.text import printable
+
+_MOST_NODES, _LONGEST_OUTPUT = 20, 1500
+
+
+def bug_report(
+    finding: Finding,
+    piece: Piece,
+    manifest: Manifest,
+    fingerprint: Mapping[str, str],
+    unset: Sequence[str],
+    output: str,
+) -> str:
+    """It quotes nothing of the finding that holds one of the user's names. `unset` are variables left out."""
+    setup = {**fingerprint, "settings": json.dumps(manifest.settings), "environment": json.dumps(manifest.env)}
+    facts = [f"The result is right with {finding.details['switch']['name']}."] if "switch" in finding.details else []
+    if "equals" in finding.details:
+        facts.append(f"In the full model, the result is that of {finding.details['equals']}.")
+    if finding.details.get("second_opinion", {}).get("sides_with") == "replay":
+        facts.append(f"{finding.details['second_opinion']['runtime']} gets it right.")
+    expected = (
+        "The values in `expected` of `data.npz`, each to within `allowed`, which covers rounding."
+        if manifest.symptom == "differs"
+        else "The model loads and runs."
+    )
+    nodes = [_node(node, piece) for node in piece.graph.nodes[:_MOST_NODES]]
+    held = " and ".join(manifest.holds)
+    sections = [
+        f"# {manifest.runtime} {manifest.release}: {printable(finding.summary)}",
+        "## Environment",
+        _block(f"{key}: {value}" for key, value in setup.items() if value != "{}"),
+        "## Steps",
+        "Run `python repro.py` in this folder. It needs only numpy and the runtime."
+        + (f" It was run with {', '.join(unset)} set for that machine." if unset else ""),
+        _block([*nodes, *["..."] * (len(piece.graph.nodes) > _MOST_NODES)]),
+        "## Expected",
+        expected,
+        "## Actual",
+        _block(output[-_LONGEST_OUTPUT:].strip().splitlines()),
+        " ".join(facts),
+        f"This folder holds {held} from the original model." if held else "All names and values here are made up.",
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _node(node: Node, piece: Piece) -> str:
+    def operand(name: str) -> str:
+        array = piece.feeds.get(name, piece.graph.constants.get(name))
+        if not isinstance(array, np.ndarray):
+            return name or "-"
+        return f"{array.tolist()}" if name not in piece.feeds and array.size == 1 else f"{name}: {spell(array)}"
+
+    simple = {key: value for key, value in node.attributes.items() if isinstance(value, int | float | str | list)}
+    operands = [*map(operand, node.inputs), *(f"{key}={value}"[:80] for key, value in simple.items())]
+    return f"{', '.join(node.outputs)} = {node.op}({', '.join(operands)})"
+
+
+def _block(lines: Iterable[str]) -> str:
+    text = "\n".join(map(printable, lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

@@ -1,0 +1,104 @@
+"""Writing a reproducer, and running it on the target before it is offered."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opblame.findings import Finding
+from opblame.judge.truth import Piece
+from opblame.reproducer.bug_report import bug_report
+from opblame.reproducer.manifest import Manifest
+from opblame.reproducer.runtimes import Loader, writer_for
+from opblame.reproducer.script import REPRODUCED, script, telling_words
+from opblame.reproducer.tolerance import Tolerance, tolerance_for
+from opblame.search.recheck import Recheck
+from opblame.search.symptom import Symptom
+from opblame.targets.runtimes import facts_of
+from opblame.targets.target import Target
+
+# Variables that belong to one machine, or to nobody else's eyes.
+_NOT_TO_SHARE = re.compile(r"^(DY)?LD_|^PYTHON|^OPBLAME_|PATH$|HOME$|TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|PROXY", re.I)
+_SECONDS, _SECONDS_OF_A_RACE, _SECONDS_OF_A_HANG = 600, 60, 20
+_RUNS_OF_A_RACE = 2000
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """A piece as it will be handed over. `output` is the place of the wrong one, and `holds` what is the user's."""
+
+    piece: Piece
+    symptom: Symptom
+    output: int | None
+    holds: tuple[str, ...]
+
+
+def write_reproducer(
+    folder: Path, specimen: Specimen, finding: Finding, recheck: Recheck, target: Target
+) -> Manifest | None:
+    """None if the target does not reproduce the fault from these files."""
+    piece, symptom, write = specimen.piece, specimen.symptom, writer_for(target.runtime)
+    assert write is not None
+    loader = write(piece, target, folder)
+    tolerance = tolerance_for(symptom.comparison) if symptom.comparison else None
+    env = {**facts_of(target.runtime).env, **target.env}
+    manifest = Manifest(
+        runtime=target.runtime,
+        release=target.version,
+        device=target.device,
+        format=piece.graph.format,
+        settings=dict(target.settings),
+        env={key: value for key, value in env.items() if not _NOT_TO_SHARE.search(key)},
+        symptom="differs" if tolerance else symptom.outcome.status,
+        cause=finding.cause,
+        ops=[node.op for node in piece.graph.nodes],
+        holds=[*specimen.holds, *["code or weights"] * loader.private],
+    )
+    _save_data(folder, piece, tolerance)
+    (folder / "repro.py").write_text(_script(loader, manifest, specimen, tolerance, recheck), "utf-8")
+    files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    output = target.call("script", files, entry="repro.py")["output"]
+    if output.strip().splitlines()[-1:] != [REPRODUCED]:
+        return None
+    manifest.write(folder)
+    unset = [key for key in env if key not in manifest.env]
+    (folder / "README.md").write_text(bug_report(finding, piece, manifest, target.fingerprint, unset, output), "utf-8")
+    return manifest
+
+
+def _save_data(folder: Path, piece: Piece, tolerance: Tolerance | None) -> None:
+    arrays: dict[str, Any] = {f"input_{index}": _plain(array) for index, array in enumerate(piece.feeds.values())}
+    if tolerance is not None:
+        arrays |= {"expected": tolerance.expected, "allowed": tolerance.allowed}
+    np.savez_compressed(folder / "data.npz", **arrays)
+
+
+def _plain(value: Any) -> Any:
+    """What old numpy reads without pickle. Packages take the types that numpy lacks as float32."""
+    array = np.asarray(value)
+    return array.astype(str) if array.dtype.hasobject else array.astype("f") if array.dtype.isbuiltin == 2 else array
+
+
+def _script(
+    loader: Loader, manifest: Manifest, specimen: Specimen, tolerance: Tolerance | None, recheck: Recheck
+) -> str:
+    hangs = manifest.symptom == "hung"
+    constants: dict[str, Any] = {
+        "RUNTIME": manifest.runtime,
+        "SETTINGS": manifest.settings,
+        "ENV": manifest.env,
+        "SYMPTOM": manifest.symptom,
+        "INPUT_COUNT": len(specimen.piece.feeds),
+        "RUNS": max(_RUNS_OF_A_RACE, 20 * recheck.runs) if recheck.is_race else 3,
+        "SECONDS": _SECONDS_OF_A_HANG if hangs else _SECONDS_OF_A_RACE if recheck.is_race else _SECONDS,
+        "MARKER": recheck.marker,
+    }
+    if tolerance is not None:
+        constants |= {"OUTPUT": specimen.output, "FEWEST_WRONG": tolerance.fewest}
+    elif manifest.symptom == "refused":
+        constants["WORDS"] = telling_words(specimen.symptom.outcome.message)
+    return script(loader, constants, strings=tolerance is not None and tolerance.expected.dtype.kind == "U")

@@ -1,0 +1,137 @@
+"""The stage that shrinks each fault and hands over its reproducer."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from opblame import outdir
+from opblame.budget import Budget
+from opblame.causes.experiments import in_full, share_of, survived
+from opblame.causes.explain import recheck_for
+from opblame.causes.second_opinion import other_runtime
+from opblame.findings import Finding
+from opblame.formats.editing import editor_of
+from opblame.formats.trial import Runner
+from opblame.judge.truth import Piece
+from opblame.reproducer.folder import Specimen, write_reproducer
+from opblame.reproducer.runtimes import writer_for
+from opblame.search.case import Case
+from opblame.search.recheck import Recheck
+from opblame.search.symptom import Symptom
+from opblame.shrink.gate import Gate
+from opblame.shrink.shrinking import Shrinking
+from opblame.text import counted
+
+_MOST_SECONDS_A_FAULT = 90.0
+_MOST_NODES_TO_SHRINK = 40
+
+
+def reproduce(case: Case, findings: list[Finding], notes: list[str]) -> None:
+    faults, clock = case.search.faults, share_of(case.budget, case.request, 1.0)
+    chosen = [index for index, thorough in enumerate(in_full(faults)) if thorough]
+    if left_out := len(faults) - len(chosen):
+        notes.append(f"Only the first faults of each kind were shrunk: {counted(left_out, 'finding')} left out.")
+    for place, index in enumerate(chosen):
+        recheck = recheck_for(case, faults[index], findings[index])
+        own_clock = Budget(min(_MOST_SECONDS_A_FAULT, 0.7 * clock.left / min(3, len(chosen) - place)))
+        shrinking = None
+        case.request.progress(f"Shrinking fault {index + 1} of {len(faults)}")
+        with survived(f"Shrinking finding {index + 1}", notes, case.budget):
+            own_clock.check()
+            if (shrinking := _prepared(recheck, findings[index], own_clock)) is not None:
+                shrinking.run()
+        if shrinking is not None:
+            findings[index] = _told(findings[index], shrinking.evidence(), shrinking.details())
+        if case.request.out is not None:
+            case.request.progress(f"Running the reproducer of fault {index + 1}")
+            with survived(f"The reproducer of finding {index + 1}", notes, case.budget):
+                if place:
+                    clock.check()
+                findings[index] = _handed_over(case, recheck, shrinking, findings[index], index + 1, notes)
+
+
+def _told(finding: Finding, evidence: list[str], details: dict[str, object]) -> Finding:
+    return replace(finding, evidence=(*finding.evidence, *evidence), details={**finding.details, **details})
+
+
+def _prepared(recheck: Recheck, finding: Finding, clock: Budget) -> Shrinking | None:
+    fault = recheck.fault
+    symptom = fault.symptom if fault.symptom.outcome.status == "hung" else recheck.symptom(fault.piece)
+    if symptom is None or not recheck.is_same(symptom) or len(fault.piece.graph.nodes) > _MOST_NODES_TO_SHRINK:
+        return None
+    controls: list[Runner] = []
+    # A switch in the environment would restart the target's process at every trial.
+    if (switch := finding.details.get("switch")) and not switch["env"]:
+        controls.append(recheck.bench.target.changed(switch["set"]))
+    if finding.details.get("second_opinion", {}).get("sides_with") == "replay" and (other := other_runtime(recheck)):
+        controls.append(other)
+    return Shrinking(Gate(recheck, symptom, controls, clock))
+
+
+def _handed_over(
+    case: Case, recheck: Recheck, shrinking: Shrinking | None, finding: Finding, number: int, notes: list[str]
+) -> Finding:
+    assert case.request.out is not None
+    if writer_for(case.target.runtime) is None:
+        notes.append(f"No reproducer was written: opblame has no script for {case.target.runtime}.")
+        return finding
+    for specimen in _specimens(recheck, shrinking):
+        with tempfile.TemporaryDirectory(prefix="opblame-") as draft:
+            if (manifest := write_reproducer(Path(draft), specimen, finding, recheck, case.target)) is None:
+                continue
+            folder = outdir.claim(case.request.out, f"repro-{number}")
+            folder.mkdir()
+            for entry in Path(draft).iterdir():
+                shutil.move(entry, folder)
+        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        holds = (
+            f"your model's {' and '.join(manifest.holds)}" if manifest.holds else "none of your weights, data or names"
+        )
+        evidence = f"The reproducer ({size / 1000:,.0f} KB) showed the fault on the target. It holds {holds}."
+        details = {"reproducer": {"bytes": size, "holds": manifest.holds}}
+        return replace(_told(finding, [evidence], dict(details)), reproducer=folder.name)
+    notes.append(f"Finding {number} has no reproducer: run as a script of its own, it did not show the fault.")
+    return finding
+
+
+def _specimens(recheck: Recheck, shrinking: Shrinking | None) -> Iterator[Specimen]:
+    """The smallest and most private first, and then the piece as it was located."""
+    fault = recheck.fault
+    if shrinking is not None and shrinking.gate.piece is not fault.piece:
+        gate, unseen = shrinking.gate, not shrinking.gate.best.editor.edits_weights and fault.piece.graph.constants
+        yield from _unnamed_first(recheck, gate.piece, gate.symptom, bool(shrinking.made_up.real or unseen))
+    symptom = shrinking.gate.first if shrinking else fault.symptom
+    yield from _unnamed_first(recheck, fault.piece, symptom, bool(fault.nodes))
+
+
+def _unnamed_first(recheck: Recheck, piece: Piece, symptom: Symptom, real_values: bool) -> Iterator[Specimen]:
+    output = list(piece.graph.outputs).index(symptom.comparison.tensor) if symptom.comparison else None
+    values = ("values",) * (real_values or _has_inner_weights(piece))
+    if (found := editor_of(piece.graph).anonymous(piece.graph)) is not None:
+        graph, names = found
+        unnamed = Piece(graph, {names.get(name, name): array for name, array in piece.feeds.items()})
+        # A refusal's message may quote names.
+        seen = Symptom(recheck.run(unnamed)) if symptom.outcome.status == "refused" else symptom
+        if seen.outcome.status == symptom.outcome.status:
+            yield Specimen(unnamed, seen, output, values)
+    if found is None or symptom.outcome.status != "hung":
+        yield Specimen(piece, symptom, output, (*values, "names"))
+
+
+def _has_inner_weights(piece: Piece) -> bool:
+    """Subgraphs, tensors and tables among the attributes are kept as they are."""
+
+    def is_plain(value: object) -> bool:
+        return (
+            len(value) <= 16 and all(isinstance(item, int) for item in value)
+            if isinstance(value, list | tuple)
+            else isinstance(value, int | float | str | bytes | np.dtype | None)
+        )
+
+    return not all(is_plain(value) for node in piece.graph.nodes for value in node.attributes.values())

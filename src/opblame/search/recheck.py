@@ -1,0 +1,93 @@
+"""Trying a located fault again: on other settings, or on a changed piece."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from opblame.formats.trial import Outcome, Runner
+from opblame.formats.values import Value, is_float
+from opblame.judge.arithmetic import MARGIN
+from opblame.judge.compare import compare, relative_error
+from opblame.judge.truth import Piece, Truth
+from opblame.search.bench import Bench
+from opblame.search.outputs import DRIFT
+from opblame.search.symptom import Fault, Symptom
+
+# Bytes that make huge, finite numbers in every float type.
+MARKERS = (0x5A, 0x6B)
+# For these every op may be within its budget, and the measure is the distance from float64.
+_BY_DRIFT = ("overflow", "precision", "quantization")
+_SIGHTINGS, _MOST_RUNS = 15, 5000
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """With a `marker`, every trial runs on marked memory, where a lucky zero cannot pass for a result."""
+
+    bench: Bench
+    fault: Fault
+    marker: int | None = None
+
+    @staticmethod
+    def of(bench: Bench, fault: Fault, marker: int | None = None) -> Recheck:
+        """On a copy of the replay, so that experiments teach the diagnosis nothing about the real model."""
+        replay = bench.replay
+        private = replace(replay, readings=dict(replay.readings), loans=dict(replay.loans))
+        return Recheck(replace(bench, replay=private, notes=[]), fault, marker)
+
+    @property
+    def is_race(self) -> bool:
+        return self.fault.symptom.unstable and self.marker is None
+
+    @property
+    def runs(self) -> int:
+        outcome = self.fault.symptom.outcome
+        if not self.is_race:
+            return 1 if outcome.status == "ran" else 2
+        return min(_MOST_RUNS, max(20, math.ceil(_SIGHTINGS * outcome.runs / max(outcome.unlike_first, 1))))
+
+    def run(self, piece: Piece, on: Runner | None = None) -> Outcome:
+        if self.marker is not None:
+            return self.run_marked(piece, self.marker, on)
+        return self.bench.run(piece, on=on, runs=self.runs)
+
+    def run_marked(self, piece: Piece, marker: int, on: Runner | None = None, runs: int = 1) -> Outcome:
+        types = Truth(piece, self.bench.replay).survey.types
+        outputs = [_buffer(*types[name]) if name in types else None for name in piece.graph.outputs]
+        outcome = self.bench.run(piece, on=on, runs=runs, options={"marker": marker, "outputs": outputs})
+        if outcome.status == "refused":  # a runtime may take no buffer for some output, or expect another shape
+            return self.bench.run(piece, on=on, runs=runs, options={"marker": marker})
+        return outcome
+
+    def symptom(self, piece: Piece, on: Runner | None = None) -> Symptom | None:
+        """None means right."""
+        outcome = self.run(piece, on)
+        if outcome.status == "ran" and self.fault.cause in _BY_DRIFT:
+            return self._drift(piece, outcome)
+        return self.bench.judge(piece, outcome)
+
+    def is_same(self, symptom: Symptom) -> bool:
+        first, found = self.fault.symptom.comparison, symptom.comparison
+        if first is None or found is None:
+            return symptom.is_like(self.fault.symptom)
+        return (first.wrong is None) == (found.wrong is None)
+
+    def _drift(self, piece: Piece, outcome: Outcome) -> Symptom | None:
+        outputs = Truth(piece, self.bench.replay).survey.outputs
+        floats = {name: true for name, true in outputs.items() if isinstance(true, np.ndarray) and is_float(true.dtype)}
+        errors = {name: relative_error(outcome.tensors[name], true) for name, true in floats.items()}
+        if max(errors.values(), default=0) <= DRIFT:
+            return None
+        name = max(errors, key=errors.__getitem__)
+        size = np.nan_to_num(np.abs(floats[name]), posinf=0).astype(np.float64)
+        radius = np.asarray((size + size.mean()) * DRIFT / (2 * MARGIN))
+        return Symptom(outcome, compare(name, outcome.tensors[name], Value(floats[name], size.dtype, radius)))
+
+
+def _buffer(dtype: np.dtype[Any], shape: tuple[int, ...]) -> dict[str, Any] | None:
+    plain = dtype.kind in "biuf" and dtype.isbuiltin == 1 and math.prod(shape) > 0
+    return {"shape": list(shape), "dtype": dtype.name} if plain else None
