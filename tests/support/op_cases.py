@@ -9,6 +9,9 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 FAMILIES = {}
 FLOATS = ("float32", "float32", "float32", "float16")
 NUMBERS = (*FLOATS, "int32", "int64", "uint8", "int8")
+WORDS = (*FLOATS, "int32", "int64")
+SINGLE = ("float32",)
+MICROSOFT = "com.microsoft"
 STYLES = ("normal", "normal", "normal", "large", "tiny", "negative", "tied", "offset", "wide")
 
 

@@ -127,7 +127,10 @@ def quantized_concat(call: Call) -> Value:
 
 
 def _scaled(call: Call, sums: Value, *scales: Value | float) -> Value:
-    result = call.rounded(sums.array.astype(np.float64), call[2 if call.name != "QGemm" else 1].dtype, radius_of(sums))
+    """Some kernels dequantise first, and so sum in floats."""
+    wide = sums.array.astype(np.float64)
+    summed = call.arithmetic.summation(call[0].shape[-1]) * (np.abs(wide) + np.abs(wide).sum() / max(wide.size, 1))
+    result = call.rounded(wide, call[2 if call.name != "QGemm" else 1].dtype, radius_of(sums) + 2 * summed)
     for scale in scales:
         result = call.calculator.op("Mul", result, scale)
     return result
@@ -151,6 +154,8 @@ def integer_matmul_to_float(call: Call) -> Value:
 
 @kernel(*_microsoft("DynamicQuantizeMatMul"))
 def dynamic_matmul(call: Call) -> Value:
+    if call.disputed("whether DynamicQuantizeMatMul must quantise its activations"):
+        return _plus(call, call.calculator.op("MatMul", call[0], _real(call, 1, axis=-1)), call.optional(4))
     a, scale, zero = call.calculator.apply("DynamicQuantizeLinear", [call[0]], {}, outputs=3)
     sums = call.calculator.op("MatMulInteger", a, call[1], zero, call.optional(3))
     return _plus(call, _scaled(call, sums, scale, call[2]), call.optional(4))
