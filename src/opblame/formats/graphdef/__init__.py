@@ -1,0 +1,1 @@
+"""TensorFlow graphs, read and cut without TensorFlow."""

@@ -1,0 +1,102 @@
+"""Reading a GraphDef file. Checkpoints, SavedModels and Keras files become one in a worker first."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from opblame.errors import UsageError
+from opblame.formats.graphdef import freezing
+from opblame.formats.graphdef.attributes import LATE_DEFAULTS, value_of
+from opblame.formats.graphdef.ends import sinks
+from opblame.formats.graphdef.graph import GraphDefGraph
+from opblame.formats.graphdef.nodes import PLACEHOLDERS
+from opblame.formats.graphdef.protos import GraphDef, split
+from opblame.formats.load import Model, Source, Worker
+from opblame.formats.model_file import check_model_file
+
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+
+
+def load(source: Source) -> Model:
+    if freezing.is_needed(source.path):
+        proto, outputs, notes = freezing.freeze(source)
+    else:
+        proto, outputs, notes = parse(source.path), source.outputs, []
+    graph = _graph_of(proto, outputs, source.path)
+    notes += _notes_on_defaults(proto, graph, source.target)
+    if fixed := [node.name for node in graph.nodes if node.op == "PlaceholderWithDefault"]:
+        notes.append(f"These inputs were left at their defaults: {', '.join(fixed)}.")
+    model = Model.of(graph, notes)
+    return Model(model.inputs, graph.deciding, model.first_reader, notes)
+
+
+def read(path: Path, outputs: Sequence[str] = ()) -> GraphDefGraph:
+    """A frozen graph, binary or text. This needs no TensorFlow."""
+    check_model_file(path)
+    if freezing.is_needed(path):
+        raise UsageError(f"{path} is not a frozen graph, and only TensorFlow can make it one. Freeze it to a .pb file.")
+    return _graph_of(parse(path), outputs, path)
+
+
+def parse(path: Path) -> GraphDef:
+    data = path.read_bytes()
+    try:
+        proto = GraphDef.FromString(data)
+    except DecodeError:
+        proto = GraphDef()
+    try:
+        if not proto.node:
+            proto = text_format.Parse(data.decode(), GraphDef(), allow_unknown_field=True)
+    except (text_format.ParseError, UnicodeError):
+        proto = GraphDef()
+    if not proto.node or not all(node.name and node.op for node in proto.node):
+        raise UsageError(
+            f"{path} is not a whole GraphDef: it is cut short, damaged or in another format. Export or copy it again."
+        )
+    return proto
+
+
+def _graph_of(proto: GraphDef, outputs: Sequence[str], path: Path) -> GraphDefGraph:
+    names = [node.name for node in proto.node]
+    for name in outputs:
+        if (not name.partition(":")[2].isdigit() and ":" in name) or split(name)[0] not in names:
+            close = difflib.get_close_matches(name, names, 3) or sinks(proto)[:3]
+            raise UsageError(f"The model has no tensor or node {name!r} for --outputs. Try {', '.join(close)}.")
+    if not any(node.op in PLACEHOLDERS for node in proto.node):
+        for node in (node for node in proto.node if node.op == "PlaceholderWithDefault"):
+            node.op, node.input[:] = "Placeholder", []
+    if not (outputs := outputs or sinks(proto)):
+        raise UsageError(f"Nothing in {path} is computed from an input. Name the nodes to examine with --outputs.")
+    graph = GraphDefGraph.from_proto(proto, list(dict.fromkeys(outputs)))
+    if variables := [name for name, node in graph.defs.items() if node.op in _VARIABLES]:
+        raise UsageError(
+            f"{path} is not frozen: it has no values for its variables, such as {variables[0]}. "
+            "Give the checkpoint's .meta file or the SavedModel instead."
+        )
+    return graph
+
+
+def _notes_on_defaults(proto: GraphDef, graph: GraphDefGraph, target: Worker) -> list[str]:
+    """Every trial leaves default attributes out, which the user's own application may not do."""
+    inner = (node for function in proto.library.function for node in function.node_def)
+    stripped = {
+        (node.op, name)
+        for node in (*(node for node in proto.node if node.name in graph.defs), *inner)
+        for name in node.attr
+        if (node.op, name) in LATE_DEFAULTS and value_of(node.attr[name]) == LATE_DEFAULTS[node.op, name]
+    }
+    if not stripped or target.runtime != "tensorflow":
+        return []
+    unknown = target.call("unknown_attributes", pairs=[list(pair) for pair in sorted(stripped)])
+    if not unknown:
+        return []
+    listed = ", ".join(f"{name} of {op}" for op, name in unknown[:3])
+    return [
+        f"The file spells out default attributes that {target.label} does not know ({listed}), so that release may "
+        "refuse it as it stands. It was examined without them. Export it with strip_default_attrs=True."
+    ]

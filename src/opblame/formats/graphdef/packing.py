@@ -1,0 +1,63 @@
+"""A graph as file parts.
+
+Protobuf merges messages that are written one after another. So a large Const is a few bytes of framing followed by its
+own untouched buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from opblame.formats.graphdef.protos import AttrValue, GraphDef, NodeDef, TensorProto, renamed
+from opblame.formats.graphdef.tensors import Weight
+from opblame.formats.trial import Blob
+
+Parts = list[bytes | Blob]
+
+
+def free_name(wanted: str, taken: Collection[str]) -> str:
+    numbered = (f"{wanted}_{number}" for number in range(1, len(taken) + 2))
+    return wanted if wanted not in taken else next(name for name in numbered if name not in taken)
+
+
+def aliases(defs: Mapping[str, NodeDef]) -> dict[str, str]:
+    """Node names for the inputs and constants that stand for a later output of a node that was cut away."""
+    return {name: free_name(name.replace(":", "_output_"), defs) for name in defs if ":" in name}
+
+
+def parts(header: GraphDef, nodes: Sequence[NodeDef], weights: Mapping[str, Weight], names: Mapping[str, str]) -> Parts:
+    found: Parts = []
+    pending = bytearray()
+    for node in nodes:
+        weight = weights.get(node.name)
+        body, size = renamed(node, names).SerializeToString(deterministic=True), 0
+        if weight is not None:
+            size = weight.blob.data.nbytes if weight.blob else 0
+            body += _value(weight.header, size)
+        pending += _field(GraphDef.NODE_FIELD_NUMBER, len(body) + size) + body
+        if weight is not None and weight.blob is not None:
+            found += [bytes(pending), weight.blob]
+            pending.clear()
+    return [*found, bytes(pending) + header.SerializeToString(deterministic=True)]
+
+
+def _value(header: TensorProto, size: int) -> bytes:
+    """The attribute `value`, up to where its `size` bytes of content begin."""
+    start: bytes = header.SerializeToString() + (_field(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, size) if size else b"")
+    for number in (AttrValue.TENSOR_FIELD_NUMBER, NodeDef.AttrEntry.VALUE_FIELD_NUMBER):
+        start = _field(number, len(start) + size) + start
+    start = NodeDef.AttrEntry(key="value").SerializeToString() + start
+    return _field(NodeDef.ATTR_FIELD_NUMBER, len(start) + size) + start
+
+
+def _field(number: int, length: int) -> bytes:
+    """The start of a length-delimited field."""
+    encoded = bytearray([number << 3 | 2])
+    while length > 0x7F:
+        encoded.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*encoded, length])
+
+
+def joined(file: Parts) -> bytes:
+    return b"".join(part.data if isinstance(part, Blob) else part for part in file)
