@@ -1,0 +1,111 @@
+"""The remedies that cure one fault on its own small piece, the narrowest first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from opblame.errors import UsageError
+from opblame.formats.graph import Graph
+from opblame.judge.truth import Piece
+from opblame.knowledge.switches import Switch, switches
+from opblame.remedies.fresh import agrees_on_other_values
+from opblame.remedies.plan import Remedy, Task
+from opblame.remedies.rule import Candidate, Declined, Rank, Rule, rules_for
+from opblame.remedies.settings import setting_rules
+from opblame.remedies.verify import complaint
+from opblame.search.bench import Bench
+from opblame.targets.target import Target
+
+
+def sentence(clause: str) -> str:
+    return clause[:1].upper() + clause[1:]
+
+
+@dataclass
+class Chooser:
+    """`dropped` tells the user what was tried, and why it was not kept."""
+
+    bench: Bench
+    target: Target
+    dropped: list[str] = field(default_factory=list)
+
+    def drop(self, what: str, why: str) -> None:
+        if (line := f"{sentence(what)}: {why.rstrip('.')}.") not in self.dropped:
+            self.dropped.append(line)
+
+    def cures_of(self, task: Task) -> Iterator[Remedy]:
+        postponed = []
+        for rule in self._rules(task):
+            if rule.rank == Rank.EVERYTHING_OFF:
+                yield from (remedy for remedy in postponed if self.cures(task, remedy))
+                postponed = []
+            for candidate, on_piece in self._proposals(task, rule):
+                remedy = Remedy(rule, candidate.summary)
+                if not on_piece:
+                    yield remedy
+                elif _may_only_hide_a_race(task, candidate):
+                    postponed.append(remedy)
+                elif self._tried(task, candidate, fresh=True):
+                    yield remedy
+        yield from (remedy for remedy in postponed if self.cures(task, remedy))
+
+    def cures(self, task: Task, remedy: Remedy) -> bool:
+        try:
+            return self._tried(task, remedy.at(task.site(task.fault.piece.graph)), fresh=False)
+        except Declined:
+            return False
+
+    def _rules(self, task: Task) -> Iterator[Rule]:
+        """The runtime is asked for its switches only once the rewrites have failed."""
+        own = rules_for(task.fault.piece.graph.format)
+        if task.fault.cause == "precision":  # another spelling would lose as much
+            own = tuple(rule for rule in own if Rank.MOVE <= rule.rank < Rank.COSTLY)
+        yield from (rule for rule in own if rule.rank < Rank.ONE_PASS)
+        blunter = [*(rule for rule in own if rule.rank >= Rank.ONE_PASS), *setting_rules(task.finding, self._switches)]
+        yield from sorted(blunter, key=lambda rule: rule.rank)
+
+    @cached_property
+    def _switches(self) -> Sequence[Switch]:
+        return switches(self.target)
+
+    def _proposals(self, task: Task, rule: Rule) -> Iterator[tuple[Candidate, bool]]:
+        """A rule that needs the culprits' neighbours has nothing for the piece, and is asked on the whole model."""
+        graphs: list[Graph] = [task.fault.piece.graph, task.truth.piece.graph]
+        refusal, proposed = None, False
+        for graph in graphs:
+            try:
+                for candidate in rule.propose(task.site(graph)):
+                    proposed = True
+                    yield candidate, graph is graphs[0]
+            except Declined as declined:
+                refusal = declined
+            if proposed:
+                return
+        if refusal is not None:
+            self.drop(f"the rewrite {rule.name} does not apply", str(refusal))
+
+    def _tried(self, task: Task, candidate: Candidate, *, fresh: bool) -> bool:
+        self.bench.progress(f"Trying a fix: {candidate.summary}")
+        original = task.fault.piece
+        piece = Piece(candidate.graph or original.graph, original.feeds)
+        try:
+            outcome = self.bench.run(piece, on=self.target.changed(candidate.settings, candidate.env))
+        except UsageError:
+            self.drop(candidate.summary, "this release has no such setting")
+            return False
+        if (symptom := self.bench.judge(original, outcome)) is not None:
+            self.drop(candidate.summary, complaint(symptom))
+            return False
+        if fresh and candidate.graph and agrees_on_other_values(self.bench, original, candidate.graph) is False:
+            self.drop(candidate.summary, "on fresh inputs it departs from the original")
+            return False
+        return True
+
+
+def _may_only_hide_a_race(task: Task, candidate: Candidate) -> bool:
+    """With the same kernel still there, clean runs may mean only that the timing has changed."""
+    if not task.fault.symptom.unstable or candidate.graph is None or candidate.patch is not None:
+        return False
+    return {node.op for node in task.fault.nodes} <= {node.op for node in candidate.graph.nodes}

@@ -1,0 +1,59 @@
+"""A verified fix as files and words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from opblame import outdir
+from opblame.findings import Fix
+from opblame.remedies.choice import sentence
+from opblame.remedies.code import code_for
+from opblame.remedies.plan import Fixed, Plan, Task
+from opblame.remedies.verify import Verification
+from opblame.search.case import Case
+
+_MOST_NAMES = 3
+
+
+def names(tasks: Sequence[Task]) -> str:
+    nodes = [task.fault.nodes for task in tasks if task.fault.nodes]
+    spelled = [each[0].name + f" to {each[-1].name}" * (len(each) > 1) for each in nodes]
+    more = f" and {len(spelled) - _MOST_NAMES} more" * (len(spelled) > _MOST_NAMES)
+    return ", ".join(spelled[:_MOST_NAMES]) + more or "the model"
+
+
+def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dropped: Sequence[str]) -> Fix:
+    out, model, patch = case.request.out, None, None
+    evidence = list(verification.evidence)
+    if out is None:
+        evidence += ["Nothing was written: give a folder for the results to get the file."] * fixed.rewritten
+    elif fixed.patch is not None:
+        path = outdir.claim(out, "patch.py")
+        path.write_text(fixed.patch, encoding="utf-8")
+        patch = path.name
+    elif fixed.rewritten:
+        model = fixed.graph.save(outdir.claim(out, "fixed")).name
+    if model and case.request.outputs:
+        evidence.append("The file ends at the tensors that --outputs names.")
+    untouched = case.search.untouched
+    return Fix(
+        model=model,
+        patch=patch,
+        set=fixed.settings,
+        env=fixed.env,
+        verified=True,
+        summary=_summary(plan),
+        evidence=tuple(evidence),
+        code=tuple(code_for(case.target.runtime, fixed.settings, fixed.env, patch)),
+        dropped=tuple(dropped),
+        latency_ms_before=untouched.seconds * 1000 if untouched.status == "ran" else None,
+        latency_ms_after=None if verification.seconds is None else verification.seconds * 1000,
+    )
+
+
+def _summary(plan: Plan) -> str:
+    places: dict[str, list[Task]] = defaultdict(list)
+    for task, remedy in plan.items():
+        places[remedy.summary] += [task] * (remedy.rule.name != "setting" and bool(task.fault.nodes))
+    return " ".join(f"At {names(tasks)}, {what}." if tasks else f"{sentence(what)}." for what, tasks in places.items())

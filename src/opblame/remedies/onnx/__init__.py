@@ -1,0 +1,1 @@
+"""Rewrites of ONNX nodes. `rewrite.py` says how one is written."""

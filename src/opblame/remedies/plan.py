@@ -1,0 +1,109 @@
+"""The remedies chosen so far, one for each fault, and the model and settings that they add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opblame.findings import Finding
+from opblame.formats.graph import Graph, Node
+from opblame.judge.truth import Truth
+from opblame.remedies.rule import Candidate, Declined, Rule, Site
+from opblame.search.symptom import Fault
+from opblame.targets.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A fault to remedy. `truth` is that of the model in which it was found."""
+
+    fault: Fault
+    finding: Finding
+    truth: Truth
+    target: Target
+
+    @property
+    def kind(self) -> tuple[str, ...]:
+        """Faults of one kind are likely to have one cure."""
+        return (self.fault.cause, *(node.op for node in self.fault.nodes))
+
+    def site(self, graph: Graph) -> Site:
+        truth, culprits = self.truth, set(self.fault.nodes)
+        fed = {name: (x.dtype, x.shape) for name, x in truth.piece.feeds.items() if hasattr(x, "shape")}
+        return Site(
+            graph,
+            [node for node in graph.nodes if node in culprits],
+            {**fed, **truth.survey.types},
+            lambda name: (truth.values([name]) or {}).get(name),
+            self.finding,
+            self.target,
+        )
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """One of a rule's candidates, apart from any graph."""
+
+    rule: Rule
+    summary: str
+
+    def at(self, site: Site) -> Candidate:
+        for candidate in self.rule.propose(site):
+            if candidate.summary == self.summary:
+                return candidate
+        raise Declined("it does not fit the whole model")
+
+
+class Unfit(Exception):
+    def __init__(self, task: Task, reason: str) -> None:
+        super().__init__(reason)
+        self.task = task
+
+
+@dataclass
+class Fixed:
+    """`authors` says for which fault each node was added or touched."""
+
+    graph: Graph
+    rewritten: bool = False
+    patch: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    authors: dict[Node, Task] = field(default_factory=dict)
+
+    def take(self, task: Task, candidate: Candidate) -> None:
+        self.authors |= dict.fromkeys(task.fault.nodes, task)
+        if candidate.graph is not None:
+            self.authors |= dict.fromkeys(set(candidate.graph.nodes).difference(self.graph.nodes), task)
+            self.graph, self.rewritten = candidate.graph, True
+        self.patch = candidate.patch or self.patch
+        self.env |= candidate.env
+        for key, value in candidate.settings.items():
+            joined = isinstance(value, list) and key in self.settings
+            self.settings[key] = list(dict.fromkeys([*self.settings[key], *value])) if joined else value
+
+
+Plan = Mapping[Task, Remedy]
+
+
+def carry_out(plan: Plan, graph: Graph) -> Fixed:
+    """Raises Unfit."""
+    fixed = Fixed(graph)
+    for task, remedy in plan.items():
+        site = task.site(fixed.graph)
+        try:
+            if site.nodes or not task.fault.nodes:  # otherwise an earlier remedy has replaced them
+                fixed.take(task, remedy.at(site))
+        except Declined as declined:
+            raise Unfit(task, str(declined)) from declined
+    return fixed
+
+
+def for_each(plan: Plan, graphs: Sequence[Graph]) -> Iterator[Fixed]:
+    """Samples share one graph, unless the model is traced for each."""
+    made: dict[int, Fixed] = {}
+    for graph in graphs:
+        if id(graph) not in made:
+            made[id(graph)] = carry_out(plan, graph)
+        yield made[id(graph)]

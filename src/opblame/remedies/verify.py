@@ -1,0 +1,166 @@
+"""What "verified" means. The fixed model is never cut or probed for it, and the truth is the original's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from opblame.formats.trial import Outcome
+from opblame.formats.values import is_float
+from opblame.judge.arithmetic import Arithmetic, limits
+from opblame.judge.truth import Piece, Truth
+from opblame.remedies.fresh import agrees_on_other_sizes, agrees_on_other_values
+from opblame.remedies.plan import Fixed
+from opblame.search.bench import Bench
+from opblame.search.case import Case
+from opblame.search.drift import find_drift
+from opblame.search.locate import Search
+from opblame.search.outputs import matches, output_error
+from opblame.search.symptom import Symptom
+from opblame.text import counted
+
+_FEWEST_RUNS = 3
+_SPARE_SECONDS = 0.1
+_NEAR = 1e-5
+# How much further from the truth than the healed run a fix may be, and still need no explanation.
+_SLACK = 4
+
+
+@dataclass
+class Verification:
+    """Verified if there is no `problem`. `near` if also about as near the truth as the target is without the faults.
+
+    `search` is the diagnosis of the fixed model, where one was needed.
+    """
+
+    problem: str = ""
+    near: bool = True
+    error: float = 0.0
+    runs: int = 0
+    seconds: float | None = None
+    evidence: list[str] = field(default_factory=list)
+    search: Search | None = None
+
+
+def complaint(symptom: Symptom) -> str:
+    if symptom.comparison is not None:
+        return "the result is still wrong" + " on some runs" * symptom.unstable
+    said = " ".join(symptom.outcome.message.split())
+    does = {"refused": "refuses it", "hung": "hangs"}.get(symptom.outcome.status, "crashes")
+    return f"the target {does}" + f" ({'...' * (len(said) > 120)}{said[-120:]})" * bool(said)
+
+
+class Verifier:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        # A fix must not pass by taking another reading of an op than the diagnosis did.
+        self.bench = replace(case.bench, replay=replace(case.bench.replay, readings_are_open=False), notes=[])
+
+    def verify(self, fixes: Sequence[Fixed], *, blame: bool) -> Verification:
+        """`fixes` go with the case's samples. With `blame`, a failure is traced to its nodes."""
+        case, result = self._case, Verification()
+        pairs = sorted(zip(case.samples, fixes, strict=True), key=lambda pair: not self._was_diagnosed(pair[0]))
+        for sample, fixed in pairs:
+            if (list(fixed.graph.inputs), list(fixed.graph.outputs)) != (
+                list(sample.graph.inputs),
+                list(sample.graph.outputs),
+            ):
+                return Verification("it changes the model's inputs or outputs")
+            self._on_target(sample, fixed, result, blame)
+            if result.problem:
+                return result
+        samples = "the sample" if len(pairs) == 1 else f"all {len(pairs)} samples"
+        result.evidence.append(
+            f"The whole model ran {counted(result.runs, 'time')} on the target, on {samples}: "
+            + (
+                f"at most {result.error:.1e} from the true outputs."
+                if math.isfinite(result.error)
+                else "no op is wrong."
+            )
+        )
+        if pairs[0][1].rewritten:
+            self._on_fresh_inputs(*pairs[0], result)
+        return result
+
+    def _was_diagnosed(self, sample: Piece) -> bool:
+        return all(sample.feeds.get(name) is x for name, x in self._case.search.truth.piece.feeds.items())
+
+    def _on_target(self, sample: Piece, fixed: Fixed, result: Verification, blame: bool) -> None:
+        case, bench, diagnosed = self._case, self.bench, self._was_diagnosed(sample)
+        unstable = any(fault.symptom.unstable for fault in case.search.faults)
+        runs = max(bench.runs * (3 if unstable else 1), _FEWEST_RUNS)
+        target, piece = case.target.changed(fixed.settings, fixed.env), Piece(fixed.graph, sample.feeds)
+        outcome = bench.run(piece, on=target, runs=runs, spare_seconds=_SPARE_SECONDS * diagnosed)
+        truth = case.search.truth if diagnosed else Truth(sample, bench.replay)
+        result.runs += outcome.runs
+        if diagnosed:
+            result.seconds = outcome.seconds
+        random = any(node.random for node in truth.piece.graph.nodes)
+        if outcome.status == "built":
+            result.problem = "the target cannot run models here"
+            return
+        if outcome.status != "ran":
+            result.problem = complaint(Symptom(outcome))
+        elif any(name not in truth.survey.outputs for name in outcome.tensors):
+            result.problem = "nothing here can compute the true outputs (name a --reference that runs the model)"
+            return
+        else:
+            error = math.inf if random else output_error(truth, outcome)
+            result.error = max(result.error, error)
+            if matches(outcome, truth.survey.outputs):
+                return
+            if not random and (symptom := bench.judge(truth.piece, outcome)):
+                result.problem = f"in the whole model {complaint(symptom)}"
+            elif error <= self._allowance and not bench.replay.arithmetic.lowered:
+                return
+        if not result.problem or blame or not diagnosed:
+            self._diagnose(piece, replace(bench, target=target), outcome, result)
+            result.near &= random or result.error <= self._allowance
+
+    def _diagnose(self, piece: Piece, bench: Bench, outcome: Outcome, result: Verification) -> None:
+        """A deep model's budget can excuse anything, so a larger error stands only if every part is right."""
+        old = self._case.bench.replay
+        bench.replay = replace(
+            old,
+            target=bench.target,
+            arithmetic=Arithmetic().lowering(outcome.precision),
+            readings=dict(old.readings),
+            loans={},
+        )
+        search = result.search = Search(bench, Truth(piece, bench.replay), outcome)
+        search.run()
+        if not search.faults and (drift := find_drift(search)):
+            search.faults = [drift]
+        if not result.problem and (search.faults or search.doubts):
+            result.problem = f"the whole model stays {result.error:.1e} from the truth, which rounding does not explain"
+
+    @cached_property
+    def _allowance(self) -> float:
+        search = self._case.search
+        truth, aside = search.truth, {node for fault in search.faults for node in fault.nodes}
+        types = (truth.survey.types[name][0] for name in truth.survey.outputs if name in truth.survey.types)
+        floor = max([_NEAR, *(limits(dtype).epsilon for dtype in types if is_float(dtype))])
+        rest = [node for node in truth.piece.graph.nodes if node not in aside]
+        piece = truth.part(rest, truth.topology.frontier(rest)) if rest and aside else None
+        if piece is None or (healed := self.bench.run(piece, runs=1)).status != "ran":
+            return floor
+        before = output_error(truth, search.untouched) if search.untouched.status == "ran" else math.inf
+        return max(floor, min(_SLACK * output_error(truth, healed), before / _SLACK))
+
+    def _on_fresh_inputs(self, sample: Piece, fixed: Fixed, result: Verification) -> None:
+        reference = self._case.reference
+        where = f"On {reference.label}" if reference else "Replayed in float64"
+        self.bench.progress("Comparing the rewrite with the original on fresh inputs")
+        values = agrees_on_other_values(self.bench, sample, fixed.graph)
+        sizes = values is not False and agrees_on_other_sizes(self.bench, sample, fixed.graph)
+        if values is False:
+            result.problem = "on fresh inputs it departs from the original"
+        elif sizes is False:
+            result.problem = "at other sizes of the dynamic dimensions it departs from the original"
+        elif values:
+            also = ", and at other sizes of its dynamic dimensions" * bool(sizes)
+            result.evidence.append(f"{where}, it also matches the original on fresh inputs{also}.")
+        else:
+            result.evidence.append("The whole model could not be compared with the original on fresh inputs.")
