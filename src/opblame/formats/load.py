@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from opblame.errors import UsageError
+from opblame.findings import Finding
 from opblame.formats.graph import Graph, Input
 from opblame.formats.model_file import check_model_file
 from opblame.formats.trial import Blob, Runner
@@ -47,12 +48,14 @@ class Model:
     """`graph_for` takes a sample's feeds, since an eager model has no graph until it has run.
 
     `first_reader` maps an input to the type of the op that reads it, as a hint for making up values.
+    `findings` are faults in how the model was set up, such as training mode, which make a search pointless.
     """
 
     inputs: Sequence[Input]
     graph_for: Callable[[Tensors], Graph]
     first_reader: Mapping[str, str]
     notes: Sequence[str] = ()
+    findings: Sequence[Finding] = ()
 
     @staticmethod
     def of(graph: Graph, notes: Sequence[str] = ()) -> Model:

@@ -84,6 +84,7 @@ class Model(object):
     """A package on disk. `path` is its entry, `outputs` are the runtime's names, and `arguments` is the package's.
 
     `feeds` is what the model is about to be run on, for runtimes that must know shapes in order to load.
+    `sketched` are the outputs for which `Session.run` may give a `sketch.Sketched`, made on the device.
     """
 
     def __init__(self, format, folder, path, outputs, arguments, feeds):
@@ -94,6 +95,7 @@ class Model(object):
         self.outputs = outputs
         self.arguments = arguments
         self.feeds = feeds
+        self.sketched = []  # type: list[str]
 
 
 class Session(object):

@@ -18,6 +18,18 @@ _WINDOWS = 1 << 16
 _tables = []  # type: list[Any]
 
 
+class Sketched(object):
+    """A tensor's sketch, which stands in for it."""
+
+    def __init__(self, sketch, shape, dtype):
+        # type: (Any, list[int], str) -> None
+        self.sketch, self.shape, self.dtype = sketch, shape, dtype
+
+    def __repr__(self):
+        # type: () -> str
+        return "Sketched(%r)" % self.sketch.tobytes()  # repeated runs are compared by this
+
+
 def _signs():
     # type: () -> Any
     """From a hash, so that every numpy gives the same ones."""
@@ -49,15 +61,34 @@ def sketch(array):
                 values[~np.isfinite(values)] = 0
                 squares = _sum_of_squares(values)
             result[SUM_OF_SQUARES] += squares
-            # Each chunk reads its own window of the table, and flips its sums by another. With one window for all,
-            # an error that repeats from chunk to chunk would cancel or pile up.
-            window = index * 40503 % _WINDOWS
-            flips = (index * 25717 + index // _WINDOWS + 1021) % _WINDOWS
+            window, flips = _places(index)
             rows = signs[window : window + values.size].reshape(-1, BUCKETS)
             sums = np.einsum("ij,ij->j", values.reshape(-1, BUCKETS), rows)
             result[:BUCKETS] += sums * signs[flips : flips + BUCKETS]
     result[SIZE] = flat.size
     return result
+
+
+def _places(index):
+    # type: (int) -> tuple[int, int]
+    """Each chunk reads its own window of the table, and flips its sums by another. With one window for all, an error
+    that repeats from chunk to chunk would cancel or pile up."""
+    return index * 40503 % _WINDOWS, (index * 25717 + index // _WINDOWS + 1021) % _WINDOWS
+
+
+def signs_of(size):
+    # type: (int) -> Any
+    """The sign of each of at least that many elements, for a runtime that sketches on its own device."""
+    signs, places = _signs().astype(np.int8), map(_places, range(size // _CHUNK + 1))
+    return np.concatenate(
+        [signs[a : a + _CHUNK].reshape(-1, BUCKETS) * signs[b : b + BUCKETS] for a, b in places]
+    ).ravel()
+
+
+def of_finite(sums, size):
+    # type: (Any, int) -> Any
+    """A sketch from the signed sums and the sum of squares of a tensor that has no NaN or infinity."""
+    return np.concatenate([sums, [0, 0, 0, size]])
 
 
 def _sum_of_squares(values):

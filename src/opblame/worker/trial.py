@@ -11,7 +11,7 @@ import numpy as np
 from . import markers, packing
 from .adapter import Built, Model, Refused
 from .repeats import Repeats
-from .sketch import sketch
+from .sketch import Sketched, sketch
 
 MYPY = False
 if MYPY:
@@ -54,6 +54,8 @@ def run_trial(adapter, request, folder, held, heartbeat):
     path = os.path.join(folder, request["entry"])
     model = Model(request["format"], folder, path, request["outputs"], request["arguments"], feeds)
     names = request["names"]
+    only_sketched = set(request["sketch"]).difference(request["hold"])
+    model.sketched = [output for output, name in zip(model.outputs, names) if name in only_sketched]
     session = None  # type: Any
 
     def run():
@@ -85,15 +87,14 @@ def run_trial(adapter, request, folder, held, heartbeat):
 def _reply(session, repeats, names, to_sketch):
     # type: (Any, Repeats, list[str], set[str]) -> dict[str, Any]
     sketched = {
-        name: value
+        name: value if isinstance(value, Sketched) else Sketched(sketch(value), list(value.shape), value.dtype.name)
         for name, value in zip(names, repeats.first)
-        if name in to_sketch and isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+        if isinstance(value, Sketched)
+        or (name in to_sketch and isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
     }
     details = dict(session.details)
     if sketched:
-        details["sketched"] = {
-            name: {"shape": list(value.shape), "dtype": value.dtype.name} for name, value in sketched.items()
-        }
+        details["sketched"] = {name: {"shape": value.shape, "dtype": value.dtype} for name, value in sketched.items()}
     if repeats.unstable:
         details["unstable"] = [names[index] for index in sorted(repeats.unstable)]
     whole = [index for index, name in enumerate(names) if name not in sketched]
@@ -103,7 +104,7 @@ def _reply(session, repeats, names, to_sketch):
         "tensors": {names[index]: repeats.first[index] for index in whole},
         # The host fills in the outputs that never changed.
         "variants": [{names[index]: variant[index] for index in unstable} for variant in repeats.variants],
-        "sketches": {name: sketch(value) for name, value in sketched.items()},
+        "sketches": {name: value.sketch for name, value in sketched.items()},
         "runs": repeats.runs,
         "unlike_first": repeats.unlike_first,
         "seconds": repeats.seconds,

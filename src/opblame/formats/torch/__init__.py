@@ -1,0 +1,1 @@
+"""PyTorch models: steps that the worker traced, and replays on request."""

@@ -1,0 +1,124 @@
+"""A traced PyTorch model behind the graph protocol."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from opblame.formats.graph import Input, Node
+from opblame.formats.topology import Topology
+from opblame.formats.torch.meaning import Interpreter
+from opblame.formats.torch.program import Layout, Program, Step, dtype_of, travelling
+from opblame.formats.trial import Package
+from opblame.formats.values import Calculator, Tensors, Value
+
+
+@dataclass(frozen=True, eq=False)
+class TorchGraph:
+    """`live` are the constants that the worker takes from the model itself; the others are sent.
+
+    While `forward` is set the graph is the whole model, and a trial calls it as its user does. It then holds the
+    inputs' names, and each output's place in the result. `patch` is the source of a patch file to apply first.
+    """
+
+    program: Program
+    steps: Mapping[Node, Step]
+    layouts: Mapping[str, Layout]
+    inputs: Sequence[Input]
+    outputs: Sequence[str]
+    constants: Tensors
+    live: frozenset[str]
+    tf32: bool = False
+    forward: Mapping[str, Any] | None = None
+    resized: bool = False
+    patch: str | None = None
+    format: str = field(default="torch", init=False)
+
+    @cached_property
+    def nodes(self) -> Sequence[Node]:
+        return list(self.steps)
+
+    def meaning(self, node: Node, inputs: Sequence[Value | None], calculator: Calculator) -> Sequence[Value]:
+        scope = {name: value for name, value in zip(node.inputs, inputs, strict=True) if value is not None}
+        return Interpreter(self.program, self.layouts, calculator, self.tf32).step(self.steps[node], scope)
+
+    def can_expose(self, tensor: str) -> bool:
+        return tensor in self.outputs or not self.layouts[tensor].get("sealed")
+
+    def cut(self, nodes: Collection[Node], feeds: Tensors, outputs: Sequence[str], constants: Tensors) -> TorchGraph:
+        chosen = set(nodes)
+        steps = {node: step for node, step in self.steps.items() if node in chosen}
+        made = {name for node in steps for name in node.outputs}
+        read = dict.fromkeys(name for node in steps for name in node.inputs if name not in made)
+        read |= dict.fromkeys(name for name in outputs if name not in made)
+        known = {**self.constants, **constants}
+        kept = {name: known[name] for name in read if name in constants or name not in feeds}
+        inputs = [Input(name, dtype_of(self.layouts[name]), feeds[name].shape) for name in read if name not in kept]
+        live = self.live.intersection(kept).difference(constants)
+        shapes = {name: array.shape for name, array in {**feeds, **kept}.items() if name in read}
+        resized = not self.live.isdisjoint(read.keys() - live) or any(
+            list(shape) != self.layouts[name].get("shape") and "complex" not in self.layouts[name]["dtype"]
+            for name, shape in shapes.items()
+        )
+        is_same = len(steps) == len(self.steps) and list(outputs) == list(self.outputs) and not constants
+        return replace(
+            self,
+            steps=steps,
+            inputs=self.inputs if is_same and self.forward and not resized else inputs,
+            outputs=list(outputs),
+            constants=kept,
+            live=live,
+            forward=self.forward if is_same and not resized else None,
+            resized=self.resized or resized,
+        )
+
+    def blank(self) -> None:
+        return None
+
+    def calls(self) -> list[Step]:
+        """The steps with each module's body in its place. Only opaque modules are left."""
+        return [inner for step in self.steps.values() for inner in step.get("body", [step])]
+
+    def package(self) -> Package:
+        steps = list(self.steps.values())
+        if self.forward is not None:
+            others = [name for name in self.outputs if name not in self.forward["picks"]]
+            steps = [self.steps[node] for node in Topology(self).ancestors(others)] if others else []
+        elif self.resized:  # a live module has its own weights, and its code may depend on the sizes
+            steps = self.calls()
+        steps = [{key: value for key, value in step.items() if key != "body"} for step in steps]
+        read = {*self.outputs, *(name for step in steps for name in step["inputs"])}
+        constants = {name: travelling(self.constants[name]) for name in read - self.live if name in self.constants}
+        placed = [*constants, *(each.name for each in self.inputs)]
+        placed += [step["outputs"][0] for step in steps if "views" in step]
+        arguments = {
+            "source": self.program.source,
+            "patch": self.patch,
+            "steps": steps,
+            "weights": sorted(read & self.live),
+            "constants": constants,
+            "layouts": {name: self.layouts[name] for name in placed},
+            **({"forward": self.forward} if self.forward else {}),
+        }
+        return Package(self.format, self.program.files, self.program.path.name, self.outputs, arguments=arguments)
+
+    def save(self, stem: Path) -> Path:
+        """A patched model is its patch. Otherwise the steps are written out for reading, as there is no file."""
+        path = stem.with_name(stem.name + (".py" if self.patch else ".json"))
+        path.write_text(self.patch or json.dumps({"schema": 1, "steps": list(self.steps.values())}, indent=1), "utf-8")
+        return path
+
+
+def node_of(step: Step) -> Node:
+    return Node(
+        key=step["outputs"][0],
+        name=step["name"],
+        op=step["op"],
+        inputs=tuple(step["inputs"]),
+        outputs=tuple(step["outputs"]),
+        random=bool(step.get("random")),
+    )

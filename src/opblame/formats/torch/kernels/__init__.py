@@ -1,0 +1,9 @@
+"""PyTorch's functions in terms of the calculator, so that a release's own float64 path need not be trusted.
+
+A kernel has the function's own signature after a `Call`. A use that it does not bind or declines goes to the twin.
+"""
+
+from opblame.formats.torch.kernels import elementwise, layers, movement, reduction, windows
+from opblame.formats.torch.kernels.table import Call, kernel_for
+
+__all__ = ["Call", "elementwise", "kernel_for", "layers", "movement", "reduction", "windows"]

@@ -1,0 +1,83 @@
+"""What a kernel is handed, and how it is found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx.helper import np_dtype_to_tensor_dtype
+
+from opblame.formats.values import Calculator, NotReplayable, Value, is_float
+
+Kernel = Callable[..., Any]
+K = TypeVar("K", bound=Kernel)
+
+KERNELS: dict[str, Kernel] = {}
+
+
+@dataclass(frozen=True)
+class Call:
+    """`dtype` is the first result's, as traced. `release` is torch's major and minor version."""
+
+    calculator: Calculator
+    dtype: np.dtype[Any]
+    release: tuple[int, ...]
+    outputs: int
+
+    def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Value:
+        return self.calculator.op(name, *inputs, **attributes)
+
+    def operand(self, given: Any, dtype: np.dtype[Any] | None = None) -> Value:
+        """A tensor or a Python number in the type that the op computes in."""
+        dtype = self.dtype if dtype is None else dtype
+        if isinstance(given, Value):
+            return cast(self.calculator, given, dtype)
+        decline(isinstance(given, float) and dtype.kind in "iu", "a fraction in integer arithmetic")
+        return cast(self.calculator, Value.exact(given), dtype)
+
+
+def kernel(*names: str) -> Callable[[K], K]:
+    """A name serves torch.NAME, Tensor.NAME, F.NAME and aten::NAME, in place or not. `F.NAME` overrides it there."""
+
+    def register(function: K) -> K:
+        KERNELS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def kernel_for(path: str) -> Kernel | None:
+    *spaces, name = path.removesuffix(".__get__").split(".")
+    if spaces[:1] == ["ops"]:
+        space, name = [*spaces, name][1:3]
+        spaces = [] if space == "aten" else [space]
+    name = name if name.endswith("__") else name.removesuffix("_")
+    prefix = {"nn.functional": "F", "": "torch"}.get(".".join(spaces), ".".join(spaces))
+    return KERNELS.get(f"{prefix}.{name}") or (KERNELS.get(name) if prefix in ("F", "torch", "Tensor") else None)
+
+
+def decline(condition: Any, why: str) -> None:
+    if condition:
+        raise NotReplayable(why)
+
+
+def cast(calculator: Calculator, value: Value, dtype: np.dtype[Any]) -> Value:
+    if value.dtype == dtype:
+        return value
+    if is_float(value.dtype) and is_float(dtype) and value.dtype.itemsize < dtype.itemsize:
+        return replace(value, array=value.wide, dtype=dtype)
+    return calculator.op("Cast", value, to=np_dtype_to_tensor_dtype(dtype))
+
+
+def each(value: Any, count: int) -> list[Any]:
+    """One number an axis, from one for all."""
+    values = list(value) if isinstance(value, Sequence) else [value]
+    decline(any(isinstance(item, Value) for item in values), "a size given as a tensor")
+    return values * count if len(values) == 1 else values
+
+
+def listed(values: Sequence[Any]) -> list[int]:
+    """From `f(2, 3)` or `f((2, 3))`."""
+    return each(values[0] if len(values) == 1 and isinstance(values[0], Sequence) else values, 1)

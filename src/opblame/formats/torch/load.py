@@ -1,0 +1,73 @@
+"""Building a PyTorch model in the worker, and tracing it there for each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opblame.errors import TargetError, UsageError
+from opblame.formats.graph import Graph, Input
+from opblame.formats.load import Model, Source
+from opblame.formats.topology import Topology, narrowed
+from opblame.formats.torch.graph import TorchGraph, node_of
+from opblame.formats.torch.program import Layout, Program, dtype_of, travelling, typed
+from opblame.formats.torch.state import state_findings, state_notes
+from opblame.formats.values import Array, Tensors
+
+
+def load(source: Source) -> Model:
+    for side in (source.target, source.reference):
+        if side is not None and side.runtime != "torch":
+            raise UsageError(
+                f"{side.runtime} cannot run a PyTorch model. Choose torch, or give the model that you exported for "
+                f"{side.runtime}."
+            )
+    program = Program(source.path.absolute(), source.function, source.target, source.reference)
+    own = program.description = program.ask("describe", digests=source.reference is not None)
+    other = program.ask("describe", source.reference, digests=True) if source.reference else None
+    declared = zip(own["input_names"], own["example"], strict=False)
+    inputs = [Input(name, dtype_of(layout), tuple(layout["shape"])) for name, layout in declared]
+    return Model(inputs, partial(_traced, program, source.outputs), {}, state_notes(own), state_findings(own, other))
+
+
+def _traced(program: Program, outputs: Sequence[str], feeds: Tensors) -> Graph:
+    if not feeds:
+        raise UsageError("A PyTorch model does not say what it takes. Give a sample with --inputs.")
+    if strings := [name for name, array in feeds.items() if array.dtype.kind in "OSU"]:
+        raise UsageError(f"The input {strings[0]!r} holds text, which PyTorch has no tensor for. Give numbers.")
+    arguments = {
+        "names": list(feeds),
+        "arrays": [travelling(array) for array in feeds.values()],
+        "layouts": [_layout_of(array) for array in feeds.values()],
+    }
+    try:
+        trace = program.ask("trace", cautious=False, **arguments)
+    except TargetError:  # a kernel brings the process down, so the steps must be found without running it
+        trace = program.ask("trace", cautious=True, **arguments)
+    return narrowed(_graph_of(program, trace, feeds), outputs)
+
+
+def _layout_of(array: Array) -> Layout:
+    strides = [stride // array.itemsize for stride in array.strides]
+    placed = {"strides": strides} if min(strides, default=0) >= 0 else {}
+    return {"dtype": array.dtype.name, "shape": list(array.shape), **placed}
+
+
+def _graph_of(program: Program, trace: dict[str, Any], feeds: Tensors) -> TorchGraph:
+    steps, layouts = {node_of(step): step for step in trace["steps"]}, trace["layouts"]
+    made = {name for node in steps for name in node.outputs}
+    picks = {name: index for index, name in enumerate(trace["outputs"]) if name in made}
+    if not picks:
+        raise UsageError("The model returns no tensor that it computed. Have its forward return its results.")
+    constants = program.weights(trace["weights"], layouts)
+    constants |= {name: typed(np.asarray(array), layouts[name]) for name, array in trace["literals"].items()}
+    inputs = [Input(name, array.dtype, array.shape) for name, array in feeds.items()]
+    # A tensor whose value Python read steers what follows, so it is judged like an output.
+    outputs = list(dict.fromkeys([*picks, *(name for name in trace["escaped"] if name in made)]))
+    graph = TorchGraph(program, steps, layouts, inputs, outputs, constants, frozenset(trace["weights"]), trace["tf32"])
+    needed = {node: steps[node] for node in Topology(graph).ancestors(outputs)}
+    return replace(graph, steps=needed, forward={"inputs": list(feeds), "picks": picks})
