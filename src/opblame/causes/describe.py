@@ -58,8 +58,9 @@ def _summary(fault: Fault) -> str:
     subject = subject[0].upper() + subject[1:]
     if fault.cause == "overflow":
         return f"{subject} overflows."
-    if fault.cause == "precision":
-        return "The outputs drift in the precision that the target computes in."
+    if fault.is_drift:
+        where = "in the conversion" if fault.cause == "export" else "in this precision"
+        return f"The outputs drift from the original's {where}."
     if comparison.wrong is None and comparison.expected.items is None:
         return f"{subject} gives the shape {list(np.shape(comparison.actual))}, not {list(comparison.expected.shape)}."
     return f"{subject} gives wrong values" + (", and not the same on every run." if fault.symptom.unstable else ".")

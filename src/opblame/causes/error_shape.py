@@ -32,7 +32,7 @@ def explain(comparison: Comparison | None) -> Explanation | None:
 
 def where(marked: Array) -> str:
     """Which part of a tensor the marked elements lie in, or "" where they are scattered."""
-    places, inner, framed = [], marked, []
+    places = []
     for axis, size in enumerate(marked.shape):
         hit = marked.any(axis=tuple(other for other in range(marked.ndim) if other != axis))
         first, last = int(hit.argmax()), size - 1 - int(hit[::-1].argmax())
@@ -45,11 +45,11 @@ def where(marked: Array) -> str:
         return " and ".join(places)
     for width in (1, 2, 3):
         wide = [axis for axis, size in enumerate(marked.shape) if size > 2 * width]
-        for framed in map(list, itertools.chain(*(itertools.combinations(wide, count) for count in (1, 2, 3)))):
+        for framed in (axes for count in (1, 2, 3) for axes in itertools.combinations(wide, count)):
             inner = marked[tuple(slice(width, -width) if a in framed else slice(None) for a in range(marked.ndim))]
             if not inner.any() and (1 - inner.size / marked.size) ** marked.sum() < 1e-3:
-                axes = f"axis {framed[0]}" if len(framed) == 1 else f"axes {' and '.join(map(str, framed))}"
-                return f"on the border of {axes}" + (f", up to {width} deep" if width > 1 else "")
+                named = f"axis {framed[0]}" if len(framed) == 1 else f"axes {' and '.join(map(str, framed))}"
+                return f"on the border of {named}" + (f", up to {width} deep" if width > 1 else "")
     return ""
 
 
@@ -70,7 +70,7 @@ def _patterns(true: Array, found: Array, wrong: Array) -> Iterator[str]:
     error = norm(bad - good)
 
     def fits(guess: Array) -> bool:
-        return norm(bad - guess) <= _UNEXPLAINED * error
+        return norm(bad - guess) <= _UNEXPLAINED * min(error, norm(bad))
 
     if np.unique(good).size > 1:
         low, high = found.min(), found.max()
@@ -86,9 +86,8 @@ def _patterns(true: Array, found: Array, wrong: Array) -> Iterator[str]:
         if fits(good + (shift := (bad - good).mean())):
             yield f"{subject} the truth {'plus' if shift > 0 else 'minus'} {abs(shift):.6g}."
         scale, shift = np.polyfit(good - good.mean(), bad, 1)
-        if abs(scale) > 0.01 and norm(bad - (good - good.mean()) * scale - shift) <= _UNEXPLAINED * min(
-            error, norm(bad - shift)
-        ):
+        left = norm(bad - (good - good.mean()) * scale - shift)
+        if bad.size >= 2 * _FEWEST and left < _UNEXPLAINED * min(error, norm(bad - shift)):
             yield f"{subject} {scale:.6g} times the truth, offset by {shift - good.mean() * scale:.6g}."
         if norm(np.sort(bad) - np.sort(good)) <= _UNEXPLAINED * error / 100:
             yield "The output has the true values in another order."

@@ -56,7 +56,7 @@ def survived(what: str, notes: list[str], budget: Budget) -> Iterator[None]:
         yield
     except BudgetSpent:
         budget.check()
-        notes.append(f"{what} was cut short to save time. A larger --budget would finish it.")
+        notes.append(f"{what} was cut short to save time.")
     except Exception as error:
         if os.environ.get("OPBLAME_DEBUG"):
             raise

@@ -54,7 +54,7 @@ class _Inquiry:
             yield "The search for what is computed instead", lambda: alternatives.explain(self._recheck, self._clock)
             yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
         yield "The test with one thread", lambda: race.explain(self._recheck, known())
-        if "switch" not in self.finding.details:
+        if "switch" not in self.finding.details and not (self._recheck.is_race and len(self._fault.nodes) == 1):
             yield "The search for a curing switch", lambda: switching.explain(self._recheck, known(), self._clock)
         yield "Asking another runtime", lambda: second_opinion.explain(self._recheck)
 

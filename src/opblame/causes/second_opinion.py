@@ -15,9 +15,9 @@ def other_runtime(recheck: Recheck) -> Runner | None:
 
 def explain(recheck: Recheck) -> Explanation | None:
     fault = recheck.fault
-    if not fault.nodes or (other := other_runtime(recheck)) is None:
+    if not fault.nodes or recheck.is_race or (other := other_runtime(recheck)) is None:
         return None
-    symptom = recheck.symptom(fault.piece, other)
+    symptom = recheck.symptom(fault.piece, other, runs=2)
     name = other.label + (" with the same nodes" if len(fault.nodes) > 1 else "")
     if symptom is None:
         side, evidence = "replay", f"{other.label} gives the true result."

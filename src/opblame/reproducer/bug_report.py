@@ -63,7 +63,8 @@ def _node(node: Node, piece: Piece) -> str:
         array = piece.feeds.get(name, piece.graph.constants.get(name))
         if not isinstance(array, np.ndarray):
             return name or "-"
-        return f"{array.tolist()}" if name not in piece.feeds and array.size == 1 else f"{name}: {spell(array)}"
+        short = array.size == 1 or (array.size <= 8 and array.ndim == 1)
+        return str(array).replace("\n", "") if short and name not in piece.feeds else f"{name}: {spell(array)}"
 
     simple = {key: value for key, value in node.attributes.items() if isinstance(value, int | float | str | list)}
     operands = [*map(operand, node.inputs), *(f"{key}={value}"[:80] for key, value in simple.items())]

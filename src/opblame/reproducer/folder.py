@@ -23,8 +23,8 @@ from opblame.targets.target import Target
 
 # Variables that belong to one machine, or to nobody else's eyes.
 _NOT_TO_SHARE = re.compile(r"^(DY)?LD_|^PYTHON|^OPBLAME_|PATH$|HOME$|TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|PROXY", re.I)
-_SECONDS, _SECONDS_OF_A_RACE, _SECONDS_OF_A_HANG = 600, 60, 20
-_RUNS_OF_A_RACE = 2000
+_SECONDS, _SECONDS_OF_A_RACE, _SECONDS_OF_A_HANG = 600, 40, 20
+_RUNS_OF_A_RACE = 20_000
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _script(
         "ENV": manifest.env,
         "SYMPTOM": manifest.symptom,
         "INPUT_COUNT": len(specimen.piece.feeds),
-        "RUNS": max(_RUNS_OF_A_RACE, 20 * recheck.runs) if recheck.is_race else 3,
+        "RUNS": _RUNS_OF_A_RACE if recheck.is_race else 3,
         "SECONDS": _SECONDS_OF_A_HANG if hangs else _SECONDS_OF_A_RACE if recheck.is_race else _SECONDS,
         "MARKER": recheck.marker,
     }

@@ -28,7 +28,7 @@ from opblame.shrink.gate import Gate
 from opblame.shrink.shrinking import Shrinking
 from opblame.text import counted
 
-_MOST_SECONDS_A_FAULT = 90.0
+_MOST_SECONDS_A_FAULT, _MOST_SECONDS_A_RACE = 90.0, 10.0
 _MOST_NODES_TO_SHRINK = 40
 
 
@@ -39,7 +39,8 @@ def reproduce(case: Case, findings: list[Finding], notes: list[str]) -> None:
         notes.append(f"Only the first faults of each kind were shrunk: {counted(left_out, 'finding')} left out.")
     for place, index in enumerate(chosen):
         recheck = recheck_for(case, faults[index], findings[index])
-        own_clock = Budget(min(_MOST_SECONDS_A_FAULT, 0.7 * clock.left / min(3, len(chosen) - place)))
+        most = _MOST_SECONDS_A_RACE if recheck.is_race else _MOST_SECONDS_A_FAULT
+        own_clock = Budget(min(most, 0.7 * clock.left / min(3, len(chosen) - place)))
         shrinking = None
         case.request.progress(f"Shrinking fault {index + 1} of {len(faults)}")
         with survived(f"Shrinking finding {index + 1}", notes, case.budget):
@@ -62,7 +63,8 @@ def _told(finding: Finding, evidence: list[str], details: dict[str, object]) -> 
 
 def _prepared(recheck: Recheck, finding: Finding, clock: Budget) -> Shrinking | None:
     fault = recheck.fault
-    symptom = fault.symptom if fault.symptom.outcome.status == "hung" else recheck.symptom(fault.piece)
+    costly = recheck.is_race or fault.symptom.outcome.status == "hung"
+    symptom = fault.symptom if costly else recheck.symptom(fault.piece)
     if symptom is None or not recheck.is_same(symptom) or len(fault.piece.graph.nodes) > _MOST_NODES_TO_SHRINK:
         return None
     controls: list[Runner] = []

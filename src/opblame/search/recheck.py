@@ -12,16 +12,16 @@ from opblame.formats.trial import Outcome, Runner
 from opblame.formats.values import Value, is_float
 from opblame.judge.arithmetic import MARGIN
 from opblame.judge.compare import compare, relative_error
+from opblame.judge.drift import DRIFT
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
-from opblame.search.outputs import DRIFT
 from opblame.search.symptom import Fault, Symptom
 
 # Bytes that make huge, finite numbers in every float type.
 MARKERS = (0x5A, 0x6B)
 # For these every op may be within its budget, and the measure is the distance from float64.
 _BY_DRIFT = ("overflow", "precision", "quantization")
-_SIGHTINGS, _MOST_RUNS = 15, 5000
+_SIGHTINGS, _MOST_RUNS = 10, 5000
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,10 @@ class Recheck:
             return 1 if outcome.status == "ran" else 2
         return min(_MOST_RUNS, max(20, math.ceil(_SIGHTINGS * outcome.runs / max(outcome.unlike_first, 1))))
 
-    def run(self, piece: Piece, on: Runner | None = None) -> Outcome:
+    def run(self, piece: Piece, on: Runner | None = None, runs: int | None = None) -> Outcome:
         if self.marker is not None:
             return self.run_marked(piece, self.marker, on)
-        return self.bench.run(piece, on=on, runs=self.runs)
+        return self.bench.run(piece, on=on, runs=runs or self.runs)
 
     def run_marked(self, piece: Piece, marker: int, on: Runner | None = None, runs: int = 1) -> Outcome:
         types = Truth(piece, self.bench.replay).survey.types
@@ -63,9 +63,9 @@ class Recheck:
             return self.bench.run(piece, on=on, runs=runs, options={"marker": marker})
         return outcome
 
-    def symptom(self, piece: Piece, on: Runner | None = None) -> Symptom | None:
+    def symptom(self, piece: Piece, on: Runner | None = None, runs: int | None = None) -> Symptom | None:
         """None means right."""
-        outcome = self.run(piece, on)
+        outcome = self.run(piece, on, runs)
         if outcome.status == "ran" and self.fault.cause in _BY_DRIFT:
             return self._drift(piece, outcome)
         return self.bench.judge(piece, outcome)

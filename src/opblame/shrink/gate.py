@@ -66,7 +66,7 @@ class Gate:
             return "right" if first is None or (judged and first.deviation.budgets > _FAINT) else "unclear", None
         if not (self.recheck.is_same(symptom) and self._is_as_plain(symptom)):
             return "unclear", None
-        if any(self.recheck.symptom(draft.piece, control) for control in self._controls):
+        if any(self.recheck.symptom(draft.piece, control, runs=1) for control in self._controls):
             return "unclear", None
         return "wrong", symptom
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from opblame.shrink.dimensions import Tried, shrink_dimensions
@@ -11,7 +10,7 @@ from opblame.shrink.values import MadeUp, make_up_values, private_tensors
 from opblame.text import counted
 
 # Smaller tensors make a race rarer, so one is resized only if it is too large to hand over.
-_LARGEST_RACE = 2**20
+_LARGEST_RACE = 16 * 2**20
 _SMALL_ENOUGH = 8 * 2**10
 _MOST_TOLD = 3
 
@@ -50,14 +49,14 @@ class Shrinking:
 
     def evidence(self) -> list[str]:
         told = [
-            f"Axis {each.axis} of {each.tensor} matters: right at {_sizes(sorted(each.right)[-_MOST_TOLD:], each.right)}"
-            f", wrong at {_sizes(sorted(each.wrong)[:_MOST_TOLD], each.wrong)}."
+            f"Axis {each.axis} of {each.tensor} matters: right up to {max(each.right)}, wrong from {min(each.wrong)} "
+            f"(tried {', '.join(map(str, sorted(each.right | each.wrong)))})."
             for each in self._limits[:2]
         ]
         free: dict[str, list[int]] = {}
         for each in (each for each in self._tried if 1 in each.wrong):
             free.setdefault(each.tensor, []).append(each.axis)
-        axes = [f"{'axes' if len(at) > 1 else 'axis'} {_sizes(sorted(at), at)} of {name}" for name, at in free.items()]
+        axes = [f"{_listed(at)} of {name}" for name, at in free.items()]
         stays = [f"with {' and '.join(axes[:2])} cut to one element"] if axes else []
         made_up = self.made_up
         if made_up.kind == "ordinary":
@@ -66,11 +65,11 @@ class Shrinking:
             needs = made_up.kind or f"the real values of {', '.join(sorted(made_up.real)[:_MOST_TOLD])}"
             draws = counted(made_up.ordinary_are_right, "draw")
             told.append(
-                f"Values matter: at its smallest it is wrong with {needs}, and right on {draws} of random ones."
+                f"Values matter: at its smallest it is wrong with {needs}, and right on {draws} of random values."
             )
         return [*told, f"The fault stays {', and '.join(stays)}."] if stays else told
 
 
-def _sizes(shown: Sequence[int], among: Sequence[int] | set[int]) -> str:
-    words = [*map(str, shown), *([counted(len(among) - len(shown), "other size")] if len(among) > len(shown) else [])]
-    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
+def _listed(axes: list[int]) -> str:
+    *others, last = sorted(axes)
+    return f"axes {', '.join(map(str, others))} and {last}" if others else f"axis {last}"

@@ -13,6 +13,8 @@ from opblame.shrink.gate import Gate
 Recipe = Callable[[Array, np.random.Generator], Array]
 
 _DRAWS = 3
+# A handful of random values may miss any fault by chance.
+_FEW, _DRAWS_OF_FEW = 8, 8
 # A large tensor repeats this many values, so that it packs small. It is prime, so that rows still differ.
 _PERIOD = 251
 
@@ -33,16 +35,21 @@ def private_tensors(gate: Gate) -> set[str]:
 
 def make_up_values(gate: Gate, found: MadeUp) -> None:
     names = sorted(name for name in found.real if gate.best.tensors[name].dtype.kind not in "OSUc")
+    draws = _DRAWS_OF_FEW if sum(gate.best.tensors[name].size for name in names) < _FEW else _DRAWS
     for kind, recipe in _RECIPES.items() if names else ():
-        for draw in range(_DRAWS):
+        for draw in range(draws * (2 if recipe is _tied else 1)):
             result = _offer(gate, names, recipe, draw)
             if result == "wrong":
                 found.kind, found.real = kind, found.real.difference(names)
                 return
             found.ordinary_are_right += kind == "ordinary" and result == "right"
+    needs = []
     for name in names if len(names) > 1 else ():
-        if any(_offer(gate, [name], recipe, 0) == "wrong" for recipe in (_ordinary, _alike)):
+        if kind := next((kind for kind, how in _RECIPES.items() if _offer(gate, [name], how, 0) == "wrong"), ""):
             found.real.remove(name)
+            needs += [f"{kind} in {name}"] * (kind != "ordinary")
+    if not found.real:
+        found.kind = " and ".join(needs) or "ordinary"
 
 
 def _offer(gate: Gate, names: list[str], recipe: Recipe, draw: int) -> str:
@@ -57,7 +64,9 @@ def _made(real: Array, recipe: Recipe, generator: np.random.Generator) -> Array:
     finite = np.isfinite(wide)
     if not finite.any():
         return real
-    usable = wide[finite] if is_float(real.dtype) else wide[finite].astype(np.int64)
+    usable = wide[finite] if is_float(real.dtype) else real.astype(np.int64).ravel()
+    if recipe is _ordinary and real.dtype.name in ("int8", "uint8"):  # quantised values, and no indices
+        usable = np.resize([np.iinfo(real.dtype).min, np.iinfo(real.dtype).max], max(2, real.size))
     values = np.resize(recipe(usable, generator), real.shape)
     made = np.empty_like(real)
     with np.errstate(all="ignore"):
@@ -84,12 +93,13 @@ def _ordinary(real: Array, generator: np.random.Generator) -> Array:
 def _alike(real: Array, generator: np.random.Generator) -> Array:
     if real.dtype.kind == "i":
         return _ordinary(real, generator)
-    values = _rough(real.mean()) + _rough(real.std() or abs(real.mean()) / 10) * generator.standard_normal(_count(real))
+    noise = generator.standard_normal(_count(real))
+    values = _rough(real.mean()) + _rough(real.std() or abs(real.mean()) / 10) * noise
     return np.abs(values) if real.min() >= 0 else values
 
 
 def _tied(real: Array, generator: np.random.Generator) -> Array:
-    levels = _ordinary(real, generator)[:2]
+    levels = _ordinary(real, generator)[: 2 + int(generator.integers(2))]
     return np.asarray(generator.choice(levels, _count(real)))
 
 
@@ -108,9 +118,9 @@ def _with_zeros(real: Array, generator: np.random.Generator) -> Array:
 
 _RECIPES: dict[str, Recipe] = {
     "ordinary": _ordinary,
-    "values of the real ones' mean and spread": _alike,
+    "the real values' mean and spread": _alike,
     "tied values": _tied,
-    "values at the ends of the real ones' range": _extreme,
+    "only the ends of the real values' range": _extreme,
     "zeros where the real values have them": _with_zeros,
     "whole numbers and halves": _halves,
 }
