@@ -61,7 +61,7 @@ def _inner_edges(facts: Facts, nodes: Sequence[Node]) -> dict[Node, list[str]]:
     return {node: names for node, names in edges.items() if names}
 
 
-@rule("barrier", Rank.SEPARATE)
+@rule("barrier", Rank.RESPELL - 1)  # one barrier is less than respelling every node of a region
 def between(site: Site) -> Iterator[Candidate]:
     facts = Facts(site)
     edges = _inner_edges(facts, site.nodes)

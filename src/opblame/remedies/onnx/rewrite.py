@@ -10,7 +10,7 @@ None means that the rule is not about this use of the op.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onnx import AttributeProto
@@ -90,42 +90,59 @@ class Op:
         ]
 
 
+Way = Callable[[Op], Result]
+
+
+@dataclass(frozen=True, eq=False)
+class NodeRule(Rule):
+    """`ways` maps each summary, in which {op} is the op's type, to what it makes of a node."""
+
+    ops: str
+    ways: Mapping[str, Way]
+
+    def fits(self, node: Node) -> bool:
+        return self.ops == ANY_OP or node.op in self.ops.split()
+
+
 def rewrites(name: str, rank: int, ops: str, variants: Mapping[str, Any]) -> Callable[[Callable[..., Result]], Rule]:
-    """`variants` maps each summary, where {op} is the op's type, to the function's second argument."""
-    wanted = set(ops.split())
+    """One candidate for each summary. Its value is the function's second argument."""
 
     def decorate(function: Callable[..., Result]) -> Rule:
-        def propose(site: Site) -> Iterator[Candidate]:
-            nodes = [node for node in site.nodes if node.op in wanted or ops == ANY_OP]
-            if not nodes:
-                return
-            facts, refusal, proposed = Facts(site), None, False
-            for summary, variant in variants.items():
-                builder, replaced = Builder(facts, name), []
-                for node in nodes:
-                    try:
-                        if substitute(builder, node, lambda op, variant=variant: function(op, variant)):  # type: ignore[misc]
-                            replaced.append(node.op)
-                    except Declined as declined:
-                        refusal = declined
-                if replaced:
-                    proposed = True
-                    yield Candidate(summary.format(op=" and ".join(dict.fromkeys(replaced))), builder.finish())
-            if refusal is not None and not proposed:
-                raise refusal
+        def way(variant: Any) -> Way:
+            return lambda op: function(op, variant)
 
-        return Rule(name, rank, propose)
+        made = NodeRule(name, rank, lambda site: _propose(made, site), ops, {s: way(v) for s, v in variants.items()})
+        return made
 
     return decorate
 
 
-def rewrite(name: str, rank: int, ops: str, summary: str) -> Callable[[Callable[[Op], Result]], Rule]:
+def rewrite(name: str, rank: int, ops: str, summary: str) -> Callable[[Way], Rule]:
     return lambda function: rewrites(name, rank, ops, {summary: None})(lambda op, _: function(op))
 
 
-def substitute(builder: Builder, node: Node, function: Callable[[Op], Result]) -> bool:
+def _propose(rule: NodeRule, site: Site) -> Iterator[Candidate]:
+    """Each candidate replaces all of the site's nodes that it can."""
+    if not (nodes := list(filter(rule.fits, site.nodes))):
+        return
+    facts, refusal, proposed = Facts(site), None, False
+    for summary, way in rule.ways.items():
+        builder, replaced = Builder(facts, rule.name), []
+        for node in nodes:
+            try:
+                replaced += [node.op] * substitute(builder, node, way)
+            except Declined as declined:
+                refusal = declined
+        if replaced:
+            proposed = True
+            yield Candidate(summary.format(op=" and ".join(dict.fromkeys(replaced))), builder.finish())
+    if refusal is not None and not proposed:
+        raise refusal
+
+
+def substitute(builder: Builder, node: Node, way: Way) -> bool:
     builder.begin(node)
-    result = function(Op(builder, node))
+    result = way(Op(builder, node))
     if result is not None:
         builder.replace(node, [result] if isinstance(result, Tensor) else result)
     return result is not None
