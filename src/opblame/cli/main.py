@@ -18,6 +18,7 @@ from opblame.errors import BudgetSpent
 VERBS = {
     "diagnose": "find where and why a model goes wrong on a target, and a fix",
     "explain": "say what a runtime's or sanitizer's log means",
+    "versions": "find which releases of a runtime have a fault",
     "completion": "print a completion script for a shell",
 }
 

@@ -26,10 +26,10 @@ FILE = "opblame-issues.toml"
 VARIABLE = "OPBLAME_ISSUES"
 VERSION = 1
 _KEYS = {
-    **dict.fromkeys(("title", "source", "advice", "affected", "unaffected", "message", "log"), str),
+    **dict.fromkeys(("title", "source", "advice", "affected", "unaffected", "message", "log", "check"), str),
     **dict.fromkeys(("runtimes", "ops", "causes", "dtypes"), list),
     **dict.fromkeys(("attributes", "where"), dict),
-    **dict.fromkeys(("always", "only"), bool),
+    "only": bool,
 }
 _KIND_NAMES = {str: "text in quotes", list: "a list of texts", dict: "a table", bool: "true or false"}
 
@@ -50,17 +50,16 @@ class Issue:
     message: str = ""
     log: str = ""
     where: Mapping[str, str] = field(default_factory=dict)
-    always: bool = False
+    check: str = ""
 
     def shown(self) -> dict[str, str]:
         return {key: getattr(self, key) for key in ("title", "source", "affected", "unaffected", "advice")}
 
     def told(self) -> str:
-        releases = [f"{label}: {text}." for label, text in self._releases() if text]
+        releases = [
+            f"{how}: {text}." for how, text in (("Seen in", self.affected), ("Not in", self.unaffected)) if text
+        ]
         return " ".join(filter(None, [self.advice, *releases, f"Source: {self.source}"]))
-
-    def _releases(self) -> tuple[tuple[str, str], ...]:
-        return ("Seen in", self.affected), ("Not in", self.unaffected)
 
     def is_about(self, facts: Mapping[str, str], *, if_unknown: bool = False) -> bool:
         """Whether a machine with this fingerprint can have it. `if_unknown` is the answer for a fact that is absent."""
@@ -177,6 +176,8 @@ def problem_with(entry: Mapping[str, Any]) -> str:
         return "would match every fault. Give it ops, causes or a message."
     if unknown := set(entry.get("causes", ())) - set(get_args(Cause)):
         return f"has the unknown cause '{unknown.pop()}'. Choose from {', '.join(get_args(Cause))}."
+    if "check" in entry and (entry["check"] not in ("blocker", "warning") or len(entry.get("ops", ())) != 1):
+        return 'may have check = "blocker" or "warning", and then exactly one entry in `ops`.'
     tests = list(entry.get("where", {}).values())
     if not all(isinstance(test, str) for test in tests):
         return 'needs text in quotes for each value of `where`, as in cuda = "==9.0".'

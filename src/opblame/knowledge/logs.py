@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import html
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -17,6 +19,7 @@ from opblame.text import straighten
 FAILURES = ("refused", "crashed", "differs")
 _LONGEST_LINE = 2000
 _MOST_FRAMES = 4
+_JSON_KEYS = ("log", "MESSAGE", "message", "msg")
 _QUOTING = re.compile(r"^(?:> ?)+")
 _VARYING = re.compile(r"0x[0-9a-f]+|\d+")
 _FRAME = re.compile(r"={5,} (?:Host Frame: ?|(?:Device Frame: ?|at ))(.+)")
@@ -90,7 +93,7 @@ def read_log(text: str, known: Mapping[str, str] | None = None) -> Reading:
         frame = _FRAME.search(line)
         if frame and last and last.count == 1:
             _add_frame(last, frame[1])
-        if not line or (dull[shape] > 3 and "SUMMARY" not in line):
+        if not line or (dull[shape] > 3 and "SUMMARY" not in line):  # There the number is the news.
             continue
         facts = {**dict(_facts_in(line)), **facts}
         key, event = _classified(line, number) if not frame else (None, None)
@@ -110,6 +113,10 @@ def read_log(text: str, known: Mapping[str, str] | None = None) -> Reading:
 
 def _plain(line: str) -> str:
     """As the program printed it, without what a forum, a mail or a web page adds."""
+    if line.startswith('{"'):  # Docker and journald keep each line in a JSON record.
+        with suppress(ValueError, RecursionError):
+            record = json.loads(line)
+            line = next((record[key] for key in _JSON_KEYS if isinstance(record.get(key), str)), line)
     if len(line) > _LONGEST_LINE:
         line = f"{line[: _LONGEST_LINE // 2]} ... {line[-_LONGEST_LINE // 2 :]}"
     if re.search("&(?:quot|lt|gt|amp|nbsp|#\\d{1,5}|#x[0-9a-f]{1,4});", line):

@@ -42,11 +42,14 @@ def uses_cuda(fingerprint: Mapping[str, str]) -> bool:
     return "compute_capability" in fingerprint and not fingerprint.get("device", "").lower().startswith("cpu")
 
 
+def files_of(reproducer: Path) -> dict[str, bytes]:
+    paths = [path for path in reproducer.rglob("*") if path.is_file()]
+    return {path.relative_to(reproducer).as_posix(): path.read_bytes() for path in paths}
+
+
 def sanitize(target: Target, reproducer: Path) -> Sanitized | None:
     """None where the device has no sanitizer."""
-    paths = [path for path in reproducer.rglob("*") if path.is_file()]
-    files = {path.relative_to(reproducer).as_posix(): path.read_bytes() for path in paths}
-    output = target.call("script", {**files, _ENTRY: _SCRIPT}, entry=_ENTRY)["output"]
+    output = target.call("script", {**files_of(reproducer), _ENTRY: _SCRIPT}, entry=_ENTRY)["output"]
     _, mark, rest = output.partition(_MARK)
     tool, _, output = rest.partition("\n")
     return Sanitized(tool.strip(), output) if mark else None
