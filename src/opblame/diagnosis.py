@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from opblame.budget import Budget
 from opblame.causes.explain import explain
 from opblame.dossier import Dossier
-from opblame.errors import BudgetSpent
+from opblame.errors import BudgetSpent, Settled
 from opblame.findings import Report
 from opblame.knowledge.advise import advise, sanitized
 from opblame.locating import locate
@@ -23,6 +23,8 @@ def run(request: Request) -> Report:
     with ExitStack() as stack:
         try:
             _follow_up(locate(dossier, stack), dossier)
+        except Settled:
+            pass
         except BudgetSpent:
             dossier.cut_short("The time budget ran out")
         except KeyboardInterrupt:

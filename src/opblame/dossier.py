@@ -61,6 +61,8 @@ class Dossier:
         search, sides = self.search, list(self._environments.values())
         located = "locate" in self._finished
         verdict: Verdict = "inconclusive" if search is None or not (located or search.proven) else verdict_of(search)
+        if search is None and self.findings:  # the loader's, such as training mode
+            verdict = "differs"
         notes = [*(search.doubts if search else ()), *self.notes]
         if self.sample is not None and verdict != "agrees":
             notes.insert(0, f"This is about sample {self.sample}.")
@@ -83,6 +85,8 @@ class Dossier:
 
     def _summary(self, verdict: Verdict) -> str:
         search = self.search
+        if search is None and self.findings:
+            return f"{self.findings[0].summary} No op was judged."
         if search is None or verdict == "inconclusive":
             return search.doubts[0] if search and search.doubts else f"{self._stopped} Nothing was proven either way."
         if verdict == "agrees":
@@ -91,6 +95,8 @@ class Dossier:
         does = {"differs": "computes wrong values", "refused": "refuses the model", "crashed": "crashes"}[verdict]
         if not self.findings:
             return f"The target {does}. {self._stopped} The nodes were not found."
+        if search.faults[0].is_drift:
+            return "The target computes every op right, and the outputs are not the original's."
         summary = f"The target {does}: {counted(len(self.findings), 'fault')}."
         if search.healed:
             summary += f" With true values in {'its' if len(self.findings) == 1 else 'their'} place, the rest is right."
@@ -103,6 +109,8 @@ class Dossier:
             return "If the application is still wrong, see what it really feeds the model: opblame record --help"
         if verdict == "inconclusive":
             return ""
+        if self.search is None:
+            return "Mend that, and run it again."
         if self.fix is not None and self.fix.verified:
             return "Deploy the fix above."
         if self.request.until != "fix":

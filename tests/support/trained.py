@@ -15,7 +15,7 @@ HOME = Path.home() / ".cache" / "opblame-models"
 SENTENCES = ["the network is right on the desktop and wrong on the board .", "why ?"]
 
 
-def _cached(name, build):
+def cached(name, build):
     HOME.mkdir(parents=True, exist_ok=True)
     path = HOME / name
     with FileLock(HOME / f".{name}.lock"):
@@ -26,7 +26,7 @@ def _cached(name, build):
     return path
 
 
-def _download(repository, name):
+def download(repository, name):
     from huggingface_hub import hf_hub_download
 
     return hf_hub_download(repository, name)
@@ -47,7 +47,7 @@ def photographs(count=1):
 
 def sentences():
     """Of unequal length, so that the attention mask matters."""
-    vocabulary = json.loads(Path(_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).read_text())["model"]["vocab"]
+    vocabulary = json.loads(Path(download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).read_text())["model"]["vocab"]
     rows = [[vocabulary[word] for word in f"[CLS] {text} [SEP]".split()] for text in SENTENCES]
     ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)
     return {"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
@@ -59,7 +59,7 @@ class _ResNet:
     def __init__(self):
         from safetensors.numpy import load_file
 
-        self.trained = load_file(_download("microsoft/resnet-50", "model.safetensors"))
+        self.trained = load_file(download("microsoft/resnet-50", "model.safetensors"))
         self.nodes, self.weights = [], []
 
     def node(self, op, name, *inputs, **attributes):
@@ -108,37 +108,38 @@ class _ResNet:
 
 def resnet50(pad_and_pool=False):
     name = "resnet50-pad.onnx" if pad_and_pool else "resnet50.onnx"
-    return _cached(name, lambda path: onnx.save(_ResNet().build(pad_and_pool), path))
+    return cached(name, lambda path: onnx.save(_ResNet().build(pad_and_pool), path))
 
 
 def minilm():
-    return _cached(
-        "minilm.onnx", lambda path: onnx.save(onnx.load(_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), path)
+    return cached(
+        "minilm.onnx", lambda path: onnx.save(onnx.load(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), path)
     )
 
 
+def halve(source, path, **options):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True, **options), path)
+
+
+def quantize(source, path, feeds):
+    """Statically, to uint8 in QDQ form, calibrated on `feeds`."""
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        batches = iter([feeds])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(source, path, Reader(), activation_type=unsigned, weight_type=unsigned)
+
+
 def in_float16(source):
-    def build(path):
-        from onnxruntime.transformers.float16 import convert_float_to_float16
-
-        onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), path)
-
-    return _cached(f"{source.stem}-fp16.onnx", build)
+    return cached(f"{source.stem}-fp16.onnx", lambda path: halve(source, path))
 
 
 def in_uint8(source, feeds):
-    """Statically quantised, in QDQ form, calibrated on `feeds`."""
-
-    def build(path):
-        from onnxruntime import quantization
-
-        class Reader(quantization.CalibrationDataReader):
-            batches = iter([feeds])
-
-            def get_next(self):
-                return next(self.batches, None)
-
-        unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(source, path, Reader(), activation_type=unsigned, weight_type=unsigned)
-
-    return _cached(f"{source.stem}-uint8.onnx", build)
+    return cached(f"{source.stem}-uint8.onnx", lambda path: quantize(source, path, feeds))

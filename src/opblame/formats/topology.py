@@ -121,9 +121,8 @@ def narrowed(graph: Graph, outputs: Sequence[str]) -> Graph:
     tensors = list(dict.fromkeys(by_name[name] for name in outputs))
     nodes = topology.ancestors(tensors)
     needed = {*topology.needs(nodes), *tensors}
-    return graph.cut(
-        nodes, {each.name: _placeholder(each) for each in graph.inputs if each.name in needed}, tensors, {}
-    )
+    feeds = {each.name: _placeholder(each) for each in graph.inputs if each.name in needed}
+    return graph.cut(nodes, feeds, tensors, {})
 
 
 def _placeholder(declared: Input) -> Array:

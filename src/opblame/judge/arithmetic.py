@@ -54,9 +54,12 @@ class Arithmetic:
         """The epsilon that a convolution or matrix product reads its operands at."""
         return max(self.storage(dtype), self._epsilon("contraction"))
 
+    def stored_as(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        """The type whose range a float tensor has on the target."""
+        return np.dtype("float16") if self.lowered.get("all") == "float16" and dtype.itemsize > 2 else dtype
+
     def underflow(self, dtype: np.dtype[Any]) -> float:
-        halved = self.lowered.get("all") == "float16"
-        return max(limits(dtype).underflow, limits(np.dtype("float16")).underflow * halved)
+        return limits(self.stored_as(dtype)).underflow
 
     def summation(self, terms: int) -> float:
         """Relative error of a sum whose roundings fall either way."""

@@ -114,7 +114,7 @@ class Replay:
             if not self.judges(node):
                 return Step(node, values)
             seen = (name for name in values if name in observed)
-            found = [compare(name, observed[name], values[name], one_op=one_op) for name in seen]
+            found = [compare(name, observed[name], self._as_stored(values[name]), one_op=one_op) for name in seen]
             return Step(node, values, [sharpened(each, graph, node, inputs, calculator) for each in found])
 
         calculator = self._calculator(node, bounded)
@@ -151,6 +151,9 @@ class Replay:
         """An exposed tensor may be a rounded copy of what the next op read."""
         value = Value.exact(array)
         return value if value.items is not None else self._blurred(replace(value, dtype=true.dtype))
+
+    def _as_stored(self, value: Value) -> Value:
+        return replace(value, dtype=self.arithmetic.stored_as(value.dtype)) if is_float(value.dtype) else value
 
     def _blurred(self, value: Value) -> Value:
         if value.items is not None or not is_float(value.dtype) or self.arithmetic.storage(value.dtype) <= SINGLE:

@@ -12,12 +12,13 @@ import numpy as np
 from opblame.formats.graph import Graph, Node
 from opblame.formats.topology import Topology
 from opblame.formats.values import Array, Tensors, Value, is_float
-from opblame.judge.compare import overflows
+from opblame.judge.arithmetic import limits
 from opblame.judge.replay import Replay
 from opblame.worker.sketch import sketch
 
 # The tensors that one trial may expose, and that the host keeps between trials.
 WINDOW_BYTES = 128 * 2**20
+_HALF_RANGE = limits(np.dtype("float16")).largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +31,17 @@ class Piece:
 
 @dataclass
 class Survey:
-    """One float64 pass over a piece. `windows` are runs of nodes whose tensors fit in memory together."""
+    """One float64 pass over a piece. `windows` are runs of nodes whose tensors fit in memory together.
+
+    `peaks` has the largest finite size of each tensor that float16 could not hold.
+    """
 
     kept: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
     types: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = field(default_factory=dict)
     sketches: dict[str, Array] = field(default_factory=dict)
     windows: list[list[Node]] = field(default_factory=lambda: [[]])
-    overflowing: list[str] = field(default_factory=list)
+    peaks: dict[str, float] = field(default_factory=dict)
     out_of_reach: list[Node] = field(default_factory=list)
     size: int = 0
 
@@ -78,6 +82,12 @@ class Truth:
         """The survey's types if it has been made. Asking starts no work."""
         return self.survey.types if "survey" in vars(self) else {}
 
+    @property
+    def overflowing(self) -> list[str]:
+        """The tensors whose true values are past what the target can store."""
+        survey, stored_as = self.survey, self.replay.arithmetic.stored_as
+        return [name for name, peak in survey.peaks.items() if peak > limits(stored_as(survey.types[name][0])).largest]
+
     def forget(self) -> None:
         """For when the replay has changed its reading of an op."""
         vars(self).pop("survey", None)
@@ -89,8 +99,10 @@ class Truth:
             survey.outputs[name] = stored if value.items is not None else value.wide
         if value.items is None and value.dtype.kind in "fiub":
             survey.sketches[name] = sketch(stored)
-        if is_float(value.dtype) and not np.isfinite(stored if value.items is None else 0).all() and overflows(value):
-            survey.overflowing.append(name)
+        if value.items is None and is_float(value.dtype) and value.dtype.itemsize > 1:
+            array = value.array if value.array.dtype.kind == "f" else value.wide
+            if not -_HALF_RANGE <= array.min(initial=0) <= array.max(initial=0) <= _HALF_RANGE:
+                survey.peaks[name] = float(np.abs(array[np.isfinite(array)]).max(initial=0))
 
     def _close_window(self, survey: Survey) -> None:
         """Keeps what later windows read, and random draws, which could not be made again."""

@@ -10,6 +10,7 @@ from opblame.judge.truth import Piece
 from opblame.request import Request
 from opblame.search.bench import Bench
 from opblame.search.locate import Search
+from opblame.search.original import Original
 from opblame.targets.target import Target
 
 
@@ -23,6 +24,7 @@ class Case:
     reference: Target | None
     samples: Sequence[Piece]
     search: Search
+    original: Original | None = None
 
     @property
     def bench(self) -> Bench:

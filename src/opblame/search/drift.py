@@ -1,37 +1,118 @@
-"""Outputs that drift because the target computes in less precision than the model asks for."""
+"""Outputs that drift from the original's though every op is right: the price of less precision."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from opblame.formats.values import Value, is_float
-from opblame.judge.compare import compare, relative_error
+from opblame.findings import Cause
+from opblame.formats.graph import Node
+from opblame.formats.mixing import Mixer, mixer_for
+from opblame.formats.values import Tensors, Value, is_float
+from opblame.judge.compare import compare
+from opblame.judge.drift import DRIFT, Drift, worst_drift
+from opblame.judge.truth import Truth
+from opblame.search.lifting import Lifting
 from opblame.search.locate import Search
-from opblame.search.outputs import DRIFT
+from opblame.search.original import Original, added_errors
 from opblame.search.symptom import Fault, Symptom
 
-_MOST_NODES = 3
+_MOST_NAMED = 3
+# Two float32 models that should be the same may differ by this, and no more.
+_CONVERSION = 1e-3
 
 
-def find_drift(search: Search) -> Fault | None:
-    truth, outcome, lowered = search.truth, search.untouched, search.bench.replay.arithmetic.lowered
-    if not lowered or search.exposure is None or any(node.random for node in truth.piece.graph.nodes):
+def find_drift(search: Search, original: Original | None = None) -> Fault | None:
+    truth, outcome = search.truth, search.untouched
+    lowered = search.bench.replay.arithmetic.lowered
+    if outcome.status != "ran" or not (lowered or original) or any(node.random for node in truth.piece.graph.nodes):
         return None
-    floats = {
-        name: true
-        for name, true in truth.survey.outputs.items()
-        if isinstance(true, np.ndarray) and is_float(true.dtype)
-    }
-    errors = {name: relative_error(outcome.tensors[name], true) for name, true in floats.items()}
-    if max(errors.values(), default=0) <= DRIFT:
+    first = original.truth(truth.piece) if original else truth
+    true = original.outputs(truth.piece, first) if original else truth.survey.outputs
+    if len(true) < len(outcome.tensors):
+        search.doubts.append("The original's outputs could not be computed here. Name a --reference that runs it.")
+    if (drift := worst_drift(outcome.tensors, true)) is None:
         return None
-    name = max(errors, key=errors.__getitem__)
-    true = floats[name]
-    comparison = compare(name, outcome.tensors[name], Value(true, true.dtype, np.abs(true) * DRIFT / 3))
-    losses = search.exposure.losses
-    nodes = truth.topology.ordered(sorted(losses, key=losses.__getitem__)[-_MOST_NODES:])
-    evidence = (
-        f"Every op is within the budget of the target's {' and '.join(sorted(set(lowered.values())))} arithmetic.",
-        f"The output {name} drifts by {errors[name]:.1%}. These nodes lose the most.",
-    )
-    return Fault(tuple(nodes), truth.piece, Symptom(outcome, comparison), "precision", evidence)
+    reduced = bool(lowered) or not truth.survey.is_single_precision or _has_reduced_weights(truth)
+    if drift.excess <= 1 and (reduced or drift.error <= _CONVERSION):
+        if reduced:
+            search.bench.note(f"In this precision {drift.where} is {drift.error:.2%} from the original's.")
+        return None
+    search.proven = "differs"
+    inquiry = _Inquiry(search, first, true, drift)
+    mixer = mixer_for(truth.piece.graph, truth.survey.types, original.graph) if original else None
+    nodes, evidence = (mixer and inquiry.fewest_to_lift(mixer)) or inquiry.losing_most()
+    quantized = any(dtype.itemsize == 1 and dtype != np.bool_ for dtype, _ in truth.survey.types.values())
+    cause: Cause = "quantization" if quantized else "precision" if reduced else "export"
+    expected = true[drift.output].astype(np.float64)
+    radius = np.nan_to_num(np.abs(expected), posinf=0) * min(DRIFT, drift.error / 2) / 3
+    comparison = compare(drift.output, outcome.tensors[drift.output], Value(expected, expected.dtype, radius))
+    evidence = [*inquiry.told(), *evidence]
+    return Fault(tuple(nodes), truth.piece, Symptom(outcome, comparison), cause, tuple(evidence), is_drift=True)
+
+
+def _has_reduced_weights(truth: Truth) -> bool:
+    return any(array.dtype.itemsize < 4 and array.dtype != np.bool_ for array in truth.piece.graph.constants.values())
+
+
+@dataclass
+class _Inquiry:
+    search: Search
+    original: Truth
+    true: Tensors
+    drift: Drift
+
+    def told(self) -> list[str]:
+        drift, result = self.drift, self.search.untouched.tensors
+        far = f"{drift.error:.1%} from" if np.isfinite(drift.error) else "unlike"
+        told = [f"Every op is right in its own precision, yet {drift.where} is {far} the original's."]
+        if drift.is_slice:
+            true = self.true[drift.output]
+            overall = float(np.linalg.norm(result[drift.output] - true) / np.linalg.norm(true))
+            told.append(
+                f"Its values reach {drift.largest:.3g} and the rest of the output {np.abs(true).max():.3g}, "
+                f"which is why the whole looks only {overall:.2%} off."
+            )
+        return told
+
+    def losing_most(self) -> tuple[list[Node], list[str]]:
+        truth, exposure = self.search.truth, self.search.exposure
+        losses = added_errors(truth, self.original) if self.original is not truth else {}
+        if self.search.bench.replay.arithmetic.lowered and exposure is not None:
+            losses = {node: loss + losses.get(node, 0.0) for node, loss in exposure.losses.items()}
+        worst = sorted(losses, key=losses.__getitem__, reverse=True)[:_MOST_NAMED]
+        worst = truth.topology.ordered(node for node in worst if losses[node] >= losses[worst[0]] / 4)
+        return worst, [
+            f"These add the most error: {', '.join(f'{node.name} {losses[node]:.2%}' for node in worst)}."
+        ] * bool(worst)
+
+    def fewest_to_lift(self, mixer: Mixer) -> tuple[list[Node], list[str]] | None:
+        truth = self.search.truth
+        lifting = Lifting(self.search.bench, mixer, [(truth.piece, self.true)])
+        if (found := lifting.fewest(self._likeliest_first(mixer))) is None:
+            return None
+        nodes = truth.topology.ordered(found)
+        spared = (
+            "Time ran out before all that could be spared were" if lifting.hurried else "None of them can be spared"
+        )
+        evidence = [f"With these nodes in float32 the outputs are right again. {spared}."]
+        for node in nodes if self.drift.is_slice else ():
+            if (step := mixer.step(node)) is not None and step > self.drift.largest / 8:
+                evidence.insert(0, f"{node.name} puts both under one scale, whose step is {step:.3g}.")
+        return nodes, evidence
+
+    def _likeliest_first(self, mixer: Mixer) -> list[Node]:
+        """By what storing each node's true output loses. A poor order costs trials, and never the answer."""
+        truth = self.search.truth
+        values = truth.values(node.outputs[0] for node in mixer.reduced) or {}
+        added = added_errors(truth, self.original)
+
+        def loss(node: Node) -> float:
+            true, step = values.get(node.outputs[0]), mixer.step(node)
+            if step is None or true is None or not is_float(true.dtype):
+                return added.get(node, 0.0) / DRIFT
+            stored = worst_drift({"": np.rint(true / step) * step}, {"": true})
+            return stored.excess if stored else 0.0
+
+        return sorted(mixer.reduced, key=loss, reverse=True)

@@ -7,9 +7,6 @@ from opblame.formats.values import Tensors
 from opblame.judge.compare import nearly_equal, relative_error
 from opblame.judge.truth import Truth
 
-# Past this, an output computed in less precision than the original's counts as different.
-DRIFT = 0.01
-
 
 def distance(result: Tensors, true: Tensors) -> float:
     return max((relative_error(result[name], true[name]) for name in result if name in true), default=0.0)

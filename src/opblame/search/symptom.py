@@ -51,6 +51,8 @@ class Fault:
     symptom: Symptom
     cause: Cause
     evidence: tuple[str, ...] = ()
+    # The runtime is right, and the model's precision or conversion is what moves the outputs.
+    is_drift: bool = False
 
     @staticmethod
     def shown_by(piece: Piece, symptom: Symptom, *evidence: str) -> Fault:

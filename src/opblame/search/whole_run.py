@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from opblame.formats.trial import Outcome
+from opblame.judge.drift import DRIFT
 from opblame.search.locate import Search
-from opblame.search.outputs import DRIFT, distance, matches, output_error
+from opblame.search.outputs import distance, matches, output_error
 from opblame.text import counted
 
 

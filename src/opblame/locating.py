@@ -1,0 +1,70 @@
+"""The first stage: start the targets, read the model and its inputs, and find the nodes at fault."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from opblame.causes.conclusion import verdict_of
+from opblame.dossier import Dossier
+from opblame.errors import Settled, UsageError
+from opblame.formats.load import format_of, load_model, split_function
+from opblame.judge.replay import Replay
+from opblame.judge.truth import Piece
+from opblame.request import Request
+from opblame.samples.load import load_samples
+from opblame.search.bench import Bench
+from opblame.search.case import Case
+from opblame.search.drift import find_drift
+from opblame.search.first_look import searches
+from opblame.search.original import Original
+from opblame.search.reference import calibrate
+from opblame.search.whole_run import remaining_doubts
+from opblame.targets.connect import connect
+from opblame.targets.stand_in import StandIns
+from opblame.targets.target import Target
+
+
+def locate(dossier: Dossier, stack: ExitStack) -> Case:
+    request, budget = dossier.request, dossier.budget
+    target = dossier.target = stack.enter_context(connect(request.target, budget, request.progress))
+    reference = stack.enter_context(connect(request.reference, budget, request.progress)) if request.reference else None
+    model = load_model(request.model, request.outputs, target, reference)
+    if model.findings:
+        dossier.introduce(target, reference)
+        dossier.findings = list(model.findings)
+        raise Settled
+    samples = load_samples(request.inputs, model.inputs, model.first_reader)
+    pieces = [Piece(model.graph_for(sample.feeds), sample.feeds) for sample in samples]
+    target.require_format(pieces[0].graph.format)
+    dossier.introduce(target, reference)
+
+    replay = Replay(target, reference, StandIns(target, budget, stack), budget)
+    original = _original(request, pieces[0], replay, target, reference)
+    bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes)
+    dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
+    for index, search in searches(bench, pieces, request.runs):
+        dossier.search = search
+        dossier.sample = f"{index + 1} of {len(samples)}, {samples[index].name}" if len(samples) > 1 else None
+        on_reference = calibrate(bench, reference, search.truth) if reference else None
+        search.run()
+        if not search.faults and (drift := find_drift(search, original)):
+            search.faults, search.proven = [drift], "differs"
+        if not search.faults:
+            search.doubts += remaining_doubts(search, on_reference)
+        if verdict_of(search) != "agrees":
+            break
+    dossier.finish("locate")
+    return Case(request, budget, target, reference, pieces, search, original)
+
+
+def _original(
+    request: Request, piece: Piece, replay: Replay, target: Target, reference: Target | None
+) -> Original | None:
+    if request.original is None:
+        return None
+    if (format := format_of(split_function(request.original)[0])) != piece.graph.format:
+        raise UsageError(
+            f"The original is a {format} model and this one is {piece.graph.format}. Give both in one format."
+        )
+    graph = load_model(request.original, request.outputs, target, reference).graph_for(piece.feeds)
+    return Original(graph, Replay(target, reference, replay.stand_in, replay.budget))

@@ -1,0 +1,49 @@
+"""The fewest nodes that must be in float32 for the outputs to be right on the target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opblame.budget import Budget
+from opblame.formats.graph import Node
+from opblame.formats.mixing import Mixer
+from opblame.formats.values import Tensors
+from opblame.judge.drift import worst_drift
+from opblame.judge.truth import Piece
+from opblame.search.bench import Bench
+
+
+class Lifting:
+    """Each sample comes with its true outputs. If `hurried`, the answer suffices but may not be the smallest."""
+
+    def __init__(self, bench: Bench, mixer: Mixer, samples: Sequence[tuple[Piece, Tensors]]) -> None:
+        self._bench, self._mixer, self._samples = bench, mixer, samples
+        self._clock = Budget(bench.replay.budget.left / 2)
+        self.hurried = False
+
+    def suffices(self, nodes: Sequence[Node]) -> bool:
+        self._bench.progress(f"Trying {len(nodes):,} of {len(self._mixer.reduced):,} nodes in float32")
+        graph = self._mixer.lifted(nodes)
+        for sample, true in self._samples:
+            outcome = self._bench.run(Piece(graph, sample.feeds), runs=1)
+            drift = worst_drift(outcome.tensors, true) if outcome.status == "ran" else None
+            if drift is None or drift.excess > 1:
+                return False
+        return True
+
+    def fewest(self, ranked: Sequence[Node], beside: Sequence[Node] = ()) -> list[Node] | None:
+        """Prefers the front of `ranked`. None if all of it does not suffice."""
+        return self._within([*beside], ranked, False) if ranked and self.suffices([*beside, *ranked]) else None
+
+    def _within(self, kept: list[Node], candidates: Sequence[Node], kept_is_new: bool) -> list[Node]:
+        """QuickXplain: about 2 k log(n / k) trials for k nodes of n."""
+        self.hurried = self._clock.left <= 0
+        if self.hurried:
+            return list(candidates)
+        if kept_is_new and self.suffices(kept):
+            return []
+        if len(candidates) == 1:
+            return list(candidates)
+        front, back = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
+        from_back = self._within([*kept, *front], back, True)
+        return [*self._within([*kept, *from_back], front, bool(from_back)), *from_back]

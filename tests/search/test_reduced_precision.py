@@ -1,0 +1,144 @@
+"""float16 and int8 models against their originals."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from support import gpt2, trained
+from support.networks import Network, noise
+
+import opblame
+from opblame.formats.onnx.graph import OnnxGraph
+from opblame.formats.onnx.packing import copied
+from opblame.request import Side
+from opblame.targets.target import Target
+
+
+def storing_halves(graph):
+    """Two Identity nodes after each float16 tensor, which keep ONNX Runtime from holding it in float32."""
+    model = copied(graph.skeleton)
+    model.graph.ClearField("node")
+    for node in graph.skeleton.graph.node:
+        model.graph.node.append(node)
+        name = node.output[0]
+        if name in graph.types and graph.types[name].tensor_type.elem_type == TensorProto.FLOAT16:
+            model.graph.node[-1].output[0] = f"{name}_made"
+            model.graph.node.append(helper.make_node("Identity", [f"{name}_made"], [f"{name}_stored"]))
+            model.graph.node.append(helper.make_node("Identity", [f"{name}_stored"], [name]))
+    return OnnxGraph(model, graph.weights)
+
+
+@pytest.fixture
+def half_precision_device(monkeypatch):
+    """A stand-in for float16 hardware: on x86 CPUs every runtime computes float16 models in float32."""
+    run = Target.run
+    monkeypatch.setattr(
+        Target, "run", lambda self, graph, *given, **options: run(self, storing_halves(graph), *given, **options)
+    )
+    return Side(spec="onnxruntime", settings={"graph_optimization_level": "ORT_DISABLE_ALL"})
+
+
+def outputs_of(model, feeds, *, stored=False):
+    import onnxruntime  # after support.trained has switched its telemetry off
+
+    options = onnxruntime.SessionOptions()
+    model = onnx.load(model)
+    if stored:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        model = storing_halves(OnnxGraph.from_proto(model)).to_proto()
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)[0]
+
+
+def error(found, true):
+    return np.linalg.norm(found - true) / np.linalg.norm(true)
+
+
+def share_in_float32(report):
+    count, _, total = report.fix.summary.split()[1:4]
+    return int(count) / int(total)
+
+
+def detector(folder):
+    """Boxes of 0 to 640 and scores of 0 to 1 in one output, as YOLO heads have them."""
+    network = Network(image=np.abs(noise(1, 3, 32, 32)))
+    add, x, channels = network.add, "image", 3
+    for seed in range(12):
+        x = add(
+            "Relu",
+            add(
+                "Conv",
+                x,
+                noise(8, channels, 3, 3, seed=seed) / np.float32(channels**0.5 * 2.2),
+                noise(8, seed=seed) / 4,
+                pads=[1] * 4,
+            ),
+        )
+        channels = 8
+    boxes = add("Mul", add("Sigmoid", add("Conv", x, noise(4, 8, 1, 1, seed=20) / 8)), np.float32(640))
+    scores = add("Sigmoid", add("Conv", x, noise(6, 8, 1, 1, seed=21) / 4))
+    add("Concat", *(add("Reshape", part, np.array([1, -1, 1024])) for part in (boxes, scores)), axis=1)
+    original = network.save(folder)
+    trained.quantize(original, folder / "int8.onnx", network.feeds)
+    return folder / "int8.onnx", original, network.feeds
+
+
+def test_scores_lost_beside_boxes_are_named_and_restored(tmp_path):
+    model, original, feeds = detector(tmp_path)
+    true = outputs_of(original, feeds)
+    assert not outputs_of(model, feeds)[:, 4:].any()
+    assert error(outputs_of(model, feeds), true) < 0.01
+
+    report = opblame.diagnose(model, original=original, target="onnxruntime", inputs=feeds, out=tmp_path / "out")
+    (finding,) = report.findings
+    assert (report.verdict, finding.cause, [op.type for op in finding.ops]) == ("differs", "quantization", ["Concat"])
+    assert "[:, 4:10]" in finding.evidence[0]
+    assert any("one scale" in line for line in finding.evidence)
+    assert report.fix.verified
+    assert share_in_float32(report) < 0.1
+    assert error(outputs_of(tmp_path / "out" / report.fix.model, feeds)[:, 4:], true[:, 4:]) < 0.05
+
+
+def test_without_its_original_a_quantised_model_is_taken_as_written(tmp_path):
+    model, _, feeds = detector(tmp_path)
+    assert opblame.diagnose(model, target="onnxruntime", inputs=feeds).verdict == "agrees"
+
+
+def test_a_weight_that_the_conversion_clamped_is_taken_from_the_original(tmp_path):
+    network = Network(x=noise(4, 16) / 100)
+    x = network.add("Mul", network.add("Tanh", network.add("MatMul", "x", noise(16, 16))), np.float32(1e5))
+    network.add("Tanh", network.add("Mul", x, np.float32(1e-4)))
+    original = network.save(tmp_path)
+    trained.halve(original, tmp_path / "half.onnx", max_finite_val=1e4)
+    report = opblame.diagnose(tmp_path / "half.onnx", original=original, target="onnxruntime", inputs=network.feeds)
+    assert [(finding.nodes, finding.cause) for finding in report.findings] == [(("n2",), "precision")]
+    assert report.fix.verified
+
+
+def test_a_sound_conversion_agrees(tmp_path):
+    network = Network(x=noise(4, 16))
+    network.add("Tanh", network.add("MatMul", "x", noise(16, 16)))
+    trained.halve(original := network.save(tmp_path), tmp_path / "half.onnx")
+    report = opblame.diagnose(tmp_path / "half.onnx", original=original, target="onnxruntime", inputs=network.feeds)
+    assert report.verdict == "agrees"
+
+
+def test_another_float32_model_is_blamed_where_it_parts(tmp_path):
+    for name, slope in (("original", 0.1), ("converted", 0.2)):
+        network = Network(x=noise(4, 16))
+        network.add("Exp", network.add("LeakyRelu", network.add("Tanh", "x"), alpha=slope))
+        onnx.save(network.model(), tmp_path / f"{name}.onnx")
+    report = opblame.diagnose(tmp_path / "converted.onnx", original=tmp_path / "original.onnx", target="onnxruntime")
+    assert [(finding.nodes, finding.cause) for finding in report.findings] == [(("n1",), "export")]
+
+
+@pytest.mark.slow
+def test_a_trained_model_that_overflows_is_repaired(tmp_path, half_precision_device):
+    original, model = gpt2.distilgpt2(), trained.in_float16(gpt2.distilgpt2())
+    true = outputs_of(original, gpt2.TOKENS)
+    assert error(outputs_of(model, gpt2.TOKENS, stored=True), true) > 0.1
+
+    report = opblame.diagnose(model, original=original, target=half_precision_device, inputs=gpt2.TOKENS, out=tmp_path)
+    assert {(finding.cause, finding.ops[0].type) for finding in report.findings} == {("overflow", "Pow")}
+    assert report.fix.verified
+    assert share_in_float32(report) < 0.1
+    assert error(outputs_of(tmp_path / report.fix.model, gpt2.TOKENS, stored=True), true) < 0.01
