@@ -16,6 +16,7 @@ from opblame.remedies.rule import Candidate, Declined, Rank, Rule, rules_for
 from opblame.remedies.settings import setting_rules
 from opblame.remedies.verify import complaint
 from opblame.search.bench import Bench
+from opblame.search.recheck import Recheck
 from opblame.targets.target import Target
 
 
@@ -90,8 +91,9 @@ class Chooser:
         self.bench.progress(f"Trying a fix: {candidate.summary}")
         original = task.fault.piece
         piece = Piece(candidate.graph or original.graph, original.feeds)
+        recheck = Recheck(self.bench, task.fault, task.marker)
         try:
-            outcome = self.bench.run(piece, on=self.target.changed(candidate.settings, candidate.env))
+            outcome = recheck.run(piece, self.target.changed(candidate.settings, candidate.env))
         except UsageError:
             self.drop(candidate.summary, "this release has no such setting")
             return False

@@ -10,6 +10,7 @@ from opblame.findings import Finding
 from opblame.formats.graph import Graph, Node
 from opblame.judge.truth import Truth
 from opblame.remedies.rule import Candidate, Declined, Rule, Site
+from opblame.search.recheck import MARKERS
 from opblame.search.symptom import Fault
 from opblame.targets.target import Target
 
@@ -27,6 +28,11 @@ class Task:
     def kind(self) -> tuple[str, ...]:
         """Faults of one kind are likely to have one cure."""
         return (self.fault.cause, *(node.op for node in self.fault.nodes))
+
+    @property
+    def marker(self) -> int | None:
+        """Unwritten memory can hold the right values by luck, unless it is filled first."""
+        return MARKERS[0] if "unwritten" in self.finding.details else None
 
     def site(self, graph: Graph) -> Site:
         truth, culprits = self.truth, set(self.fault.nodes)

@@ -16,7 +16,7 @@ _EVERYTHING_OFF = (("graph_optimization_level", "ORT_DISABLE_ALL"), ("disable_me
 def setting_rules(finding: Finding, switches: Sequence[Switch]) -> Iterator[Rule]:
     """Single passes are not tried again: the search for the cause has named the ones that matter, if any do."""
     if known := finding.details.get("switch"):
-        found = _rule(Switch(known["kind"], known["name"], known["set"], known["env"]))
+        found = _rule(Switch.from_json(known))
         yield replace(found, rank=Rank.LEVEL - 1) if Rank.LEVEL <= found.rank < Rank.EVERYTHING_OFF else found
     for switch in switches:
         if switch.kind != "pass" and not (known and known["name"] == switch.name):

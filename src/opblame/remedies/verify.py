@@ -89,10 +89,13 @@ class Verifier:
 
     def _on_target(self, sample: Piece, fixed: Fixed, result: Verification, blame: bool) -> None:
         case, bench, diagnosed = self._case, self.bench, self._was_diagnosed(sample)
-        unstable = any(fault.symptom.unstable for fault in case.search.faults)
-        runs = max(bench.runs * (3 if unstable else 1), _FEWEST_RUNS)
+        runs = max(bench.runs, _FEWEST_RUNS)  # for an unstable fault, enough to have seen it ten times
         target, piece = case.target.changed(fixed.settings, fixed.env), Piece(fixed.graph, sample.feeds)
         outcome = bench.run(piece, on=target, runs=runs, spare_seconds=_SPARE_SECONDS * diagnosed)
+        markers = {task.marker for task in fixed.authors.values()} - {None}
+        if markers and outcome.status == "ran":
+            marked = bench.run(piece, on=target, runs=1, options={"marker": markers.pop()})
+            outcome = replace(outcome, variants=[*outcome.variants, marked.tensors]) if marked.tensors else outcome
         truth = case.search.truth if diagnosed else Truth(sample, bench.replay)
         result.runs += outcome.runs
         if diagnosed:

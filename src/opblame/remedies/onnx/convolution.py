@@ -9,11 +9,9 @@ import numpy as np
 
 from opblame.remedies.onnx.families import CONVOLUTIONS, POOLS
 from opblame.remedies.onnx.rewrite import Op, Result, rewrite
-from opblame.remedies.onnx.tensor import END, Dim, Tensor, concat, total
+from opblame.remedies.onnx.tensor import END, Dim, Tensor, concat
 from opblame.remedies.onnx.windows import Window, bordered, numbers, spaced
 from opblame.remedies.rule import Declined, Rank
-
-_MOST_GROUPS = 64
 
 
 def with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -58,41 +56,6 @@ def stride_afterwards(op: Op) -> Result:
     for axis, stride in enumerate(window.strides, 2):
         y = y.part(axis, 0, END, stride) if stride > 1 else y
     return y
-
-
-def _share(x: Tensor | None, axis: int, start: int, end: int, whole: int) -> Tensor | None:
-    return x and x.part(axis, x.size(axis) * start // whole, x.size(axis) * end // whole)
-
-
-@rewrite("split-groups", Rank.REARRANGE, "Conv ConvTranspose", "run the {op}'s groups apart")
-def split_groups(op: Op) -> Result:
-    if (groups := op.get("group")) == 1:
-        return None
-    width = op[1].size(0) // groups if op.type == "ConvTranspose" else op[1].size(1)
-    edges = list(range(groups + 1)) if groups <= _MOST_GROUPS else [0, groups // 2, groups]
-    parts = []
-    for start, end in zip(edges, edges[1:], strict=False):
-        weights = (_share(op.optional(place), 0, start, end, groups) for place in (1, 2))
-        parts += op.again(op.x.part(1, start * width, end * width), *weights, group=end - start)
-    return concat(parts, 1)
-
-
-@rewrite("split-output-channels", Rank.REARRANGE, "Conv ConvTranspose", "compute the {op}'s channels in two halves")
-def split_output_channels(op: Op) -> Result:
-    axis = int(op.type == "ConvTranspose")
-    if op.get("group") > 1 or op[1].size(axis) < 2:
-        return None
-    halves = [(_share(op[1], axis, i, i + 1, 2), _share(op.optional(2), 0, i, i + 1, 2)) for i in (0, 1)]
-    return concat([op.again(op.x, *half)[0] for half in halves], 1)
-
-
-@rewrite("split-input-channels", Rank.REARRANGE, "Conv ConvTranspose", "add up two {op}s over half the channels each")
-def split_input_channels(op: Op) -> Result:
-    axis = int(op.type == "Conv")
-    if op.get("group") > 1 or not (half := op[1].size(axis) // 2):
-        return None
-    halves = (((0, half), op.optional(2)), ((half, END), None))
-    return total(op.again(op.x.part(1, *span), op[1].part(axis, *span), bias)[0] for span, bias in halves)
 
 
 def by_matmul(x: Tensor, w: Tensor, window: Window, groups: int) -> Tensor:

@@ -165,8 +165,10 @@ def _truncated(x: Tensor) -> Tensor:
 
 
 def _quotient(a: Tensor, b: Tensor) -> Tensor:
-    """Toward zero, also on a runtime whose integer division rounds down."""
-    return a / b if a.dtype.kind == "u" else a.Abs() / b.Abs() * _sign(a) * _sign(b)
+    """Toward zero, also on a runtime whose integer division rounds down or to the nearest."""
+    size, step = a.Abs(), b.Abs()
+    guess = size / step
+    return (guess - (guess * step > size).cast(a.dtype)) * _sign(a) * _sign(b)
 
 
 @rewrite("spell-division", Rank.LOWER, "Div Mod", "compute the {op} from other arithmetic")

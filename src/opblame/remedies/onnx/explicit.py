@@ -75,6 +75,19 @@ def explicit_axes(op: Op) -> Result:
     return op.again(**changes) if changes else None
 
 
+@rewrite(
+    "explicit-defaults",
+    Rank.RESPELL,
+    "Col2Im DeformConv DFT GridSample LRN NonMaxSuppression Resize RoiAlign STFT",
+    "state the {op}'s default attributes",
+)
+def explicit_defaults(op: Op) -> Result:
+    """For ops whose defaults have changed between opsets, or that importers have been seen to misread."""
+    omitted = (name for name in (op.schema.attributes if op.schema else ()) if name not in op.node.attributes)
+    defaults = {name: op.get(name) for name in omitted if op.get(name) is not None}
+    return op.again(**defaults) if defaults else None
+
+
 def common_dims(tensors: list[Tensor], skipped: int = 0) -> list[Dim]:
     """The shape that these broadcast to, leaving out their last `skipped` axes."""
     dims: list[Dim] = []

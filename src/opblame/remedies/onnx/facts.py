@@ -27,7 +27,7 @@ _SIZED_BY_LATER_INPUTS |= {"SplitToSequence", "Upsample"}
 class Facts:
     def __init__(self, site: Site) -> None:
         assert isinstance(site.graph, OnnxGraph)
-        self.graph, self._site = site.graph, site
+        self.graph, self.site = site.graph, site
         self.topology = Topology(site.graph)
         self._values: dict[str, Array | None] = {}
 
@@ -35,16 +35,16 @@ class Facts:
         if name in self.graph.constants:
             return self.graph.constants[name].dtype
         stated = self._stated(name)[0]
-        return self._site.seen[name][0] if stated is None and name in self._site.seen else stated
+        return self.site.seen[name][0] if stated is None and name in self.site.seen else stated
 
     def shape(self, name: str) -> Shape | None:
         """None for each size that may change between runs."""
         if name in self.graph.constants:
             return self.graph.constants[name].shape
         stated = self._stated(name)[1]
-        if name not in self._site.seen:
+        if name not in self.site.seen:
             return stated
-        seen = self._site.seen[name][1]
+        seen = self.site.seen[name][1]
         if name in self._settled[0]:
             return seen
         if stated is None or len(stated) != len(seen):
@@ -79,7 +79,7 @@ class Facts:
             try:
                 results = [each.stored() for each in self.graph.meaning(node, inputs, Float64Calculator(bounded=False))]
             except NotReplayable:
-                results = [self._site.value(name) for name in node.outputs]
+                results = [self.site.value(name) for name in node.outputs]
         for name, result in zip(node.outputs, results, strict=False):
             self._values[name] = np.asarray(result) if isinstance(result, np.ndarray | np.generic) else None
 
@@ -110,7 +110,7 @@ class Facts:
             stated = self._stated(name)[1]
             if settled or (stated is not None and None not in stated):
                 shapes.add(name)
-                if 0 in (self._site.seen[name][1] if name in self._site.seen else stated or ()):
+                if 0 in (self.site.seen[name][1] if name in self.site.seen else stated or ()):
                     values.add(name)
 
         for each in self.graph.inputs:

@@ -1,19 +1,18 @@
-"""The same op along another axis, at another rank or in halves, where the runtime takes another path."""
+"""The same op along another axis or at another rank, where the runtime takes another path."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from opblame.remedies.onnx.explicit import common_dims
-from opblame.remedies.onnx.families import BROADCASTING, CONVOLUTIONS, GLOBAL_POOLS, POOLS, SOFTMAXES, UNARY
+from opblame.remedies.onnx.families import BROADCASTING, CONVOLUTIONS, POOLS, SOFTMAXES, UNARY
 from opblame.remedies.onnx.normalization import softmax_rows
 from opblame.remedies.onnx.rewrite import Op, Result, rewrite, rewrites
-from opblame.remedies.onnx.tensor import END, Tensor, concat
+from opblame.remedies.onnx.tensor import Tensor, concat
 from opblame.remedies.rule import Rank
 
 _ALONG_AN_AXIS = f"{SOFTMAXES} ArgMax ArgMin Concat CumSum GatherElements LpNormalization ScatterElements Split TopK"
 _WINDOWED = f"{CONVOLUTIONS} {POOLS} ConvTranspose"
-_BATCHED = f"{_WINDOWED} {GLOBAL_POOLS} DepthToSpace GroupNormalization InstanceNormalization LRN SpaceToDepth"
 _NEUTRAL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}
 
 
@@ -28,7 +27,7 @@ _NEUTRAL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0
 )
 def other_axis(op: Op, place: int) -> Result:
     rank, axis = op.x.rank, op.axis
-    if op.type in SOFTMAXES and op.opset < 13:
+    if op.type in SOFTMAXES.split() and op.opset < 13:
         rows, axis = softmax_rows(op)
         return op.again(rows, axis=axis)[0].reshape(op.x.dims) if place and rows is not op.x else None
     if axis == (place := place % rank):
@@ -45,7 +44,7 @@ def other_axis(op: Op, place: int) -> Result:
     "run the {op} on the rows of a matrix",
 )
 def as_matrix(op: Op) -> Result:
-    if op.x.rank == 2 or (op.type in SOFTMAXES and op.opset < 13 and op.axis < op.x.rank - 1):
+    if op.x.rank == 2 or (op.type in SOFTMAXES.split() and op.opset < 13 and op.axis < op.x.rank - 1):
         return None
     x, drops = op.x.move(op.axis, -1), op.get("keepdims") == 0
     results = op.again(x.reshape([-1, x.dim(-1)]), axis=1)
@@ -96,39 +95,6 @@ def swap_spatial_axes(op: Op) -> Result:
         changes["pads"] = [*pads[:count][::-1], *pads[count:][::-1]]
     order = [0, 1, *range(count + 1, 1, -1)]
     return _with_layout(op, lambda x: x.transpose(order), changes).transpose(order)
-
-
-def _free_axes(op: Op) -> list[int]:
-    """The axes along which the op treats each slice of its first input alone."""
-    rank = op.x.rank
-    if op.type in UNARY.split():
-        return list(range(rank))
-    if op.type in f"{POOLS} {GLOBAL_POOLS}".split():
-        return [0, 1]
-    if op.type in _BATCHED.split():
-        return [] if op.type == "FusedConv" and op.optional(3) else [0]
-    if op.type == "LayerNormalization":
-        return list(range(op.axis)) if all(each.rank <= rank - op.axis for each in op.given[1:]) else []
-    if op.type in SOFTMAXES and op.opset < 13:
-        return list(range(op.axis))
-    return [axis for axis in range(rank) if axis != op.axis and (op.get("keepdims") != 0 or axis < op.axis)]
-
-
-@rewrite(
-    "split-in-halves",
-    Rank.REARRANGE,
-    f"{UNARY} {_BATCHED} {SOFTMAXES} ArgMax ArgMin CumSum LayerNormalization LpNormalization TopK",
-    "run the {op} on two halves of its input",
-)
-def split_in_halves(op: Op) -> Result:
-    shape = op.x.shape or ()
-    axis = next((axis for axis in _free_axes(op) if (shape[axis] or 0) > 1), None)
-    if axis is None:
-        return None
-    half = op.x.size(axis) // 2
-    halves = [op.again(op.x.part(axis, *span)) for span in ((0, half), (half, END))]
-    joined = [pair[0].Concat(pair[1], axis=axis) for pair in zip(*halves, strict=True)]
-    return joined[0] if op.type == "MaxPool" else joined  # its indices would count within a half
 
 
 @rewrite("concat-in-pairs", Rank.REARRANGE, "Concat", "join the {op}'s inputs two at a time, leaving out empty ones")

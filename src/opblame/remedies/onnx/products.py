@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 import string
 from collections import Counter
+from collections.abc import Callable
 
 from opblame.remedies.onnx.explicit import common_dims
-from opblame.remedies.onnx.rewrite import Op, Result, rewrite
+from opblame.remedies.onnx.rewrite import Op, Result, rewrite, rewrites
 from opblame.remedies.onnx.selection import positions
-from opblame.remedies.onnx.tensor import END, Tensor, concat, product
+from opblame.remedies.onnx.tensor import Tensor, product
 from opblame.remedies.rule import Declined, Rank
 
 _MOST_PRODUCTS = 2**25
 _PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "Clip": ("min", "max")}
 
 Term = tuple[Tensor, str]
+Multiply = Callable[[Tensor, Tensor], Tensor]
 
 
 def _activated(op: Op, y: Tensor) -> Tensor:
@@ -52,7 +54,7 @@ def unfuse(op: Op) -> Result:
     return operands[0].MatMul(operands[1]) * op.get("alpha", 1.0)
 
 
-def _matrices(op: Op) -> tuple[Tensor, Tensor, list[int]]:
+def as_matrices(op: Op) -> tuple[Tensor, Tensor, list[int]]:
     """With the axes that the result then has too many."""
     a, b = op.x, op[1]
     extra = [-2] * (a.rank == 1) + [-1] * (b.rank == 1)
@@ -63,7 +65,7 @@ def _matrices(op: Op) -> tuple[Tensor, Tensor, list[int]]:
 def plain_matmul(op: Op) -> Result:
     if op.x.rank == op[1].rank == 2:
         return None
-    a, b, extra = _matrices(op)
+    a, b, extra = as_matrices(op)
     batch = common_dims([a, b], 2)
     if b.rank == 2:
         y = a.reshape([-1, b.dim(0)]).MatMul(b)
@@ -75,33 +77,21 @@ def plain_matmul(op: Op) -> Result:
 
 @rewrite("transposed-matmul", Rank.REARRANGE, "MatMul", "run the {op} on its swapped and transposed operands")
 def transposed_matmul(op: Op) -> Result:
-    a, b, extra = _matrices(op)
+    a, b, extra = as_matrices(op)
     return b.move(-1, -2).MatMul(a.move(-1, -2)).move(-1, -2).squeeze(*extra)
-
-
-@rewrite("split-inner-axis", Rank.REARRANGE, "MatMul", "add up two {op}s over half the inner axis each")
-def split_inner_axis(op: Op) -> Result:
-    a, b, extra = _matrices(op)
-    if not (half := b.size(-2) // 2):
-        return None
-    first, second = (a.part(-1, *span).MatMul(b.part(-2, *span)) for span in ((0, half), (half, END)))
-    return (first + second).squeeze(*extra)
-
-
-@rewrite("split-columns", Rank.REARRANGE, "MatMul", "compute the {op}'s columns in two halves")
-def split_columns(op: Op) -> Result:
-    if op[1].rank < 2 or not (half := op[1].size(-1) // 2):
-        return None
-    return concat([op.x.MatMul(op[1].part(-1, *span)) for span in ((0, half), (half, END))], -1)
 
 
 @rewrite("matmul-as-sum", Rank.COSTLY, "MatMul", "compute the {op} as a sum of products")
 def matmul_as_sum(op: Op) -> Result:
-    a, b, extra = _matrices(op)
+    a, b, extra = as_matrices(op)
+    return _sum_of_products(a, b).squeeze(*extra)
+
+
+def _sum_of_products(a: Tensor, b: Tensor) -> Tensor:
     if math.prod(size or 1 for size in (*(a.shape or ()), *(b.shape or ())[-1:])) > _MOST_PRODUCTS:
         raise Declined("the products would take too much memory")
     products = a.at_least_single().unsqueeze(-1) * b.at_least_single().unsqueeze(-3)
-    return products.reduce("Sum", [-2], keep=False).squeeze(*extra).cast(a.dtype)
+    return products.reduce("Sum", [-2], keep=False).cast(a.dtype)
 
 
 def _terms(op: Op) -> tuple[list[Term], str]:
@@ -127,7 +117,7 @@ def _summed(term: Term, needed: str) -> Term:
     return x.reduce("Sum", unused, keep=False), "".join(label for label in labels if label in needed)
 
 
-def _contracted(left: Term, right: Term, needed: str) -> Term:
+def _contracted(left: Term, right: Term, needed: str, multiply: Multiply) -> Term:
     (a, first), (b, second) = _summed(left, needed + right[1]), _summed(right, needed + left[1])
     batch = "".join(label for label in first if label in second and label in needed)
     inner = "".join(label for label in first if label in second and label not in needed)
@@ -138,16 +128,24 @@ def _contracted(left: Term, right: Term, needed: str) -> Term:
         x = x.transpose(labels.index(label) for label in batch + "".join(groups))
         return x.reshape([*(dims[label] for label in batch), *(product(dims[c] for c in group) for group in groups)])
 
-    y = matrix(a, first, rows, inner).MatMul(matrix(b, second, inner, columns))
+    y = multiply(matrix(a, first, rows, inner), matrix(b, second, inner, columns))
     outer = [*(a.dim(first.index(label)) for label in rows), *(b.dim(second.index(label)) for label in columns)]
     return y.reshape([*y.dims[:-2], *outer]), batch + rows + columns
 
 
-@rewrite("einsum-as-matmul", Rank.LOWER, "Einsum", "compute the {op} with Transpose and MatMul")
-def einsum_as_matmul(op: Op) -> Result:
+@rewrites(
+    "spell-einsum",
+    Rank.LOWER,
+    "Einsum",
+    {
+        "compute the {op} with Transpose and MatMul": lambda a, b: a.MatMul(b),
+        "compute the {op} as a sum of products": _sum_of_products,
+    },
+)
+def spell_einsum(op: Op, multiply: Multiply) -> Result:
     given, wanted = _terms(op)
     result, *rest = [(x.at_least_single(), labels) for x, labels in given]
     for place, term in enumerate(rest):
-        result = _contracted(result, term, wanted + "".join(labels for _, labels in rest[place + 1 :]))
+        result = _contracted(result, term, wanted + "".join(labels for _, labels in rest[place + 1 :]), multiply)
     y, labels = _summed(result, wanted)
     return y.transpose(labels.index(label) for label in wanted).cast(op.x.dtype)

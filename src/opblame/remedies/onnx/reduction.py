@@ -57,7 +57,7 @@ def _composed(op: Op, basic: Callable[[Tensor, str, list[int]], Tensor]) -> Tens
     y = basic(x.Abs() if kind == "L1" else x * x if kind in ("L2", "SumSquare") else x, "Sum", axes)
     if kind == "Mean":
         count = op.builder.vector([product(x.dim(axis) for axis in axes)]).reshape([]).cast(y.dtype)
-        y = y / count if y.is_float or y.dtype.kind == "u" else y.Abs() / count * y.Sign()
+        y = y / count if y.is_float else (y.Abs() - y.Abs().Mod(count)) / count * y.Sign()
     elif kind in ("L2", "LogSum"):
         y = y if y.is_float else y.cast(np.float64)
         y = y.Sqrt() if kind == "L2" else y.Log()

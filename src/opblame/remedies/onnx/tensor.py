@@ -90,6 +90,8 @@ class Tensor:
     def reshape(self, dims: Sequence[Dim]) -> Tensor:
         if any(dim == 0 for dim in dims):
             raise Declined("one of its tensors is empty")
+        if not dims:  # OpenVINO takes an empty constant for a scalar
+            return self.squeeze(*range(self.rank))
         result = self.Reshape(self.builder.vector(dims))
         if result.shape is not None and None not in result.shape:
             return result
@@ -97,7 +99,8 @@ class Tensor:
 
     def expand(self, dims: Sequence[Dim]) -> Tensor:
         """`dims` is the whole shape of the result."""
-        shape = tuple(dim if isinstance(dim, int) else None for dim in dims)
+        if (shape := tuple(dim if isinstance(dim, int) else None for dim in dims)) == self.shape and None not in shape:
+            return self
         return replace(self.Expand(self.builder.vector(dims)), shape=shape)
 
     def transpose(self, order: Iterable[int]) -> Tensor:

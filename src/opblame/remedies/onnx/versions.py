@@ -67,7 +67,7 @@ def _respelled(op: Op) -> Result:
 
 
 def _as_it_was(op: Op) -> dict[str, object]:
-    if op.type in SOFTMAXES and op.axis == op.x.rank - 1:
+    if op.type in SOFTMAXES.split() and op.axis == op.x.rank - 1:
         return {"axis": op.axis}
     if op.type == "GridSample":
         return {**op.node.attributes, "mode": "nearest" if op.get("mode") == "nearest" else f"bi{op.get('mode')}"}

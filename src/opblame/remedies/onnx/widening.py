@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from opblame.remedies.onnx.families import MOVEMENTS
-from opblame.remedies.onnx.rewrite import ANY_OP, Op, Result, rewrites
+from opblame.remedies.onnx.rewrite import ANY_OP, Op, Result, rewrite, rewrites
 from opblame.remedies.rule import Rank
 
 _SELECTING = f"{MOVEMENTS} Abs ArgMax ArgMin Clip Compress Equal Greater GreaterOrEqual Less LessOrEqual Max MaxPool"
@@ -15,6 +15,7 @@ _SELECTING += " Min NonZero OneHot ReduceMax ReduceMin Relu Sign TopK Unique Whe
 _SUMMING = (
     "Add CumSum Einsum MatMul Mul Neg Pow ReduceL1 ReduceProd ReduceSum ReduceSumSquare ScatterElements ScatterND Sub"
 )
+_DATA = {"Where": 1, "OneHot": 2}  # elsewhere the first input
 _TYPE_MATTERS = ("BitShift", "BitwiseNot", "Cast", "CastLike", "EyeLike", "Shape", "Size")
 
 
@@ -38,16 +39,31 @@ def _holds(op: Op, narrow: np.dtype[np.generic], wide: np.dtype[np.generic], is_
         "compute the {op} in int32": np.int32,
         "compute the {op} in int64": np.int64,
         "compute the {op} in float32": np.float32,
-        "compute the {op} in float64, which holds whole numbers up to 2**53": np.float64,
+        "compute the {op} in float64": np.float64,
     },
 )
 def wider_type(op: Op, wide: type[np.generic]) -> Result:
     if not op.given or op.type in _TYPE_MATTERS or "Linear" in op.type or op.type.endswith("Integer"):
         return None
-    place = {"Where": 1, "OneHot": 2}.get(op.type, 0)
-    narrow = op[place].dtype
-    if op.node.random or not _holds(op, narrow, np.dtype(wide), op[place].is_float):
+    data = op[_DATA.get(op.type, 0)]
+    return _in_type(op, wide) if _holds(op, data.dtype, np.dtype(wide), data.is_float) else None
+
+
+@rewrite(
+    "single-precision", Rank.COSTLY + 1, ANY_OP, "compute the {op} in float32, which gives up float64's extra digits"
+)
+def single_precision(op: Op) -> Result:
+    """Runtimes lack many float64 kernels."""
+    if not op.given or op.type in _TYPE_MATTERS or op[_DATA.get(op.type, 0)].dtype != np.float64:
         return None
+    return _in_type(op, np.float32)
+
+
+def _in_type(op: Op, wide: type[np.generic]) -> Result:
+    if op.node.random:
+        return None
+    place = _DATA.get(op.type, 0)
+    narrow = op[place].dtype
     widened = [each is not None and each.dtype == narrow for each in op.inputs]
     narrowed = [each.known_dtype == narrow for each in op.outputs]
     if op.schema is not None:
