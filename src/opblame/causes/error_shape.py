@@ -34,7 +34,7 @@ def where(marked: Array) -> str:
     """Which part of a tensor the marked elements lie in, or "" where they are scattered."""
     places = []
     for axis, size in enumerate(marked.shape):
-        hit = marked.any(axis=tuple(other for other in range(marked.ndim) if other != axis))
+        hit = np.moveaxis(marked, axis, 0).reshape(size, -1).sum(axis=1) > 0
         first, last = int(hit.argmax()), size - 1 - int(hit[::-1].argmax())
         # A few scattered elements miss some indices by chance.
         if hit.all() or not hit[first : last + 1].all() or (hit.sum() / size) ** marked.sum() > 1e-3:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from opblame.shrink.draft import Draft, Slot
 from opblame.shrink.gate import Gate
 
-_MOST_GUESSES = 120
+_MOST_GUESSES, _MOST_WIDENINGS = 120, 12
 
 
 def resized(gate: Gate, draft: Draft, tied: list[Slot], size: int, *, from_end: bool = False) -> Draft | None:
@@ -27,8 +27,8 @@ def tied_to(gate: Gate, seed: Slot) -> list[Slot] | None:
     # Never 1, which broadcasts, and so would seem to be tied to nothing.
     probe = size // 2 if size % 2 == 0 and size > 2 else size - 1 if size > 2 else 4
 
-    def holds(others: list[Slot]) -> bool:
-        return resized(gate, draft, [seed, *others], probe) is not None
+    def holds(others: list[Slot], at: int = probe) -> bool:
+        return resized(gate, draft, [seed, *others], at) is not None
 
     others = {slot: each for slot, each in draft.slots.items() if slot != seed and each > 1}
     equal = [slot for slot, each in others.items() if each == size]
@@ -40,6 +40,10 @@ def tied_to(gate: Gate, seed: Slot) -> list[Slot] | None:
     for slot in list(found) if len(found) > 2 else ():
         if holds(fewer := [other for other in found if other != slot]):
             found = fewer
+    # Halving can pass by luck: a depthwise convolution becomes one with two filters a channel.
+    if (rest := [slot for slot in equal if slot not in found]) and size > 2 and not holds(found, size - 1):
+        wider = ([*found, *more] for count in (1, 2, len(rest)) for more in itertools.combinations(rest, count))
+        found = next((each for each in itertools.islice(wider, _MOST_WIDENINGS) if holds(each, size - 1)), found)
     return [seed, *found]
 
 

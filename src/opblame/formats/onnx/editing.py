@@ -49,7 +49,7 @@ _SIZE_ATTRIBUTES = ("group", "hidden_size", "k", "split", "output_shape", "num_g
 _CONVOLUTION_WEIGHT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
 _PADDING = {"auto_pad": ("SAME_UPPER", "SAME_LOWER")}
 _SAMPLING = {"mode": ("nearest", "linear", "bilinear", "cubic"), "align_corners": (1,)}
-_CHOICES: dict[str, dict[str, Collection[Any]]] = {
+_CHOICES: dict[str, Mapping[str, Collection[Any]]] = {
     "ArgMax": {"select_last_index": (1,)},
     "ArgMin": {"select_last_index": (1,)},
     "AveragePool": {"count_include_pad": (1,), **_PADDING},

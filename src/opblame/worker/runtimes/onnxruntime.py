@@ -29,7 +29,7 @@ class Runtime(Adapter):
         self.ort = importlib.import_module("onnxruntime")  # type: Any
         self.ort.disable_telemetry_events()
         self.version = self.ort.__version__
-        self.binary = Binary(os.path.dirname(self.ort.__file__))
+        self.binary = Binary(os.path.dirname(str(self.ort.__file__)))
         self.provider = self._provider(device)
         self.device = self.provider[: -len(_SUFFIX)].lower()
         self.has_tf32 = False
