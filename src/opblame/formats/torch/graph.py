@@ -11,6 +11,7 @@ from typing import Any
 
 from opblame.formats.graph import Input, Node
 from opblame.formats.topology import Topology
+from opblame.formats.torch.attributes import attributes_of, with_attributes
 from opblame.formats.torch.meaning import Interpreter
 from opblame.formats.torch.program import Layout, Program, Step, dtype_of, travelling
 from opblame.formats.trial import Package
@@ -44,7 +45,8 @@ class TorchGraph:
 
     def meaning(self, node: Node, inputs: Sequence[Value | None], calculator: Calculator) -> Sequence[Value]:
         scope = {name: value for name, value in zip(node.inputs, inputs, strict=True) if value is not None}
-        return Interpreter(self.program, self.layouts, calculator, self.tf32).step(self.steps[node], scope)
+        interpreter = Interpreter(self.program, self.layouts, calculator, self.tf32, self.resized)
+        return interpreter.step(with_attributes(self.steps[node], node.attributes), scope)
 
     def can_expose(self, tensor: str) -> bool:
         return tensor in self.outputs or not self.layouts[tensor].get("sealed")
@@ -88,7 +90,7 @@ class TorchGraph:
         if self.forward is not None:
             others = [name for name in self.outputs if name not in self.forward["picks"]]
             steps = [self.steps[node] for node in Topology(self).ancestors(others)] if others else []
-        elif self.resized:  # a live module has its own weights, and its code may depend on the sizes
+        elif self.resized and not self.patch:  # a live module has its own weights, and its code may depend on the sizes
             steps = self.calls()
         steps = [{key: value for key, value in step.items() if key != "body"} for step in steps]
         read = {*self.outputs, *(name for step in steps for name in step["inputs"])}
@@ -120,5 +122,6 @@ def node_of(step: Step) -> Node:
         op=step["op"],
         inputs=tuple(step["inputs"]),
         outputs=tuple(step["outputs"]),
+        attributes=attributes_of(step),
         random=bool(step.get("random")),
     )

@@ -29,6 +29,7 @@ class Interpreter:
     layouts: Mapping[str, Layout]
     calculator: Calculator
     tf32: bool
+    resized: bool
 
     def step(self, step: Step, scope: Mapping[str, Value]) -> list[Value]:
         if "body" in step:
@@ -42,6 +43,8 @@ class Interpreter:
         try:
             results = self._by_kernel(step, scope)
         except NotReplayable as error:
+            if self.resized and isinstance(error, InvalidOperands):
+                raise
             try:
                 results = self._by_twin(step, inputs)
             except NotReplayable as failure:

@@ -11,9 +11,13 @@ import numpy as np
 
 from opblame.formats.tensor_ops import moved
 from opblame.formats.torch.kernels.table import KERNELS, Call, decline, each, kernel
-from opblame.formats.values import InvalidOperands, Value
+from opblame.formats.values import InvalidOperands, Value, is_float
 
 Weight = Value | None
+
+# NNPACK's and cuDNN's large Winograd and FFT tiles err by the sizes of the operands, whatever the result's. On a
+# healthy 3x3 convolution NNPACK reaches 200 epsilons of those.
+_TILE_ERROR = 128 * 2.0**-23
 
 
 def _batched(rank: int, input: Value, function: Callable[[Value], Value]) -> Value:
@@ -48,7 +52,12 @@ def conv(
         attributes["auto_pad"] = "SAME_UPPER" if padding == "same" else "VALID"
     else:
         attributes["pads"] = each(padding, rank) * 2
-    return _batched(rank, input, lambda x: c.op("Conv", x, weight, bias, **attributes))
+    result = _batched(rank, input, lambda x: c.op("Conv", x, weight, bias, **attributes))
+    if math.prod(weight.shape[2:]) == 1 or max(each(stride, rank)) > 1 or not is_float(c.dtype) or not input.array.size:
+        return result
+    size = np.nan_to_num(np.abs(input.wide), posinf=0)
+    filters = np.sqrt(np.square(weight.wide).reshape(weight.shape[0], -1).sum(axis=1)).reshape(-1, *[1] * rank)
+    return c.calculator.loosen(result, _TILE_ERROR * (np.sqrt(np.square(size).mean()) + size.max() / 8) * filters)
 
 
 @kernel("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")

@@ -72,6 +72,13 @@ class Runtime(Adapter):
             raise BadUsage("The model has no %s here. Both sides must build the same model." % missing[0])
         return _part("session").TorchSession(live, model, dict(live.flags, **settings), options)
 
+    def do_settings(self, folder, settings):
+        # type: (str, dict[str, Any]) -> dict[str, Any]
+        present = self._settings.current()
+        for live in self._built.values():
+            present.update(live.flags)
+        return dict(present, **settings)
+
     def do_describe(self, folder, settings, source, digests):
         # type: (str, dict[str, Any], dict[str, Any], bool) -> dict[str, Any]
         live = self._live(folder, source)

@@ -45,6 +45,7 @@ class Live(object):
             raise
         except (Exception, SystemExit) as error:
             raise BadUsage(_failure(error, path))
+        self.parameter_names = self._read_parameter_names()  # before a patch hides them
         if patch is not None:
             scope = {"__name__": "patch"}  # type: dict[str, Any]
             exec(compile(patch, "patch.py", "exec", 0, True), scope)
@@ -75,7 +76,7 @@ class Live(object):
         self.input_names = [name for name in program.graph_signature.user_inputs if isinstance(name, str)]
         return torch.export.unflatten(program)
 
-    def parameter_names(self):
+    def _read_parameter_names(self):
         # type: () -> list[str]
         forward = self.model.forward
         if hasattr(forward, "schema"):
@@ -96,7 +97,7 @@ class Live(object):
             given = iter(tensors)
             args, kwargs = pytree.tree_unflatten([next(given) if torch.is_tensor(x) else x for x in leaves], nest)
             return list(args), kwargs
-        known = self.parameter_names()
+        known = self.parameter_names
         if not set(names) <= set(known):
             return tensors, {}
         by_name = dict(zip(names, tensors))

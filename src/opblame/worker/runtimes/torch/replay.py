@@ -2,6 +2,8 @@
 
 from __future__ import absolute_import, division
 
+import functools
+
 import torch
 
 from . import settings
@@ -23,12 +25,22 @@ def replay(steps, values, live, layouts, keep=None):
             old, new = [to_array(values[name]) for name in step["inputs"]]
             results = [from_array(written_through(old, new, *step["views"]), layouts[step["outputs"][0]], live.device)]
         else:
-            callee = live.modules[step["module"]] if "module" in step else settings.resolve(step["call"])
-            results = run_step(step, callee, values, live.device)
+            results = run_step(step, _callee(step, live), values, live.device)
         values.update(zip(step["outputs"], results))
         for name in step["inputs"] if keep is not None else ():
             if last_read[name] is step and name not in keep:
                 values.pop(name, None)
+
+
+def _callee(step, live):
+    # type: (dict[str, Any], Any) -> Any
+    if "module" in step:
+        return live.modules[step["module"]]
+    callee = settings.resolve(step["call"])
+    # A patch lists the functions that it wraps on the module that calls them.
+    for path, wrapper in vars(live.modules.get(step["name"], live.model)).get("wrapped_functions", ()):
+        callee = functools.partial(wrapper, callee) if path == step["call"] else callee
+    return callee
 
 
 def run_step(step, callee, values, device, decoder=decode):

@@ -39,7 +39,7 @@ def trace(live, names, arrays, layouts, cautious):
     except Exception as error:
         raise BadUsage(
             "The model's own code fails on the inputs %s: %s: %s. Its forward takes (%s). Check --inputs."
-            % (", ".join(names), type(error).__name__, describe(error)[:600], ", ".join(live.parameter_names()))
+            % (", ".join(names), type(error).__name__, describe(error)[:600], ", ".join(live.parameter_names))
         )
     if not tracer.stopped:
         opaque = _computing_unseen(tracer, run) | _unlike_their_twins(tracer, live, names, arrays)
