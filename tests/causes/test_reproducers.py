@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from support import environments
+from support.faulty import Faulty, examine
 from support.networks import Network, noise
 
 import opblame
@@ -125,3 +126,12 @@ def test_a_manifest_that_cannot_be_read_is_a_usage_error(tmp_path, stored):
         (tmp_path / "repro.json").write_text(stored)
     with pytest.raises(UsageError, match=r"repro\.json"):
         Manifest.read(tmp_path)
+
+
+def test_a_fault_that_the_script_does_not_show_gets_no_folder(runtime, tmp_path):
+    """A planted fault is not in the runtime, so no script can show it."""
+    network = Network(x=noise(5, 8))
+    network.add("Exp", "x")
+    (finding,), notes = examine(Faulty(runtime, lambda result, trial: result * 2), network, out=tmp_path)
+    assert (finding.reproducer, list(tmp_path.iterdir())) == (None, [])
+    assert "has no reproducer" in notes[0]

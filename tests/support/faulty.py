@@ -34,10 +34,11 @@ class Faulty:
         return replace(outcome, tensors=altered)
 
 
-def examine(target, network, *, shrink=True, budget=None):
-    """The findings and notes of a network on a live or altered target. Nothing is written."""
+def examine(target, network, *, shrink=True, budget=None, out=None):
+    """The findings and notes of a network on a live or altered target."""
     found = search(target, OnnxGraph.from_proto(network.model()), network.feeds)
-    case = Case(Request(model="", target=Side(spec="")), budget or Budget(), target, None, [found.truth.piece], found)
+    request = Request(model="", target=Side(spec=""), out=out)
+    case = Case(request, budget or Budget(), target, None, [found.truth.piece], found)
     findings, notes = [describe(fault, found.truth.known_types) for fault in found.faults], []
     explain(case, findings, notes)
     if shrink:

@@ -25,7 +25,7 @@ def explain(comparison: Comparison | None) -> Explanation | None:
     with np.errstate(all="ignore"):
         words = [next(_patterns(true, found, comparison.wrong), "")]
     if not comparison.wrong.all() and (place := where(comparison.wrong)):
-        words.append(f"The wrong values are all {place}.")
+        words.append(f"{'They' if 'wrong values' in words[0] else 'The wrong values'} are all {place}.")
     evidence = " ".join(filter(None, words))
     return Explanation((evidence,), details={"error_shape": evidence}) if evidence else None
 

@@ -35,6 +35,7 @@ class Specimen:
     symptom: Symptom
     output: int | None
     holds: tuple[str, ...]
+    confirmations: int = 1
 
 
 def write_reproducer(
@@ -61,9 +62,10 @@ def write_reproducer(
     _save_data(folder, piece, tolerance)
     (folder / "repro.py").write_text(_script(loader, manifest, specimen, tolerance, recheck), "utf-8")
     files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-    output = target.call("script", files, entry="repro.py")["output"]
-    if output.strip().splitlines()[-1:] != [REPRODUCED]:
-        return None
+    for _ in range(specimen.confirmations):
+        output = target.call("script", files, entry="repro.py")["output"]
+        if output.strip().splitlines()[-1:] != [REPRODUCED]:
+            return None
     manifest.write(folder)
     unset = [key for key in env if key not in manifest.env]
     (folder / "README.md").write_text(bug_report(finding, piece, manifest, target.fingerprint, unset, output), "utf-8")

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from opblame import outdir
 from opblame.budget import Budget
@@ -16,14 +13,12 @@ from opblame.causes.experiments import in_full, share_of, survived
 from opblame.causes.explain import recheck_for
 from opblame.causes.second_opinion import other_runtime
 from opblame.findings import Finding
-from opblame.formats.editing import editor_of
 from opblame.formats.trial import Runner
-from opblame.judge.truth import Piece
-from opblame.reproducer.folder import Specimen, write_reproducer
+from opblame.reproducer.folder import write_reproducer
 from opblame.reproducer.runtimes import writer_for
+from opblame.reproducer.specimens import specimens
 from opblame.search.case import Case
 from opblame.search.recheck import Recheck
-from opblame.search.symptom import Symptom
 from opblame.shrink.gate import Gate
 from opblame.shrink.shrinking import Shrinking
 from opblame.text import counted
@@ -63,9 +58,11 @@ def _told(finding: Finding, evidence: list[str], details: dict[str, object]) -> 
 
 def _prepared(recheck: Recheck, finding: Finding, clock: Budget) -> Shrinking | None:
     fault = recheck.fault
+    if not 0 < len(fault.nodes) <= len(fault.piece.graph.nodes) <= _MOST_NODES_TO_SHRINK:
+        return None
     costly = recheck.is_race or fault.symptom.outcome.status == "hung"
     symptom = fault.symptom if costly else recheck.symptom(fault.piece)
-    if symptom is None or not recheck.is_same(symptom) or len(fault.piece.graph.nodes) > _MOST_NODES_TO_SHRINK:
+    if symptom is None or not recheck.is_same(symptom):
         return None
     controls: list[Runner] = []
     # A switch in the environment would restart the target's process at every trial.
@@ -83,7 +80,8 @@ def _handed_over(
     if writer_for(case.target.runtime) is None:
         notes.append(f"No reproducer was written: opblame has no script for {case.target.runtime}.")
         return finding
-    for specimen in _specimens(recheck, shrinking):
+    whole = case.search.truth.piece if len(case.search.faults) == 1 else None
+    for specimen in specimens(recheck, shrinking, whole):
         with tempfile.TemporaryDirectory(prefix="opblame-") as draft:
             if (manifest := write_reproducer(Path(draft), specimen, finding, recheck, case.target)) is None:
                 continue
@@ -100,40 +98,3 @@ def _handed_over(
         return replace(_told(finding, [evidence], dict(details)), reproducer=folder.name)
     notes.append(f"Finding {number} has no reproducer: run as a script of its own, it did not show the fault.")
     return finding
-
-
-def _specimens(recheck: Recheck, shrinking: Shrinking | None) -> Iterator[Specimen]:
-    """The smallest and most private first, and then the piece as it was located."""
-    fault = recheck.fault
-    if shrinking is not None and shrinking.gate.piece is not fault.piece:
-        gate, unseen = shrinking.gate, not shrinking.gate.best.editor.edits_weights and fault.piece.graph.constants
-        yield from _unnamed_first(recheck, gate.piece, gate.symptom, bool(shrinking.made_up.real or unseen))
-    symptom = shrinking.gate.first if shrinking else fault.symptom
-    yield from _unnamed_first(recheck, fault.piece, symptom, bool(fault.nodes))
-
-
-def _unnamed_first(recheck: Recheck, piece: Piece, symptom: Symptom, real_values: bool) -> Iterator[Specimen]:
-    output = list(piece.graph.outputs).index(symptom.comparison.tensor) if symptom.comparison else None
-    values = ("values",) * (real_values or _has_inner_weights(piece))
-    if (found := editor_of(piece.graph).anonymous(piece.graph)) is not None:
-        graph, names = found
-        unnamed = Piece(graph, {names.get(name, name): array for name, array in piece.feeds.items()})
-        # A refusal's message may quote names.
-        seen = Symptom(recheck.run(unnamed)) if symptom.outcome.status == "refused" else symptom
-        if seen.outcome.status == symptom.outcome.status:
-            yield Specimen(unnamed, seen, output, values)
-    if found is None or symptom.outcome.status != "hung":
-        yield Specimen(piece, symptom, output, (*values, "names"))
-
-
-def _has_inner_weights(piece: Piece) -> bool:
-    """Subgraphs, tensors and tables among the attributes are kept as they are."""
-
-    def is_plain(value: object) -> bool:
-        return (
-            len(value) <= 16 and all(isinstance(item, int) for item in value)
-            if isinstance(value, list | tuple)
-            else isinstance(value, int | float | str | bytes | np.dtype | None)
-        )
-
-    return not all(is_plain(value) for node in piece.graph.nodes for value in node.attributes.values())

@@ -120,7 +120,7 @@ _RECIPES: dict[str, Recipe] = {
     "ordinary": _ordinary,
     "the real values' mean and spread": _alike,
     "tied values": _tied,
-    "only the ends of the real values' range": _extreme,
     "zeros where the real values have them": _with_zeros,
+    "only the ends of the real values' range": _extreme,
     "whole numbers and halves": _halves,
 }
