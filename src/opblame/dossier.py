@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from opblame.budget import Budget
 from opblame.causes.conclusion import observations, profile_of, verdict_of
 from opblame.causes.describe import describe
+from opblame.errors import Settled
 from opblame.findings import Cost, Finding, Fix, Report, Verdict
 from opblame.request import STAGES, Request, Stage
 from opblame.search.locate import Search
+from opblame.search.sealed import Ruling
 from opblame.targets import fingerprint
 from opblame.targets.target import Target
 from opblame.text import counted
@@ -33,6 +35,7 @@ class Dossier:
     _environments: dict[str, dict[str, str]] = field(default_factory=dict)
     _finished: list[Stage] = field(default_factory=list)
     _stopped: str = ""
+    _ruling: Ruling | None = None
 
     def introduce(self, target: Target, reference: Target | None) -> None:
         self._label = target.label
@@ -44,6 +47,10 @@ class Dossier:
             self._describe_faults(self.search)
             self.notes += observations(self.search)
         self._finished.append(stage)
+
+    def settle(self, ruling: Ruling) -> NoReturn:
+        self._ruling, self.search, self.findings = ruling, None, list(ruling.findings)
+        raise Settled
 
     def cut_short(self, why: str, *, interrupted: bool = False) -> None:
         if "locate" not in self._finished and self.search is not None:
@@ -63,19 +70,21 @@ class Dossier:
         verdict: Verdict = "inconclusive" if search is None or not (located or search.proven) else verdict_of(search)
         if search is None and self.findings:  # the loader's, such as training mode
             verdict = "differs"
+        if ruling := self._ruling:
+            verdict = ruling.verdict
         notes = [*(search.doubts if search else ()), *self.notes]
         if self.sample is not None and verdict != "agrees":
             notes.insert(0, f"This is about sample {self.sample}.")
         return Report(
             verb="diagnose",
             verdict=verdict,
-            summary=self._summary(verdict),
+            summary=ruling.summary if ruling else self._summary(verdict),
             model=self.request.model,
             target=self._label or self.request.target.spec,
             findings=tuple(self.findings),
             fix=self.fix,
             notes=tuple(dict.fromkeys(notes)),
-            next_step=self._next_step(verdict),
+            next_step=(ruling and ruling.next_step) or self._next_step(verdict),
             environments=self._environments,
             differences=fingerprint.differences(*sides) if len(sides) == 2 else {},
             profile=profile_of(search) if search else (),
@@ -108,11 +117,14 @@ class Dossier:
         if verdict == "agrees":
             return "If the application is still wrong, see what it really feeds the model: opblame record --help"
         if verdict == "inconclusive":
-            return ""
+            built = self.search is not None and self.search.untouched.status == "built"
+            return "Run it on the device, with --ssh if need be, to have the values judged." * built
         if self.search is None:
             return "Mend that, and run it again."
         if self.fix is not None and self.fix.verified:
             return "Deploy the fix above."
+        if self.fix is not None and self.fix.model is not None:
+            return f"Verify the fix: diagnose {self.fix.model} on a device that can run it."
         if self.request.until != "fix":
             return f"Run it again without --until {self.request.until} for a fix verified on the target."
         return "Try another release of the runtime, or replace the nodes above in the model's source."

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from opblame.causes.conclusion import verdict_of
 from opblame.dossier import Dossier
 from opblame.errors import Settled, UsageError
+from opblame.formats.engine.load import in_place_of
 from opblame.formats.load import format_of, load_model, split_function
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
@@ -18,6 +19,7 @@ from opblame.search.drift import find_drift
 from opblame.search.first_look import searches
 from opblame.search.original import Original
 from opblame.search.reference import calibrate
+from opblame.search.sealed import judge_engine, judge_quantized
 from opblame.search.whole_run import remaining_doubts
 from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
@@ -28,7 +30,9 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     request, budget = dossier.request, dossier.budget
     target = dossier.target = stack.enter_context(connect(request.target, budget, request.progress))
     reference = stack.enter_context(connect(request.reference, budget, request.progress)) if request.reference else None
-    model = load_model(request.model, request.outputs, target, reference)
+    path = split_function(request.model)[0]
+    built_from = request.original if request.original and format_of(path) == "engine" else None
+    model = load_model(built_from or request.model, request.outputs, target, reference)
     if model.findings:
         dossier.introduce(target, reference)
         dossier.findings = list(model.findings)
@@ -39,10 +43,16 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     dossier.introduce(target, reference)
 
     replay = Replay(target, reference, StandIns(target, budget, stack), budget)
-    original = _original(request, pieces[0], replay, target, reference)
+    original = None if built_from else _original(request, pieces[0], replay, target, reference)
     bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes)
     dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
+    if built_from and (ruling := judge_engine(bench, in_place_of(pieces[0].graph, path), pieces)):
+        dossier.settle(ruling)
     for index, search in searches(bench, pieces, request.runs):
+        if misfit := search.untouched.details.get("misfit"):
+            raise UsageError(f"The settings do not fit the model: {misfit}")
+        if search.untouched.status == "ran" and (why := search.untouched.details.get("outputs_only")):
+            dossier.settle(judge_quantized(bench, pieces, why))
         dossier.search = search
         dossier.sample = f"{index + 1} of {len(samples)}, {samples[index].name}" if len(samples) > 1 else None
         on_reference = calibrate(bench, reference, search.truth) if reference else None

@@ -29,6 +29,7 @@ TENSORFLOW_1_9_PYTHON_3_5 = ("3.5", "tensorflow==1.9.0", "numpy==1.14.5")
 TENSORFLOW_1_12 = ("3.6", "tensorflow==1.12.0", "numpy==1.16.6")
 TENSORFLOW_2 = ("3.11", "tensorflow-cpu==2.22.0")
 LITERT = ("3.11", "ai-edge-litert==2.4.1")
+TENSORRT_RTX = ("3.11", "tensorrt-rtx-cu12-bindings==1.7.1.116", "tensorrt-rtx-cu12-libs==1.7.1.116", "numpy==2.4.6")
 TORCH_1_0 = ("3.6", "torch==1.0.0", "numpy==1.19.5")
 TORCH_2 = ("3.11", "torch==2.13.0", "numpy==2.4.6")
 

@@ -31,6 +31,8 @@ def explain(recheck: Recheck, switches: Sequence[Switch], clock: Budget) -> Expl
         return Explanation((f"No setting cures it: {tried} tried.",)) if len(switches) > 1 else None
     switch = combined(cure)
     right = "It is right" if fault.symptom.comparison else "It runs, and is right,"
+    if recheck.bench.target.fingerprint.get("executes") == "no":
+        right = "It builds"
     evidence = f"{right} with {switch.name}" + (". No one of them is enough." if len(cure) > 1 else ".")
     if switch.kind == "level" and passes:
         evidence += " Turning single passes off does not cure it."

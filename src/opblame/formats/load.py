@@ -19,6 +19,7 @@ from opblame.formats.values import Tensors
 _BY_SUFFIX = {
     "onnx": (".onnx",),
     "graphdef": (".pb", ".pbtxt", ".meta", ".h5", ".hdf5", ".keras", ".graphdef"),
+    "engine": (".engine", ".plan", ".trt"),
     "tflite": (".tflite", ".lite"),
     "torch": (".py", ".pt", ".pth", ".pt2", ".ts", ".torchscript"),
 }
@@ -85,7 +86,9 @@ def format_of(path: Path) -> str:
         start = file.read(8)
     if start[4:] == b"TFL3":
         return "tflite"
-    if start[:1] == b"\x08" and path.suffix.lower() not in _BY_SUFFIX["torch"]:
+    if start[1:4] == b"trt":
+        return "engine"
+    if start[:1] == b"\x08" and path.suffix.lower() not in (*_BY_SUFFIX["torch"], *_BY_SUFFIX["engine"]):
         return "onnx"  # it begins with its IR version, whatever it is called
     for name, suffixes in _BY_SUFFIX.items():
         if path.suffix.lower() in suffixes:

@@ -15,7 +15,7 @@ import numpy as np
 MARGIN = 4.0
 
 SINGLE = 2.0**-23
-EPSILONS = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+EPSILONS = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7, "six printed digits": 1e-5}
 
 # Errors that a common float32 algorithm explains (naive sums, one-pass variance) are forgiven up to this, and no more.
 FORGIVEN = 2e-4

@@ -49,13 +49,29 @@ def _tflite(settings: Settings) -> Iterator[str]:
 
 
 def _torch(settings: Settings) -> Iterator[str]:
-    yield from (f"torch.{key} = {value!r}" for key, value in settings.items())
+    for key, value in settings.items():
+        is_function = key.rpartition(".")[2].lstrip("_").startswith(("set_", "enable_", "use_"))
+        yield f"torch.{key}({value!r})" if is_function else f"torch.{key} = {value!r}"
+
+
+def _tensorrt(settings: Settings) -> Iterator[str]:
+    for key, value in settings.items():
+        if key == "disabled_tactic_sources":
+            for name in value:
+                yield f"config.set_tactic_sources(config.get_tactic_sources() & ~(1 << int(trt.TacticSource.{name})))"
+        elif key == "DLA_core":
+            yield "config.default_device_type = trt.DeviceType.GPU"
+        elif isinstance(value, bool):
+            yield f"config.{'set' if value else 'clear'}_flag(trt.BuilderFlag.{key.upper()})"
+        else:
+            yield f"config.{key} = {value!r}"
 
 
 _WRITERS: dict[str, Callable[[Settings], Iterator[str]]] = {
     "onnxruntime": _onnxruntime,
     "openvino": _openvino,
     "tensorflow": _tensorflow,
+    "tensorrt": _tensorrt,
     "tflite": _tflite,
     "torch": _torch,
 }

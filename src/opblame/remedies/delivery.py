@@ -42,7 +42,7 @@ def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dr
         patch=patch,
         set=fixed.settings,
         env=fixed.env,
-        verified=True,
+        verified=not verification.only_built,
         summary=_summary(plan),
         evidence=tuple(evidence),
         code=tuple(code_for(case.target.runtime, fixed.settings, fixed.env, patch)),

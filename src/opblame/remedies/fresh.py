@@ -21,6 +21,10 @@ _PARAMETER = 8
 _LARGE_AXIS = 64
 
 
+def agrees_on_these_values(bench: Bench, original: Piece, rewritten: Graph) -> bool | None:
+    return _first_answer(bench, original.graph, rewritten, iter([original.feeds]))
+
+
 def agrees_on_other_values(bench: Bench, original: Piece, rewritten: Graph) -> bool | None:
     """None if the original has no result for any that were drawn."""
     draws = (_redrawn(original.feeds, whole_numbers) for whole_numbers in (True, False))

@@ -11,7 +11,7 @@ from opblame.formats.trial import Outcome
 from opblame.formats.values import is_float
 from opblame.judge.arithmetic import Arithmetic, limits
 from opblame.judge.truth import Piece, Truth
-from opblame.remedies.fresh import agrees_on_other_sizes, agrees_on_other_values
+from opblame.remedies.fresh import agrees_on_other_sizes, agrees_on_other_values, agrees_on_these_values
 from opblame.remedies.plan import Fixed
 from opblame.search.bench import Bench
 from opblame.search.case import Case
@@ -32,7 +32,8 @@ _SLACK = 4
 class Verification:
     """Verified if there is no `problem`. `near` if also about as near the truth as the target is without the faults.
 
-    `search` is the diagnosis of the fixed model, where one was needed.
+    `search` is the diagnosis of the fixed model, where one was needed. `only_built` if the target cannot execute
+    models, so that the fix is known to build and to be equivalent, and is not verified.
     """
 
     problem: str = ""
@@ -42,6 +43,7 @@ class Verification:
     seconds: float | None = None
     evidence: list[str] = field(default_factory=list)
     search: Search | None = None
+    only_built: bool = False
 
 
 def complaint(symptom: Symptom) -> str:
@@ -55,6 +57,8 @@ def complaint(symptom: Symptom) -> str:
 class Verifier:
     def __init__(self, case: Case) -> None:
         self._case = case
+        # Drift from an --original is no error of the model's own, so matching its own truth would prove nothing.
+        self._original = case.original if any(fault.is_drift for fault in case.search.faults) else None
         # A fix must not pass by taking another reading of an op than the diagnosis did.
         self.bench = replace(case.bench, replay=replace(case.bench.replay, readings_are_open=False), notes=[])
 
@@ -73,7 +77,9 @@ class Verifier:
                 return result
         samples = "the sample" if len(pairs) == 1 else f"all {len(pairs)} samples"
         result.evidence.append(
-            f"The whole model ran {counted(result.runs, 'time')} on the target, on {samples}: "
+            f"The whole model builds on the target, which cannot run it here. It means the same on {samples}."
+            if result.only_built
+            else f"The whole model ran {counted(result.runs, 'time')} on the target, on {samples}: "
             + (
                 f"at most {result.error:.1e} from the true outputs."
                 if math.isfinite(result.error)
@@ -102,7 +108,9 @@ class Verifier:
             result.seconds = outcome.seconds
         random = any(node.random for node in truth.piece.graph.nodes)
         if outcome.status == "built":
-            result.problem = "the target cannot run models here"
+            result.only_built, result.seconds = True, None
+            if fixed.rewritten and not agrees_on_these_values(bench, sample, fixed.graph):
+                result.problem = "it builds, and the replay does not show it to be equivalent"
             return
         if outcome.status != "ran":
             result.problem = complaint(Symptom(outcome))
@@ -112,11 +120,11 @@ class Verifier:
         else:
             error = math.inf if random else output_error(truth, outcome)
             result.error = max(result.error, error)
-            if matches(outcome, truth.survey.outputs):
+            if self._original is None and matches(outcome, truth.survey.outputs):
                 return
             if not random and (symptom := bench.judge(truth.piece, outcome)):
                 result.problem = f"in the whole model {complaint(symptom)}"
-            elif error <= self._allowance and not bench.replay.arithmetic.lowered:
+            elif error <= self._allowance and not bench.replay.arithmetic.lowered and self._original is None:
                 return
         if not result.problem or blame or not diagnosed:
             self._diagnose(piece, replace(bench, target=target), outcome, result)
@@ -134,7 +142,7 @@ class Verifier:
         )
         search = result.search = Search(bench, Truth(piece, bench.replay), outcome)
         search.run()
-        if not search.faults and (drift := find_drift(search)):
+        if not search.faults and (drift := find_drift(search, self._original)):
             search.faults = [drift]
         if not result.problem and (search.faults or search.doubts):
             result.problem = f"the whole model stays {result.error:.1e} from the truth, which rounding does not explain"

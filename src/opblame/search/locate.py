@@ -47,7 +47,8 @@ class Search:
         truth, outcome = self.truth, self.untouched
         while True:
             if outcome.status == "built":
-                self.doubts.append(f"The target built the model, and cannot run it here: {outcome.message}")
+                what = "the model" if outcome is self.untouched else "the rest of the model"
+                self.doubts.append(f"The target built {what}, and cannot run it here: {outcome.message}")
                 break
             before = len(self._set_aside)
             faults = (

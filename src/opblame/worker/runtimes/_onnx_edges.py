@@ -18,31 +18,31 @@ def first_inputs(path):
     with open(path, "rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     sources = {}
-    for graph in _fields(data, (0, len(data)), _MODEL_GRAPH):
-        for node in _fields(data, graph, _GRAPH_NODE):
-            ends = [next(_fields(data, node, number), None) for number in (_NODE_OUTPUT, _NODE_INPUT)]
+    for graph in fields(data, (0, len(data)), _MODEL_GRAPH):
+        for node in fields(data, graph, _GRAPH_NODE):
+            ends = [next(fields(data, node, number), None) for number in (_NODE_OUTPUT, _NODE_INPUT)]
             if all(ends):
                 output, source = [data[start:end].decode("utf-8") for start, end in ends]  # type: ignore[misc]
                 sources[output] = source
     return sources
 
 
-def _fields(data, message, number):
+def fields(data, message, number):
     # type: (Any, tuple[int, int], int) -> Any
     """The start and end of each sized field with this number."""
     position, end = message
     while position < end:
-        key, position = _varint(data, position)
+        key, position = varint(data, position)
         size = {_FIXED_64: 8, _FIXED_32: 4}.get(key & 7, 0)
         if key & 7 in (_VARINT, _SIZED):
-            value, position = _varint(data, position)
+            value, position = varint(data, position)
             size = value if key & 7 == _SIZED else 0
         if key == number << 3 | _SIZED:
             yield position, position + size
         position += size
 
 
-def _varint(data, position):
+def varint(data, position):
     # type: (Any, int) -> tuple[int, int]
     value = shift = 0
     while True:

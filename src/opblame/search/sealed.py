@@ -1,0 +1,120 @@
+"""Models that can be judged by their outputs alone: a prebuilt engine, or one quantised outside its graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opblame.findings import Cause, Finding, Verdict
+from opblame.formats.graph import Graph
+from opblame.formats.trial import Outcome
+from opblame.judge.drift import DRIFT, worst_drift
+from opblame.judge.truth import Piece, Truth
+from opblame.search.bench import Bench
+from opblame.search.outputs import matches, output_error
+from opblame.text import counted
+
+# Two builds of one model may choose other kernels, and so round differently.
+_AMONG_BUILDS = 4
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A verdict reached without a search."""
+
+    verdict: Verdict
+    summary: str
+    next_step: str = ""
+    findings: tuple[Finding, ...] = ()
+
+
+def judge_engine(bench: Bench, engine: Graph, pieces: Sequence[Piece]) -> Ruling | None:
+    """None if a fresh build of the original is no better, so that the original is what needs a diagnosis."""
+    for piece in pieces:
+        bench.progress("Running the engine")
+        truth, outcome = Truth(piece, bench.replay), _noted(bench, Piece(engine, piece.feeds))
+        if ruling := _failure(outcome) or _without_truth(truth, outcome):
+            return ruling
+        if matches(outcome, truth.survey.outputs):
+            continue
+        bench.progress("Building a fresh engine from the original")
+        fresh, error = bench.run(piece), output_error(truth, outcome)
+        fresh_error = output_error(truth, fresh) if fresh.status == "ran" else math.inf
+        if error <= _AMONG_BUILDS * fresh_error:
+            bench.note(
+                f"The engine's outputs are {_far(error)} the original's, and a fresh build is no better. "
+                "This report is about the fresh build."
+            )
+            return None
+        seen = f"The engine's outputs are {_far(error)} the original's, and a fresh build's {fresh_error:.1e}."
+        settings = "the settings that it was built with, such as --set fp16=true"
+        if error <= DRIFT:
+            return Ruling(
+                "inconclusive", f"{seen} Less precision would explain that.", f"Run it again with {settings}."
+            )
+        summary = "The engine is not what the original builds: it is stale, or was built with other settings."
+        return _fault("differs", "export", summary, seen, f"Build the engine again, or run this again with {settings}.")
+    return Ruling(
+        "agrees", f"The engine gives the original's outputs on {counted(len(pieces), 'sample')}. No op was judged."
+    )
+
+
+def judge_quantized(bench: Bench, pieces: Sequence[Piece], why: str) -> Ruling:
+    bench.note(f"Only the outputs were judged: {why}.")
+    worst = 0.0
+    for piece in pieces:
+        truth, outcome = Truth(piece, bench.replay), _noted(bench, piece)
+        if ruling := _failure(outcome) or _without_truth(truth, outcome):
+            return ruling
+        drift, error = worst_drift(outcome.tensors, truth.survey.outputs), output_error(truth, outcome)
+        if error > DRIFT or (drift and drift.excess > 1):
+            where, error = (drift.where, drift.error) if drift and drift.excess > 1 else ("an output", error)
+            return _fault(
+                "differs",
+                "quantization",
+                "In int8 the outputs are not the float model's.",
+                f"With the cache's scales, {where} is {_far(error)} its true value.",
+                "Run it without int8 to rule out other faults. To find the nodes that lose most, give a model with "
+                "QuantizeLinear nodes, and the float one as --original.",
+            )
+        worst = max(worst, error)
+    return Ruling("agrees", f"In int8 the outputs are within {worst:.2%} of the float model's. No op was judged.")
+
+
+def _noted(bench: Bench, piece: Piece) -> Outcome:
+    outcome = bench.run(piece, runs=max(bench.runs, 2))
+    for note in outcome.details.get("notes", ()):
+        bench.note(str(note))
+    return outcome
+
+
+def _far(error: float) -> str:
+    return f"{error:.2%} from" if math.isfinite(error) else "unlike"
+
+
+def _fault(verdict: Verdict, cause: Cause, summary: str, evidence: str, next_step: str) -> Ruling:
+    return Ruling(verdict, summary, next_step, (Finding(nodes=(), cause=cause, summary=summary, evidence=(evidence,)),))
+
+
+def _failure(outcome: Outcome) -> Ruling | None:
+    said, again = f"The target says: {outcome.message}", "Build it again from the original, on the target itself."
+    if outcome.status == "ran":
+        return None
+    if outcome.status == "built":
+        return Ruling("inconclusive", f"The target cannot run engines: {outcome.message}", "Run it on the device.")
+    if outcome.status != "refused":
+        return _fault("crashed", "crash", "The engine crashes or hangs.", said, again)
+    if outcome.details.get("stage") == "run":
+        return _fault("refused", "export", "The engine does not run on the original's inputs and outputs.", said, again)
+    summary = "The target cannot load the engine, which needs the TensorRT release and the GPU that built it."
+    return _fault("refused", "unsupported", summary, said, again)
+
+
+def _without_truth(truth: Truth, outcome: Outcome) -> Ruling | None:
+    nodes = truth.piece.graph.nodes
+    known = all(name in truth.survey.outputs for name in outcome.tensors)
+    if known and all(truth.replay.judges(node) and not node.random for node in nodes):
+        return None
+    summary = "The true outputs are not known: the model has ops that are random, or that nothing here can compute."
+    return Ruling("inconclusive", summary, "Name a runtime that runs the model with --reference.")
