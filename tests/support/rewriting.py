@@ -46,8 +46,13 @@ def _resize(d, op):
     return d.node(op, d.tensor(2, 4, 5, 3), None, *wanted, mode=d.pick("nearest", "linear"))
 
 
-def _constant(d, op):
+def _any_tensor(d, op):
     d.use((11, 13))
+    return d.node(op, d.tensor(*d.shape()))
+
+
+def _double(d, op):
+    d.use((13,), ("float64", "float32"))
     return d.node(op, d.tensor(*d.shape()))
 
 
@@ -63,9 +68,10 @@ DRAWS = {
     **dict.fromkeys(("And", "Or", "Xor", "Not"), _logical),
     **dict.fromkeys(("IsInf", "IsNaN"), _special),
     **dict.fromkeys(("Concat", "Reshape", "Squeeze", "Unsqueeze"), _shaping),
-    **dict.fromkeys(("Shape", "Size", "Dropout"), _constant),
+    **dict.fromkeys(("Shape", "Size", "Dropout"), _any_tensor),
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), _integer_product),
     "Resize": _resize,
+    "Tanh": _double,
 }
 
 

@@ -61,7 +61,7 @@ class Chooser:
     def _rules(self, task: Task) -> Iterator[Rule]:
         """The runtime is asked for its switches only once the rewrites have failed."""
         own = rules_for(task.fault.piece.graph.format)
-        if task.fault.cause == "precision":  # another spelling would lose as much
+        if task.fault.is_drift:  # another spelling would lose as much
             own = tuple(rule for rule in own if Rank.MOVE <= rule.rank < Rank.COSTLY)
         yield from (rule for rule in own if rule.rank < Rank.ONE_PASS)
         blunter = [*(rule for rule in own if rule.rank >= Rank.ONE_PASS), *setting_rules(task.finding, self._switches)]

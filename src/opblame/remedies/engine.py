@@ -53,7 +53,7 @@ class Engine:
         self._diagnosed = len(self._tasks)
         self._cures: dict[Task, Iterator[Remedy]] = {}
         self._plan: dict[Task, Remedy] = {}
-        self._ruled_out: set[tuple[tuple[str, ...], str]] = set()
+        self._ruled_out: set[tuple[Task | tuple[str, ...], str]] = set()
         self._best: Solution | None = None
         self.stuck = "the model"
 
@@ -77,15 +77,19 @@ class Engine:
 
     def _choose(self, task: Task) -> bool:
         proven = (r for other, r in self._plan.items() if other.kind == task.kind or r.rule.name == "setting")
-        remedy = next((each for each in dict.fromkeys(proven) if self._chooser.cures(task, each)), None)
+        untried = (each for each in dict.fromkeys(proven) if self._is_open(task, each))
+        remedy = next((each for each in untried if self._chooser.cures(task, each)), None)
         if remedy is None:
             cures = self._cures.setdefault(task, self._chooser.cures_of(task))
-            remedy = next((each for each in cures if (task.kind, each.summary) not in self._ruled_out), None)
+            remedy = next((each for each in cures if self._is_open(task, each)), None)
         if remedy is None:
             self.stuck = names([task])
             return False
         self._plan[task] = remedy
         return True
+
+    def _is_open(self, task: Task, remedy: Remedy) -> bool:
+        return self._ruled_out.isdisjoint([(task, remedy.summary), (task.kind, remedy.summary)])
 
     def _try_plan(self) -> bool:
         """Whether the search is over."""
@@ -94,7 +98,7 @@ class Engine:
             fixes = list(for_each(plan, [sample.graph for sample in self._case.samples]))
         except Unfit as unfit:
             self._chooser.drop(plan[unfit.task].summary, str(unfit))
-            del self._plan[unfit.task]
+            self._ruled_out.add((unfit.task, self._plan.pop(unfit.task).summary))
             return False
         self._case.bench.progress("Verifying the fix on the whole model")
         one_kind = len({task.kind for task in plan}) == 1
@@ -132,4 +136,4 @@ class Engine:
         if why is not None:
             self._chooser.drop(remedy.summary, why)
         self._ruled_out.add((task.kind, remedy.summary))
-        self._plan = {t: r for t, r in self._plan.items() if (t.kind, r.summary) not in self._ruled_out}
+        self._plan = {t: r for t, r in self._plan.items() if self._is_open(t, r)}

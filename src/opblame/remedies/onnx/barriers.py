@@ -31,12 +31,14 @@ def plain(x: Tensor) -> Tensor:
 
 def flattened(x: Tensor) -> Tensor:
     """Transposes and layout changes are pushed through elementwise ops, but not through this."""
-    return replace(plain(x.reshape([-1])).Reshape(x.Shape()), shape=x.shape)
+    return replace(
+        plain(x.reshape([-1])).Reshape(x.Shape(), allowzero=1 if x.builder.opset >= 14 else None), shape=x.shape
+    )
 
 
 def opaque(x: Tensor, source: Tensor | None = None) -> Tensor:
     """Picks the only item of a list by an index that is computed from `source` in each run, so it is never folded."""
-    first = (source or x).reshape([-1]).part(0, 0, 1).cast(np.float32)
+    first = (source or x).Reshape([-1]).part(0, 0, 1).cast(np.float32).reduce("Sum", [0])  # also of an empty tensor
     return x.unsqueeze(0).Gather(first.ArgMax(axis=0, keepdims=0), axis=0)
 
 

@@ -8,7 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TypeProto, ValueInfoProto, checker, defs, helper, numpy_helper, shape_inference
+from onnx import (
+    AttributeProto,
+    NodeProto,
+    TypeProto,
+    ValueInfoProto,
+    checker,
+    defs,
+    helper,
+    numpy_helper,
+    shape_inference,
+)
 
 from opblame.formats.graph import Node
 from opblame.formats.onnx.graph import OnnxGraph
@@ -164,9 +174,13 @@ class Builder:
         for output, result in itertools.zip_longest(node.outputs, results[: len(node.outputs)]):
             if result is None and output in used:
                 raise Declined("more than its first output is used")
-            if result is not None and output:
-                if result.name in renamed or not any(result.name in each.output for each in self._pending):
-                    result = result.Identity()
+            if result is None or not output:
+                continue
+            if result.name in self._weights and output not in self.graph.outputs:
+                self._weights[output] = Weight.from_array(output, result.constant)
+            elif result.name in renamed or not any(result.name in each.output for each in self._pending):
+                renamed[result.Identity().name] = output
+            else:
                 renamed[result.name] = output
         for proto in self._pending:
             proto.input[:] = [renamed.get(name, name) for name in proto.input]
@@ -207,7 +221,7 @@ class Builder:
         stored = needed.intersection(self.graph.constants)
         made = {name for node in protos for name in node.outputs}
         for part in ("node", "input", "value_info"):
-            model.graph.ClearField(part)  # type: ignore[arg-type]
+            model.graph.ClearField(part)
         model.graph.node.extend([*(each for each in old.node if stored.intersection(each.output)), *protos.values()])
         model.graph.value_info.extend(each for each in old.value_info if each.name in made)
         model.graph.input.extend(e for e in old.input if e.name in weights or e.name not in self.graph.weights)
@@ -219,13 +233,13 @@ class Builder:
         return OnnxGraph(model, weights, protos, {**self.graph.types, **self._types})
 
 
-def _attribute(schema: defs.OpSchema | None, name: str, value: Any) -> Any:
-    kind = int(schema.attributes[name].type) if schema and name in schema.attributes else None
+def _attribute(schema: defs.OpSchema | None, name: str, value: Any) -> AttributeProto:
+    stated: Any = schema.attributes.get(name) if schema else None
+    kind = stated and stated.type.value
     if isinstance(value, Tensor):
         value = value.constant.tolist()
     if isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
-    if kind in (defs.OpSchema.AttrType.FLOAT.value, defs.OpSchema.AttrType.INT.value):
-        number = np.ravel(value)[0]
-        value = float(number) if kind == defs.OpSchema.AttrType.FLOAT.value else int(number)
-    return helper.make_attribute(name, value, attr_type=kind)  # type: ignore[arg-type]
+    if kind in (AttributeProto.FLOAT, AttributeProto.INT):
+        value = (float if kind == AttributeProto.FLOAT else int)(np.ravel(value)[0])
+    return helper.make_attribute(name, value, attr_type=kind)

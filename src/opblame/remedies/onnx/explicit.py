@@ -93,7 +93,7 @@ def common_dims(tensors: list[Tensor], skipped: int = 0) -> list[Dim]:
     dims: list[Dim] = []
     for axis in range(-max(each.rank for each in tensors), -skipped):
         sizes = [each.dim(axis) for each in tensors if each.rank >= -axis]
-        fixed = [size for size in sizes if isinstance(size, int) and size != 1]
+        fixed: list[Dim] = [size for size in sizes if isinstance(size, int) and size != 1]
         first, *others = fixed[:1] or [size for size in sizes if isinstance(size, Tensor)] or [1]
         for other in others:
             assert isinstance(first, Tensor)

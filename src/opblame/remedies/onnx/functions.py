@@ -12,6 +12,9 @@ from opblame.remedies.onnx.rewrite import ANY_OP, Op, Result, rewrite
 from opblame.remedies.onnx.tensor import Tensor
 from opblame.remedies.rule import Declined, Rank
 
+# Their definitions overflow where the ops do not. Other rules spell them safely.
+_OVERFLOWING = ("ReduceLogSumExp", "Softplus")
+
 
 def _body(op: Op) -> FunctionProto | None:
     if own := op.builder.graph.functions.get((op.proto.domain, op.type)):
@@ -55,7 +58,7 @@ def _inlined(op: Op, body: FunctionProto, arguments: Mapping[str, Any]) -> list[
 
 @rewrite("function-body", Rank.LOWER + 1, ANY_OP, "replace the {op} with its definition in simpler ops")
 def function_body(op: Op) -> Result:
-    if (body := _body(op)) is None or not body.node:
+    if op.type in _OVERFLOWING or (body := _body(op)) is None or not body.node:
         return None
     defaults = {each.name: attribute_value(each) for each in body.attribute_proto}
     defaults |= {name: op.get(name) for name in (op.schema.attributes if op.schema else ())}

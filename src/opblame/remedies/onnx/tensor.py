@@ -174,8 +174,15 @@ class Tensor:
     def __invert__(self) -> Tensor:
         return self.Not()
 
-    __radd__, __rmul__ = __add__, __mul__
-    __floordiv__ = __truediv__  # for sizes, which are never negative
+    def __radd__(self, other: Any) -> Tensor:
+        return self.Add(other)
+
+    def __rmul__(self, other: Any) -> Tensor:
+        return self.Mul(other)
+
+    def __floordiv__(self, other: Any) -> Tensor:
+        """For sizes, which are never negative."""
+        return self.Div(other)
 
 
 # A size: a number where the graph fixes it, and otherwise a tensor of one int64.
@@ -183,9 +190,10 @@ Dim = int | Tensor
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    dims = list(dims)
-    fixed = int(np.prod([dim for dim in dims if isinstance(dim, int)]))
-    return reduce(lambda total, dim: dim * total, (dim for dim in dims if isinstance(dim, Tensor)), fixed)  # type: ignore[arg-type,return-value]
+    result: Dim = 1
+    for dim in sorted(dims, key=lambda dim: isinstance(dim, Tensor)):
+        result = dim if result == 1 else dim * result
+    return result
 
 
 def total(terms: Iterable[Tensor]) -> Tensor:
