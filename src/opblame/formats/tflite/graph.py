@@ -37,7 +37,8 @@ class TfliteGraph:
         self.constants: Tensors = Constants(main)
 
     def meaning(self, node: Node, inputs: Sequence[Value | None], calculator: Calculator) -> Sequence[Value]:
-        return meaning(self.document, self.main, self.operators[node], inputs, calculator)
+        operator = replace(self.operators[node], options=node.attributes)
+        return meaning(self.document, self.main, operator, inputs, calculator)
 
     def can_expose(self, tensor: str) -> bool:
         return self.tensors[tensor].type not in _NOT_ARRAYS

@@ -67,6 +67,10 @@ class Runtime(Adapter):
         # type: () -> dict[str, str]
         return {"runtime_build": self.package.__name__}
 
+    def do_keywords(self, folder, settings):
+        # type: (str, dict[str, Any]) -> list[str]
+        return sorted(self.keywords)
+
     def check(self, settings):
         # type: (dict[str, Any]) -> dict[str, Any]
         return {key: self._typed(key, value) for key, value in settings.items()}
@@ -122,7 +126,7 @@ class Runtime(Adapter):
                 interpreter.allocate_tensors()
             return interpreter
 
-        return Loaded(start, model.arguments, options.get("marker"))
+        return Loaded(start, model.arguments)
 
 
 def _as_delegates(value):
@@ -136,9 +140,9 @@ def _as_delegates(value):
 
 
 class Loaded(Session):
-    def __init__(self, start, arguments, marker):
-        # type: (Any, dict[str, Any], Any) -> None
-        self.start, self.arguments, self.marker = start, arguments, marker
+    def __init__(self, start, arguments):
+        # type: (Any, dict[str, Any]) -> None
+        self.start, self.arguments = start, arguments
         self.interpreter = start()
         self.is_fresh = True
 

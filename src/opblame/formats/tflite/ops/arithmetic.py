@@ -15,7 +15,6 @@ from opblame.formats.values import NotReplayable, Value, is_float
 _PLAIN = {
     "ABS": "Abs",
     "ADD": "Add",
-    "ADD_N": "Sum",
     "BITWISE_XOR": "BitwiseXor",
     "CEIL": "Ceil",
     "COS": "Cos",
@@ -74,6 +73,11 @@ def _operand(use: Use, index: int) -> Value:
 @means(*_PLAIN)
 def plain(use: Use) -> Value:
     return use.activated(use.c.op(_PLAIN[use.op], *(_operand(use, index) for index in range(len(use.values)))))
+
+
+@means("ADD_N")
+def add_all(use: Use) -> Value:
+    return reduce(lambda a, b: use.c.op("Add", a, b), (use[index] for index in range(len(use.values))))
 
 
 @means("MAXIMUM", "MINIMUM")
@@ -188,7 +192,9 @@ def reduction(use: Use) -> Value:
 
 @means("ARG_MAX", "ARG_MIN")
 def arg_extreme(use: Use) -> Value:
-    return use.c.op("ArgMax" if use.op == "ARG_MAX" else "ArgMin", use.raw(0), axis=use.integers(1)[0], keepdims=0)
+    # Until TensorFlow 1.13 the axis was kept, and files of that time say so in their output's shape.
+    kept = int(len(use.output.shape) == len(use.raw(0).shape) > 0)
+    return use.c.op("ArgMax" if use.op == "ARG_MAX" else "ArgMin", use.raw(0), axis=use.integers(1)[0], keepdims=kept)
 
 
 @means("TOPK_V2")

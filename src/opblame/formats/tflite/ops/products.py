@@ -11,9 +11,12 @@ from opblame.formats import tensor_ops
 from opblame.formats.tensor_ops import moved
 from opblame.formats.tflite.ops.use import Use, means
 from opblame.formats.tflite.quantization import parameters, real
-from opblame.formats.values import Array, NotReplayable, Value, is_float
+from opblame.formats.values import Array, InvalidOperands, NotReplayable, Value, is_float
 
 Linear = Callable[[Value, Value | None], Value]
+
+# The filter's axis of output channels, where that is not the first.
+_OUTPUT_AXES = {"DEPTHWISE_CONV_2D": 3, "CONV_3D": 4, "CONV_3D_TRANSPOSE": 3}
 
 
 def weights(use: Use, index: int, is_hybrid: bool) -> Value:
@@ -28,6 +31,8 @@ def _bias(use: Use, index: int, data: int) -> Value | None:
     if not use.has(index):
         return None
     bias = moved(np.ravel, use.raw(index))
+    if bias.shape != (use.raw(1).shape[_OUTPUT_AXES.get(use.op, 0)],):
+        raise InvalidOperands("its bias does not have one element for each output channel")
     if is_float(bias.dtype) or not (use.tensor(data).is_quantized and use.tensor(1).is_quantized):
         return bias
     scale = parameters(use.tensor(data), 1)[0] * parameters(use.tensor(1), 1)[0]
@@ -71,10 +76,15 @@ def conv(use: Use) -> Value:
 def transposed_conv(use: Use) -> Value:
     order, axes = ((3, 0, 1, 2), "hw") if use.op == "TRANSPOSE_CONV" else ((4, 3, 0, 1, 2), "dhw")
     w = moved(lambda array: array.transpose(order), weights(use, 1, _is_hybrid(use, 2)))
-    sizes = use.integers(0)[1:-1]
+    batch, *sizes, channels = use.integers(0)
+    strides, dilations, padding = _window(use, axes)
+    spans = [1 if padding == "SAME" else (k - 1) * d + 1 for k, d in zip(w.shape[2:], dilations, strict=True)]
+    strided = [(size - span) // stride + 1 for size, span, stride in zip(sizes, spans, strides, strict=True)]
+    if (batch, *strided, channels) != (*use.raw(2).shape[:-1], w.shape[1]):
+        raise InvalidOperands(f"an output of {use.integers(0)} does not go with its input and filter")
 
     def linear(x: Value, bias: Value | None) -> Value:
-        return tensor_ops.conv_transpose(use.c, x, w, bias, sizes, *_window(use, axes))
+        return tensor_ops.conv_transpose(use.c, x, w, bias, sizes, strides, dilations, padding)
 
     return _product(use, linear, use[2], _bias(use, 3, 2), 3, data=2)
 

@@ -1,0 +1,1 @@
+"""Rewrites of TFLite models. They prefer ops that the oldest releases have."""
