@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
 import subprocess
@@ -16,8 +15,9 @@ from opblame.targets.failures import quoted
 from opblame.targets.runtimes import facts_of
 
 # uv has no command that lists releases, so it is asked for the newest one below a bound, again and again.
-# A universal resolution from Python 3.6 up sees the releases of every Python.
-_RESOLVE = "pip compile - -q --no-deps --no-header --no-annotate --universal --python-version 3.6 --only-binary :all:"
+# A universal resolution sees the releases for every Python from the given one up, and fails if that one has none.
+_RESOLVE = "pip compile - -q --no-deps --no-header --no-annotate --universal --only-binary :all: --python-version"
+_PYTHONS = [f"3.{minor}" for minor in range(6, 15)]
 
 
 def releases_between(runtime: str, device: str, first: Version, last: Version | None, budget: Budget) -> list[Version]:
@@ -25,35 +25,45 @@ def releases_between(runtime: str, device: str, first: Version, last: Version | 
     facts = facts_of(runtime)
     if facts.recipe is None:
         raise UsageError(f"opblame cannot install {runtime}. Run repro.py yourself under each release that you have.")
-    # A runtime may have changed its package's name on the way.
-    packages = set()
-    for end in (first, last or Version("9999")):
-        with contextlib.suppress(UsageError):
-            packages.add(facts.recipe(end, device).package)
-    bound = "" if last is None else f",<={last}" if len(last.release) > 2 else f",<{_after(last)}"
-    listed = (_listed(package, f">={first}{bound}", budget) for package in sorted(packages or {facts.package}))
-    return sorted({release for releases in listed for release in releases})
+    recipe = facts.recipe
+
+    def package_of(release: Version) -> str | None:
+        try:
+            return recipe(release, device).package
+        except UsageError:
+            return None
+
+    bound = "" if last is None else f"<={last}" if len(last.release) > 2 else f"<{_after(last)}"
+    # A runtime may have been shipped in several packages, whose numbers overlap.
+    listed: dict[str, list[Version]] = {}
+    wanted = {package_of(first) or facts.package, package_of(last or Version("9999")) or facts.package}
+    while missing := sorted(wanted - listed.keys()):
+        listed[missing[0]] = list(_listed(missing[0], first, bound, budget))
+        wanted.update(filter(None, map(package_of, listed[missing[0]])))
+    return sorted({each for package, found in listed.items() for each in found if package_of(each) in (package, None)})
 
 
 def _after(series: Version) -> str:
     return ".".join(map(str, (*series.release[:-1], series.release[-1] + 1)))
 
 
-def _listed(package: str, span: str, budget: Budget) -> Iterator[Version]:
-    below = ""
-    while found := _newest(f"{package}{span}{below}", budget):
-        if not found.is_prerelease:
-            yield Version(found.public)
-        below = f",<{found.public}"
+def _listed(package: str, first: Version, bound: str, budget: Budget) -> Iterator[Version]:
+    for python in _PYTHONS:
+        while found := _newest(package + bound, python, budget):
+            if found >= first and not found.is_prerelease:
+                yield Version(found.public)
+            if found <= first:
+                return
+            bound = f"<{found.public}"
 
 
-def _newest(requirement: str, budget: Budget) -> Version | None:
+def _newest(requirement: str, python: str, budget: Budget) -> Version | None:
     import uv
 
     budget.check()
     try:
         done = subprocess.run(
-            [uv.find_uv_bin(), *_RESOLVE.split()],
+            [uv.find_uv_bin(), *_RESOLVE.split(), python],
             input=requirement,
             cwd="/",  # As for installing: the settings of whatever project the user is in do not apply.
             capture_output=True,

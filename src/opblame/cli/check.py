@@ -1,0 +1,119 @@
+"""Lists everything in a model that a platform will refuse or get wrong. It needs no device and no TensorRT."""
+
+import argparse
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opblame.budget import Budget
+from opblame.cli import flags, output
+from opblame.errors import UsageError
+from opblame.findings import Report
+
+if TYPE_CHECKING:
+    from opblame.knowledge.platforms.catalog import Platform
+    from opblame.report.terminal import Sheet
+
+_MOST_NODES = 6
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL --platform NAME [--fix] [options]"
+    parser.epilog = "Example: opblame check model.onnx --platform jetpack-4.6.1-nano --fix"
+    add = parser.add_argument
+    add("model", nargs="?", metavar="MODEL", help="an ONNX model, or a frozen GraphDef")
+    where = parser.add_mutually_exclusive_group(required=True).add_argument
+    where("--platform", metavar="NAME", help="such as tensorrt-8.2, tensorrt-5.1-uff or jetpack-4.2-tx2")
+    where("--ssh", metavar="DEST", help="read the platform from this board")
+    where("--via", metavar="PREFIX", help="read it through a command, as in 'docker exec -i box'")
+    where("--list", action="store_true", help="name the platforms")
+    purpose = "on a JetPack (default: tensorrt for ONNX, tensorflow for a GraphDef)"
+    add("--runtime", choices=("tensorrt", "tensorflow", "onnxruntime"), help=purpose)
+    add("--fix", action="store_true", help="write a model that passes, checked numerically against this one")
+    purpose = "samples for the numeric check, and for shapes that the model leaves open (default: made-up values)"
+    add("--inputs", nargs="+", action="extend", default=[], metavar="PATH", help=purpose)
+    add("--outputs", nargs="+", action="extend", default=[], metavar="NAME", help="check only what these need")
+    flags.add_out(parser)
+    flags.add_budget(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from opblame.report import folder, terminal
+
+    sheet, status = terminal.Sheet(terminal.screen_width()), output.AGREES
+    if arguments.list:
+        _list(sheet)
+    else:
+        report = _check(arguments)
+        folder.publish(report, arguments.out)
+        _lay_out(report, arguments.out, sheet)
+        status = output.exit_status(report)
+    with output.reader_may_leave():
+        terminal.write(sheet.lines)
+    return status
+
+
+def _check(arguments: argparse.Namespace) -> Report:
+    from opblame.checking import check, read_graph
+    from opblame.formats.load import format_of, split_function
+    from opblame.report import folder
+
+    if arguments.model is None:
+        raise UsageError("Name the model: opblame check MODEL --platform NAME")
+    path = split_function(arguments.model)[0]
+    platform = _platform(arguments, format_of(path))
+    graph = read_graph(path, arguments.outputs)
+    read = [part for word in arguments.inputs for part in (word, word.partition("=")[2]) if part]
+    folder.prepare(arguments.out, keep=[path, *read])
+    with output.progress() as progress:
+        return check(
+            arguments.model,
+            graph,
+            platform,
+            inputs=arguments.inputs,
+            fix_into=arguments.out if arguments.fix else None,
+            budget=Budget(arguments.budget),
+            progress=progress,
+        )
+
+
+def _platform(arguments: argparse.Namespace, format: str) -> "Platform":
+    from opblame.knowledge.platforms.board import read_board
+    from opblame.knowledge.platforms.catalog import platform_named
+    from opblame.targets.transport import Place
+
+    if arguments.platform is not None:
+        return platform_named(arguments.platform, format, arguments.runtime)
+    name, measured = read_board(Place(ssh=arguments.ssh, via=arguments.via), format)
+    return platform_named(name, format, arguments.runtime, **measured)
+
+
+def _list(sheet: "Sheet") -> None:
+    from opblame.knowledge.platforms.catalog import names
+
+    for what, group in groupby(names().items(), key=lambda pair: pair[1]):
+        sheet.add("", what, style="bold")
+        sheet.add("  ", "  ".join(name for name, _ in group))
+
+
+def _lay_out(report: Report, out: Path, sheet: "Sheet") -> None:
+    from opblame.report.wording import culprits
+
+    label, style = ("BLOCKED  ", "bold red") if report.findings else ("PASSES  ", "bold green")
+    sheet.add(label, report.summary, label_style=style)
+    sheet.add("", f"{report.model} on {report.target}", style="dim")
+    for place, finding in enumerate(report.findings, 1):
+        sheet.gap()
+        sheet.add(f"{place}. ", finding.summary)
+        sheet.add("   At      ", culprits(finding, _MOST_NODES), style="bold cyan")
+        sheet.remarks("   Basis   ", finding.evidence, 4)
+        sheet.remarks("   Remedy  ", finding.advice, 4)
+    sheet.gap()
+    if report.fix:
+        sheet.add("Fix     ", report.fix.summary)
+        sheet.add(" " * 8, f"model: {out / (report.fix.model or '')}", wrap=False)
+        sheet.remarks(" " * 8, report.fix.evidence, 20)
+        sheet.gap()
+    sheet.remarks("Notes   ", report.notes, 12)
+    sheet.add("Next    ", report.next_step)
+    sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)

@@ -1,0 +1,1 @@
+"""What a platform will refuse or get wrong, told from the model alone."""

@@ -1,0 +1,174 @@
+"""Everything in a graph that a platform will refuse or get wrong, where its parser stops at the first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from opblame.findings import Cause
+from opblame.formats.graph import Graph, Node
+from opblame.formats.values import Tensors
+from opblame.knowledge import issues
+from opblame.knowledge.platforms.catalog import Platform
+from opblame.knowledge.platforms.conditions import CONDITIONS
+from opblame.knowledge.platforms.onnx import OnnxSubject, ir_version_of
+from opblame.knowledge.platforms.subject import Subject
+from opblame.knowledge.tables import table
+
+_LOCAL_FUNCTIONS_SINCE = Version("9")
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """An entry of `rules.toml`, which describes the fields."""
+
+    id: str
+    reason: str
+    source: str
+    parser: str = ""
+    releases: str = ""
+    not_rtx: bool = False
+    ops: str = "*"
+    when: Mapping[str, Any] = field(default_factory=dict)
+    cause: Cause = "unsupported"
+    inferred: bool = False
+    warning: bool = False
+    rewrites: Sequence[str] = ()
+    instead: str = ""
+    issue: issues.Issue | None = None
+
+    def holds_on(self, platform: Platform) -> bool:
+        if self.parser == "rtx":
+            return platform.rtx_release is not None and platform.rtx_release in SpecifierSet(self.releases)
+        if self.parser != platform.parser or platform.release is None or (self.not_rtx and platform.rtx_release):
+            return False
+        return platform.release in SpecifierSet(self.releases)
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """`node` is None for the model as a whole."""
+
+    rule: Rule
+    node: Node | None
+    reason: str
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (self.rule.id, self.node.key, self.node.op) if self.node else (self.rule.id,)
+
+
+def subject_of(graph: Graph, feeds: Tensors | None = None) -> Subject:
+    return (OnnxSubject if graph.format == "onnx" else Subject)(graph, feeds)
+
+
+def blockers_of(graph: Graph, platform: Platform, feeds: Tensors | None = None) -> list[Blocker]:
+    """In graph order. With a sample in `feeds`, rules also see the shapes that the file does not state."""
+    return [each for each in objections(subject_of(graph, feeds), platform) if not each.rule.warning]
+
+
+def objections(subject: Subject, platform: Platform) -> list[Blocker]:
+    """The blockers and the warnings."""
+    found = list(_of_the_model(subject, platform)) if isinstance(subject, OnnxSubject) else []
+    rules = [rule for rule in bundled_rules() if rule.holds_on(platform)]
+    known = [issue for issue in issues.known_issues() if issue.check and issue.is_about(platform.facts)]
+    for node in subject.graph.nodes:
+        missing = list(_missing_ops(subject, node, platform))
+        found += missing
+        for rule in rules:
+            applies = rule.ops == "*" or (not missing and node.op in rule.ops.split())
+            if applies and (words := _broken(rule, subject, node)) is not None:
+                found.append(Blocker(rule, node, rule.reason.format_map({"op": node.op, **words})))
+        found += [_known(issue, node) for issue in known if issue.fits([node])]
+    return found
+
+
+@cache
+def bundled_rules() -> tuple[Rule, ...]:
+    rules = table("rules")
+    return tuple(Rule(**{**e, "source": rules["sources"].get(e["source"], e["source"])}) for e in rules["rules"])
+
+
+def _broken(rule: Rule, subject: Subject, node: Node) -> dict[str, Any] | None:
+    words: dict[str, Any] = {}
+    for name, argument in rule.when.items():
+        if (more := CONDITIONS[name](subject, node, argument)) is None:
+            return None
+        words |= more
+    return words
+
+
+def _known(issue: issues.Issue, node: Node) -> Blocker:
+    rule = Rule(
+        id=f"known: {issue.title}",
+        reason=f"{issue.title.removesuffix('.')}.",
+        source=issue.source,
+        cause="kernel",
+        warning=issue.check == "warning",
+        instead=issue.advice,
+        issue=issue,
+    )
+    return Blocker(rule, node, rule.reason)
+
+
+def _missing_ops(subject: Subject, node: Node, platform: Platform) -> Iterator[Blocker]:
+    if platform.ops is None or (platform.parser == "uff" and _is_absorbed(subject, node)):
+        return
+    for op in dict.fromkeys(subject.inner_ops(node)):
+        if op in platform.ops:
+            continue
+        bare = op.rpartition("::")[2]
+        inside = "" if bare == node.op else f", which is inside this {node.op}"
+        if bare.endswith("_TRT") or bare.startswith("TRT") or op.lower().startswith("trt"):
+            reason = f"{op} is taken to be a plugin, whose library must be loaded."
+            yield Blocker(Rule(id="plugin", reason=reason, source=platform.source, warning=True), node, reason)
+            continue
+        reason = f"{platform.title} has no {op}{inside}."
+        instead = "Write it with other ops, supply a plugin, or end the graph before it with --outputs."
+        yield Blocker(Rule(id=f"op: {op}", reason=reason, source=platform.source, instead=instead), node, reason)
+
+
+def _is_absorbed(subject: Subject, node: Node) -> bool:
+    """The UFF converter drops Identity, and makes one dilated convolution of the three nodes that spell it."""
+    topology = subject.topology
+    if node.op == "SpaceToBatchND":
+        readers = topology.consumers.get(node.outputs[0], ())
+        after = [last.op for reader in readers for last in topology.consumers.get(reader.outputs[0], ())]
+        return [reader.op in _CONVOLUTIONS for reader in readers] == [True] and after == ["BatchToSpaceND"]
+    if node.op == "BatchToSpaceND":
+        middle = topology.producers.get(node.inputs[0])
+        first = topology.producers.get(middle.inputs[0]) if middle and middle.inputs else None
+        return first is not None and first.op == "SpaceToBatchND" and _is_absorbed(subject, first)
+    return node.op == "Identity"
+
+
+def _of_the_model(subject: OnnxSubject, platform: Platform) -> Iterator[Blocker]:
+    def blocker(name: str, reason: str, node: Node | None = None, **more: Any) -> Blocker:
+        return Blocker(Rule(id=name, reason=reason, source=platform.source, **more), node, reason)
+
+    if platform.parser != "onnx" or platform.release is None:
+        return
+    for node in subject.calls if platform.release < _LOCAL_FUNCTIONS_SINCE else ():
+        more = {"rewrites": ["inline-functions"], "instead": "Export without export_modules_as_functions."}
+        yield blocker("functions", "The parser reads a model's own functions from 9.0 on.", node, **more)
+    if dynamic := [each.name for each in subject.graph.inputs if None in (subject.stated(each.name)[1] or ())]:
+        reason = f"Dynamic axes need an optimization profile, or fixed sizes before TensorRT 6: {', '.join(dynamic)}."
+        yield blocker("dynamic", reason, warning=True)
+    if platform.opsets is None:
+        return
+    oldest, newest = platform.opsets
+    if subject.opset > newest:
+        reason = f"The model's opset is {subject.opset}, and {platform.title} is documented up to {newest}."
+        yield blocker("opset", reason, rewrites=["lower-opset"], instead=f"Export at opset {newest}.")
+        return
+    if subject.opset < oldest:
+        yield blocker("old-opset", f"Opset {subject.opset} is below the documented {oldest}.", warning=True)
+    if (stamped := subject.graph.skeleton.ir_version) > ir_version_of(newest):
+        reason = f"The IR version {stamped} is newer than the parser's. That matters only if its features are used."
+        yield blocker("ir-version", reason, warning=True, inferred=True)

@@ -1,0 +1,1 @@
+"""Rewrites that make a model pass a platform's rules, with no target to try them on."""
