@@ -142,3 +142,19 @@ def test_a_trained_model_that_overflows_is_repaired(tmp_path, half_precision_dev
     assert report.fix.verified
     assert share_in_float32(report) < 0.1
     assert error(outputs_of(tmp_path / report.fix.model, gpt2.TOKENS, stored=True), true) < 0.01
+
+
+def test_a_dynamically_quantised_product_is_restored_from_the_original(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    network = Network(x=noise(8, 64))
+    outlier = np.ones(64, np.float32)
+    outlier[0] = 300
+    x = network.add("Tanh", network.add("MatMul", "x", noise(64, 64) / 16))
+    x = network.add("MatMul", network.add("Mul", x, outlier), noise(64, 64, seed=1) / 16 / outlier[:, None])
+    network.add("MatMul", x, np.ones((64, 4), np.float32))
+    quantize_dynamic(original := network.save(tmp_path), tmp_path / "int8.onnx", nodes_to_exclude=["n0"])
+    report = opblame.diagnose(tmp_path / "int8.onnx", original=original, target="onnxruntime", inputs=network.feeds)
+    assert "n3_quant" in report.findings[0].nodes
+    assert {op.type for op in report.findings[0].ops} == {"MatMulInteger"}
+    assert report.fix.verified

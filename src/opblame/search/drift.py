@@ -84,7 +84,7 @@ class _Inquiry:
         worst = sorted(losses, key=losses.__getitem__, reverse=True)[:_MOST_NAMED]
         worst = truth.topology.ordered(node for node in worst if losses[node] >= losses[worst[0]] / 4)
         return worst, [
-            f"These add the most error: {', '.join(f'{node.name} {losses[node]:.2%}' for node in worst)}."
+            f"These lose the most by themselves: {', '.join(f'{node.name} {losses[node]:.2%}' for node in worst)}."
         ] * bool(worst)
 
     def fewest_to_lift(self, mixer: Mixer) -> tuple[list[Node], list[str]] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,27 +46,23 @@ def _paired(wanted: list[str], offered: list[str], kind: str) -> dict[str, str]:
         return {name: name for name in wanted}
     if len(wanted) != len(offered):
         raise UsageError(
-            f"The model's {kind} and the original's cannot be paired: {', '.join(wanted)} against {', '.join(offered)}. "
+            f"The model's {kind} and the original's do not pair: {', '.join(wanted)} against {', '.join(offered)}. "
             "Give as --original the model that this one was converted from."
         )
     return dict(zip(wanted, offered, strict=True))
 
 
 def added_errors(truth: Truth, original: Truth) -> dict[Node, float]:
-    """For each node whose output the original has too, how much further from it the output is than what came before."""
+    """What each step loses by itself: it is fed the original's values wherever the two models share a tensor's name."""
+    piece, types = truth.piece, original.survey.types
     shared = [
-        name
-        for name, (dtype, shape) in truth.survey.types.items()
-        if is_float(dtype) and original.survey.types.get(name, (None, None))[1] == shape
+        n for n, (dtype, shape) in truth.survey.types.items() if is_float(dtype) and n in types and types[n][1] == shape
     ]
-    ours, theirs = truth.values(shared) or {}, original.values(shared) or {}
-    carried: dict[str, float] = {}
+    theirs = original.values(shared) or {}
     added = {}
-    for node in truth.piece.graph.nodes:
-        before = max((carried.get(name, 0.0) for name in node.inputs), default=0.0)
-        for name in node.outputs:
-            carried[name] = before
-            if name in ours and name in theirs:
-                carried[name] = min(relative_error(ours[name], theirs[name]), float(np.finfo(np.float32).max))
-                added[node] = carried[name] - before
+    for step in replace(truth.replay, readings_are_open=False).sweep(piece.graph, piece.feeds, theirs, bounded=False):
+        for name in (name for name in step.values if name in theirs):
+            behind = truth.topology.ancestors([name], until=theirs)
+            integer = (node for node in behind if truth.survey.types[node.outputs[0]][0] == np.int32)
+            added[next(integer, step.node)] = relative_error(step.values[name].stored(), theirs[name])
     return added

@@ -28,8 +28,8 @@ def find_overflows(bench: Bench, truth: Truth, outcome: Outcome) -> list[Fault]:
         faults = [fault for region in _regions(truth) if (fault := _examine(bench, truth, region))]
     if not faults:
         bench.note(
-            f"{truth.topology.producers[overflowing[0]].name} gives {_beyond(truth, overflowing[0])}. That does no harm here, "
-            "but may on a device that stores every tensor in that type."
+            f"{truth.topology.producers[overflowing[0]].name} gives {_beyond(truth, overflowing[0])}. "
+            "That does no harm here, but may on a device that stores every tensor in that type."
         )
     return faults
 

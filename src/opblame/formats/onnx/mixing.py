@@ -33,6 +33,22 @@ class Mixer:
         self.reduced = [
             node for node in plain if any(self.half_type(name) or self.quantizers(name) for name in node.outputs)
         ]
+        self.restorable = dict(filter(None, map(self._restoration, graph.nodes)))
+        self.reduced += self.restorable
+
+    def _restoration(self, node: Node) -> tuple[Node, Node] | None:
+        """For a dynamically quantised product, the original's node that makes the same tensor from the same ones."""
+        if self.original is None or not node.op.endswith("Integer"):
+            return None
+        twins, last = {twin.outputs[0]: twin for twin in self.original.nodes}, node
+        while last.outputs[0] not in twins and len(readers := self.topology.consumers.get(last.outputs[0], ())) == 1:
+            (last,) = readers
+        twin = twins.get(last.outputs[0])
+        if twin is None or not all(
+            name in self._dtypes or name in self.original.constants for name in twin.inputs if name
+        ):
+            return None
+        return node, twin
 
     def half_type(self, name: str) -> int | None:
         dtype = self.graph.constants[name].dtype if name in self.graph.constants else self._dtypes.get(name)
@@ -98,6 +114,9 @@ class _Lifting:
     def __init__(self, mixer: Mixer, chosen: set[Node]) -> None:
         self._mixer, self._graph, self._chosen = mixer, mixer.graph, chosen
         self._weights = dict(self._graph.weights)
+        self._restored = {
+            mixer.restorable[node].outputs[0]: mixer.restorable[node] for node in chosen if node in mixer.restorable
+        }
         self._wide: dict[str, str] = {}
         self._unquantized: dict[str, tuple[str, tuple[float, float] | None]] = {}
 
@@ -116,6 +135,11 @@ class _Lifting:
         if node.op == _PAIR[1] and node.inputs[0] in self._unquantized:
             yield from self._bypass(node, *self._unquantized[node.inputs[0]])
             return
+        if (twin := self._restored.get(node.outputs[0])) is not None and (original := self._mixer.original) is not None:
+            proto.CopyFrom(original.protos[twin])
+            for place, name in enumerate(twin.inputs):
+                if name in original.constants:
+                    proto.input[place] = self._store(f"{name}_float32", original.constants[name])
         if node not in self._chosen:
             yield proto
             return
