@@ -155,6 +155,13 @@ def test_a_rewrite_that_freezes_a_dimension_is_dropped(runtime, monkeypatch):
     assert fix.dropped[0] == "Freeze: at other sizes of the dynamic dimensions it departs from the original."
 
 
+def test_a_rule_that_fails_costs_only_its_own_fix(runtime, monkeypatch):
+    first(monkeypatch, rewrite("broken", Rank.RESPELL, "Softsign", "fail")(lambda op: op.inputs[5]))
+    fix = fix_of(Faulty(runtime, ops_are_wrong("Softsign")), chain("Softsign"))
+    assert fix.verified
+    assert fix.dropped[0].startswith("The rewrite broken does not apply: it failed with IndexError")
+
+
 def test_a_new_fault_cannot_hide_in_a_wide_budget(runtime):
     """Each (x + x) - x is exact, and widens the budget of the whole graph until it excuses any error."""
 

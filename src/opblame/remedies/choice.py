@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from opblame.errors import UsageError
+from opblame.errors import TargetError, UsageError
 from opblame.formats.graph import Graph
 from opblame.judge.truth import Piece
 from opblame.knowledge.switches import Switch, switches
 from opblame.remedies.fresh import agrees_on_other_values
-from opblame.remedies.plan import Remedy, Task
+from opblame.remedies.plan import Remedy, Task, candidates
 from opblame.remedies.rule import Candidate, Declined, Rank, Rule, rules_for
 from opblame.remedies.settings import setting_rules
 from opblame.remedies.verify import complaint
@@ -77,7 +77,7 @@ class Chooser:
         refusal, proposed = None, False
         for graph in graphs:
             try:
-                for candidate in rule.propose(task.site(graph)):
+                for candidate in candidates(rule, task.site(graph)):
                     proposed = True
                     yield candidate, graph is graphs[0]
             except Declined as declined:
@@ -96,6 +96,9 @@ class Chooser:
             outcome = recheck.run(piece, self.target.changed(candidate.settings, candidate.env))
         except UsageError:
             self.drop(candidate.summary, "this release has no such setting")
+            return False
+        except TargetError as error:  # such as a costly rewrite that runs out of memory
+            self.drop(candidate.summary, str(error))
             return False
         if (symptom := self.bench.judge(original, outcome)) is not None:
             self.drop(candidate.summary, complaint(symptom))

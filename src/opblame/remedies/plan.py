@@ -47,6 +47,14 @@ class Task:
         )
 
 
+def candidates(rule: Rule, site: Site) -> Iterator[Candidate]:
+    """Raises Declined. A rule that trips over an odd node must not cost the diagnosis, or the other rules' fixes."""
+    try:
+        yield from rule.propose(site)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Declined(f"it failed with {error!r}, which is a bug in opblame") from error
+
+
 @dataclass(frozen=True)
 class Remedy:
     """One of a rule's candidates, apart from any graph."""
@@ -55,7 +63,7 @@ class Remedy:
     summary: str
 
     def at(self, site: Site) -> Candidate:
-        for candidate in self.rule.propose(site):
+        for candidate in candidates(self.rule, site):
             if candidate.summary == self.summary:
                 return candidate
         raise Declined("it does not fit the whole model")

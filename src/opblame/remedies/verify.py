@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from opblame.errors import TargetError
 from opblame.formats.trial import Outcome
 from opblame.formats.values import is_float
 from opblame.judge.arithmetic import Arithmetic, limits
@@ -72,7 +73,10 @@ class Verifier:
                 list(sample.graph.outputs),
             ):
                 return Verification("it changes the model's inputs or outputs")
-            self._on_target(sample, fixed, result, blame)
+            try:
+                self._on_target(sample, fixed, result, blame)
+            except TargetError as error:
+                return Verification(str(error))
             if result.problem:
                 return result
         samples = "the sample" if len(pairs) == 1 else f"all {len(pairs)} samples"

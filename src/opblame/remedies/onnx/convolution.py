@@ -129,3 +129,16 @@ def transposed_as_conv(op: Op) -> Result:
 @rewrite("transposed-as-matmul", Rank.COSTLY, "ConvTranspose", "compute the {op} as a MatMul of shifted slices")
 def transposed_as_matmul(op: Op) -> Result:
     return with_bias(by_matmul(*_as_convolution(op), op.get("group")), op.optional(2))
+
+
+@rewrite("columns-as-conv", Rank.LOWER, "Col2Im", "compute the {op} as a ConvTranspose with one-hot weights")
+def columns_as_conv(op: Op) -> Result:
+    image, block = op.get("image_shape"), op.get("block_shape")
+    rank, taps = len(block), math.prod(block)
+    strides, dilations = (np.array(op.get(name) or [1] * rank) for name in ("strides", "dilations"))
+    pads = op.get("pads") or [0] * 2 * rank
+    steps, extras = np.divmod(np.add(pads[:rank], pads[rank:]) + image - dilations * np.subtract(block, 1) - 1, strides)
+    columns, weights = op.x.reshape([-1, taps, *(steps + 1).tolist()]), np.eye(taps).reshape(taps, 1, *block)
+    full = columns.ConvTranspose(weights, strides=strides.tolist(), dilations=dilations.tolist())
+    y = bordered(full, [-pad for pad in pads[:rank]], (extras - pads[rank:]).tolist(), full.like(0))
+    return y.reshape([op.x.dim(0), -1, *image])

@@ -1,4 +1,4 @@
-"""Activations and arithmetic in terms of other elementwise ops."""
+"""Activations and comparisons in terms of other elementwise ops."""
 
 from __future__ import annotations
 
@@ -15,8 +15,6 @@ from opblame.remedies.onnx.tensor import Tensor, concat, product, total
 from opblame.remedies.rule import Rank
 
 Formula = Callable[[Tensor, Op], Tensor]
-
-_LARGEST_POWER = 64
 
 
 def _softplus(x: Tensor) -> Tensor:
@@ -56,7 +54,7 @@ def _biased(x: Tensor, op: Op) -> Tensor:
     return x + op[1].cast(x.dtype) if op.optional(1) else x
 
 
-def _sign(x: Tensor) -> Tensor:
+def sign(x: Tensor) -> Tensor:
     return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
 
 
@@ -72,7 +70,7 @@ _OF_FLOATS: dict[str, Formula] = {
     "HardSigmoid": lambda x, op: (x * op.get("alpha") + op.get("beta")).Max(0).Min(1),
     "HardSwish": lambda x, op: x * (x * (1 / 6) + 0.5).Max(0).Min(1),
     "IsInf": lambda x, op: (
-        x * _sign(x).Max(-op.get("detect_negative")).Min(op.get("detect_positive")) > np.finfo(x.dtype).max
+        x * sign(x).Max(-op.get("detect_negative")).Min(op.get("detect_positive")) > np.finfo(x.dtype).max
     ),
     "IsNaN": lambda x, op: ~x.Equal(x),
     "LeakyRelu": lambda x, op: x.Max(0) + x.Min(0) * op.get("alpha"),
@@ -81,7 +79,7 @@ _OF_FLOATS: dict[str, Formula] = {
     "Reciprocal": lambda x, op: 1 / x,
     "Round": lambda x, op: half_to_even(x),
     "Selu": lambda x, op: _elu(x, op.get("alpha")) * op.get("gamma"),
-    "Shrink": lambda x, op: (x.Abs() > op.get("lambd")).where(x - _sign(x) * op.get("bias"), 0),
+    "Shrink": lambda x, op: (x.Abs() > op.get("lambd")).where(x - sign(x) * op.get("bias"), 0),
     "Sigmoid": lambda x, op: _sigmoid(x),
     "Softplus": lambda x, op: _softplus(x),
     "Softsign": lambda x, op: x / (x.Abs() + 1),
@@ -136,7 +134,7 @@ _OF_ANY_TYPE: dict[str, Formula] = {
     "Or": lambda x, op: _truth(x) + _truth(op[1]) > 0,
     "PRelu": lambda x, op: (x < 0).where(x * op[1], x),
     "Relu": lambda x, op: (x < 0).where(0, x),
-    "Sign": lambda x, op: _sign(x),
+    "Sign": lambda x, op: sign(x),
     "Sum": lambda x, op: total(each.at_least_single() for each in op.given).cast(x.dtype),
     "Xor": lambda x, op: (_truth(x) + _truth(op[1])).Equal(1),
 }
@@ -156,76 +154,6 @@ def clip_by_extremes(op: Op) -> Result:
     return x if high is None else x.Min(high)
 
 
-def _signed(x: Tensor) -> Tensor:
-    return x.cast(np.int32) if x.dtype.itemsize < 4 else x.cast(np.int64) if x.dtype == np.uint32 else x
-
-
-def _truncated(x: Tensor) -> Tensor:
-    return (x < 0).where(x.Ceil(), x.Floor())
-
-
-def _quotient(a: Tensor, b: Tensor) -> Tensor:
-    """Toward zero, also on a runtime whose integer division rounds down or to the nearest."""
-    size, step = a.Abs(), b.Abs()
-    guess = size / step
-    return (guess - (guess * step > size).cast(a.dtype)) * _sign(a) * _sign(b)
-
-
-@rewrite("spell-division", Rank.LOWER, "Div Mod", "compute the {op} from other arithmetic")
-def spell_division(op: Op) -> Result:
-    if op.x.is_float:
-        if op.type == "Div":
-            return (op.x.at_least_single() * op[1].at_least_single().Reciprocal()).cast(op.x.dtype)
-        a, b = op.x.cast(np.float64), op[1].cast(np.float64)  # wide enough for the product to be exact
-        return (a - _truncated(a / b) * b).cast(op.x.dtype)
-    a, b = _signed(op.x), _signed(op[1])
-    if op.type == "Div":
-        return _quotient(a, b).cast(op.x.dtype)
-    rest = a - _quotient(a, b) * b
-    if not op.get("fmod") and a.dtype.kind == "i":
-        rest = rest + b * (_sign(rest) * _sign(b) < 0).cast(b.dtype)
-    return rest.cast(op.x.dtype)
-
-
-@rewrite("wrap-around", Rank.LOWER, "Add Cast Mul Neg Sub", "compute the {op} in int32, and wrap the result explicitly")
-def wrap_around(op: Op) -> Result:
-    """Some runtimes saturate small integers."""
-    dtype = op.y.dtype
-    if dtype.kind not in "iu" or dtype.itemsize > 2 or op.x.dtype.kind not in "iu":
-        return None
-    wide = op.x if op.type == "Cast" else op.again(*(each.cast(np.int32) for each in op.given))[0]
-    low, span = np.iinfo(dtype).min, 256**dtype.itemsize
-    return (((_signed(wide) - low).Mod(span) + span).Mod(span) + low).cast(dtype)
-
-
-@rewrite("spell-power", Rank.LOWER, "Pow", "compute the {op} by multiplying")
-def spell_power(op: Op) -> Result:
-    exponent, x = op[1].constant, op.x.at_least_single()
-    if exponent.size != 1 or exponent.ndim > x.rank:
-        return None
-    power = float(exponent.item())
-    if abs(power) > _LARGEST_POWER or (power * 2) % 1 or (not x.is_float and (power < 0 or power % 1)):
-        return None
-    factors, square = [x.Sqrt()] if power % 1 else [], x
-    for bit in reversed(f"{int(abs(power)):b}"):
-        factors += [square] * int(bit)
-        square = square * square
-    y = reduce(Tensor.__mul__, factors) if factors else x.like(1).expand(x.dims)
-    return (y.Reciprocal() if power < 0 else y).cast(op.x.dtype)
-
-
-@rewrite("spell-cast", Rank.LOWER, "Cast CastLike", "round explicitly before the {op}")
-def spell_cast(op: Op) -> Result:
-    x, wanted = op.x, op.y.dtype
-    if x.dtype == wanted or x.dtype.kind not in "fiub" or wanted.kind not in "fiub":
-        return x.cast(wanted) if op.type == "CastLike" else None
-    if wanted == np.bool_:
-        return ~(x.at_least_single() if x.is_float else _signed(x)).Equal(0)
-    if x.dtype == np.bool_:
-        return x.where(op.y.like(1), op.y.like(0))
-    return _truncated(x.at_least_single()).cast(wanted) if x.is_float and wanted.kind != "f" else None
-
-
 @rewrite("where-by-gather", Rank.LOWER, "Where", "compute the {op} as a Gather from both branches")
 def where_by_gather(op: Op) -> Result:
     dims = common_dims(op.given)
@@ -238,3 +166,11 @@ def where_by_gather(op: Op) -> Result:
 @rewrite("drop-dropout", Rank.LOWER, "Dropout", "leave the {op} out, as it does nothing in inference")
 def drop_dropout(op: Op) -> Result:
     return None if op.node.random else op.x
+
+
+@rewrite(
+    "by-symmetry", Rank.REARRANGE, "Asin Asinh Atan Atanh Erf Sin Sinh Tan Tanh", "run the {op} on absolute values"
+)
+def by_symmetry(op: Op) -> Result:
+    """These are odd functions, and the usual formulas for some cancel on the negative side."""
+    return op.again(op.x.Abs())[0] * op.x.Sign()

@@ -100,3 +100,9 @@ def reverse_by_gather(op: Op) -> Result:
     x, time = op.x, op.get("time_axis")
     steps, lengths = positions(x, time, np.int64), op[1].along(op.get("batch_axis"), x.rank)
     return x.GatherElements((steps < lengths).where(lengths - steps - 1, steps).expand(x.dims), axis=time)
+
+
+@rewrite("compress-by-gather", Rank.LOWER, "Compress", "compute the {op} with NonZero and Gather")
+def compress_by_gather(op: Op) -> Result:
+    x = op.x.Reshape([-1]) if op.get("axis") is None else op.x
+    return x.Gather(op[1].NonZero().squeeze(0), axis=op.axis)

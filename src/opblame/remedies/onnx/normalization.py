@@ -14,7 +14,7 @@ _LAYER_NORMS = "LayerNormalization RMSNormalization SimplifiedLayerNormalization
 _SKIP_NORMS = "SkipLayerNormalization SkipSimplifiedLayerNormalization"
 
 
-def _standardised(x: Tensor, axes: Iterable[int], epsilon: float, centred: bool = True) -> list[Tensor]:
+def standardised(x: Tensor, axes: Iterable[int], epsilon: float, centred: bool = True) -> list[Tensor]:
     """With the mean and the inverse deviation. The second subtraction removes the rounding of the first mean."""
     axes, x = list(axes), x.at_least_single()
     mean = x.reduce("Mean", axes)
@@ -25,7 +25,7 @@ def _standardised(x: Tensor, axes: Iterable[int], epsilon: float, centred: bool 
     return [x * inverse, mean, inverse]
 
 
-def _affine(y: Tensor, like: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
+def affine(y: Tensor, like: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
     y = y * scale.cast(y.dtype)
     return (y if bias is None else y + bias.cast(y.dtype)).cast(like.dtype)
 
@@ -46,12 +46,12 @@ def centre_first(op: Op) -> Result:
 def spell_layer_norm(op: Op) -> Result:
     centred = "Simplified" not in op.type and "RMS" not in op.type
     if not op.type.startswith("Skip"):
-        y, mean, inverse = _standardised(op.x, _layer_axes(op), op.get("epsilon", 1e-5), centred)
-        return [_affine(y, op.y, op[1], op.optional(2)), *[mean] * centred, inverse]
+        y, mean, inverse = standardised(op.x, _layer_axes(op), op.get("epsilon", 1e-5), centred)
+        return [affine(y, op.y, op[1], op.optional(2)), *[mean] * centred, inverse]
     x, bias = op.x + op[1], op.optional(4 if centred else 3)
     x = x if bias is None else x + bias
-    y, mean, inverse = _standardised(x, [-1], op.get("epsilon", 1e-12), centred)
-    return [_affine(y, x, op[2], op.optional(3) if centred else None), mean, inverse, x]
+    y, mean, inverse = standardised(x, [-1], op.get("epsilon", 1e-12), centred)
+    return [affine(y, x, op[2], op.optional(3) if centred else None), mean, inverse, x]
 
 
 @rewrite(
@@ -75,13 +75,13 @@ def spell_norm(op: Op) -> Result:
         mean, variance = (op[place].cast(x.dtype).along(1, rank) for place in (3, 4))
         y = (x - mean) / (variance + op.get("epsilon")).Sqrt()
     elif op.type == "InstanceNormalization":
-        y = _standardised(x, range(2, rank), op.get("epsilon"))[0]
+        y = standardised(x, range(2, rank), op.get("epsilon"))[0]
     else:
-        y = _standardised(x.reshape([x.dim(0), op.get("num_groups"), -1]), [2], op.get("epsilon"))[0]
+        y = standardised(x.reshape([x.dim(0), op.get("num_groups"), -1]), [2], op.get("epsilon"))[0]
         if op.opset < 21:  # one scale a group
-            return _affine(y, op.x, scale.along(1, 3), bias.along(1, 3)).reshape(x.dims)
+            return affine(y, op.x, scale.along(1, 3), bias.along(1, 3)).reshape(x.dims)
         y = y.reshape(x.dims)
-    return _affine(y, op.x, scale.along(1, rank), bias.along(1, rank))
+    return affine(y, op.x, scale.along(1, rank), bias.along(1, rank))
 
 
 def softmax_rows(op: Op) -> tuple[Tensor, int]:

@@ -116,8 +116,8 @@ def integer_product(op: Op, dtype: type[np.generic]) -> Result:
 @rewrite(
     "dequantise-around",
     Rank.LOWER,
-    f"{_ONE_FLOAT_OP} QLinearConcat QLinearSoftmax QGemm MatMulIntegerToFloat",
-    "compute the {op} in float32, and quantise its result",
+    f"{_ONE_FLOAT_OP} QLinearConcat QLinearSoftmax QGemm MatMulIntegerToFloat DynamicQuantizeMatMul",
+    "compute the {op} on dequantised values",
 )
 def dequantise_around(op: Op) -> Result:
     def operand(place: int, axis: int = 1) -> Tensor:
@@ -127,6 +127,10 @@ def dequantise_around(op: Op) -> Result:
     if name == "MatMulIntegerToFloat":
         y = dequantised(op.x, op[2], op.optional(4), -1).MatMul(dequantised(op[1], op[3], op.optional(5), -1))
         return (y + op[6].cast(np.float32) if op.optional(6) else y).cast(op[2].dtype)
+    if name == "DynamicQuantizeMatMul":
+        levels, scale, zero = op.builder.emit("DynamicQuantizeLinear", [op.x], {}, 3)
+        y = dequantised(levels, scale, zero).MatMul(dequantised(op[1], op[2], op.optional(3), -1))
+        return y + op[4] if op.optional(4) else y
     if name == "QGemm":
         a, b = operand(0), operand(3, 0 if attributes.get("transB") else 1)
         y = a.move(0, attributes.get("transA", 0)).MatMul(b.move(0, attributes.get("transB", 0)))

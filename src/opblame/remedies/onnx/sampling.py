@@ -1,4 +1,4 @@
-"""GridSample as gathers."""
+"""GridSample as gathers, and the grids that it samples on."""
 
 from __future__ import annotations
 
@@ -63,3 +63,12 @@ def sample_by_gather(op: Op) -> Result:
         picked = flat.GatherElements(offsets.expand([batch, channels, points.dim(2)]), axis=2)
         terms.append(picked * reduce(Tensor.__mul__, (weight for _, weight in taps)).cast(x.dtype))
     return total(terms).reshape([batch, channels, *grid.dims[1:-1]]).cast(op.x.dtype)
+
+
+@rewrite("grid-by-matmul", Rank.LOWER, "AffineGrid", "compute the {op} as a MatMul with a stored grid")
+def grid_by_matmul(op: Op) -> Result:
+    sizes = op.get("size")[2:]
+    axes = [np.linspace(-1, 1, size) * (1 if op.get("align_corners") else 1 - 1 / size) for size in sizes]
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(sizes)], axis=-1)
+    grid = op.builder.MatMul(points.reshape(-1, len(sizes) + 1), op.x.move(1, 2))
+    return grid.reshape([op.x.dim(0), *sizes, len(sizes)])
