@@ -42,12 +42,22 @@ def agrees_on_other_sizes(bench: Bench, original: Piece, rewritten: Graph) -> bo
     return _first_answer(bench, original.graph, rewritten, draws)
 
 
+def is_patched(graph: Graph) -> bool:
+    """The replay cannot see into a patch, so that is tried on the target."""
+    return getattr(graph, "patch", None) is not None
+
+
 def _first_answer(bench: Bench, original: Graph, rewritten: Graph, draws: Iterator[Tensors]) -> bool | None:
+    if getattr(original, "depends_on_values", False):
+        return None
     for feeds in draws:
         replay = replace(bench.replay, loans={}, readings_are_open=False)
         true = _replayed(replay, original, feeds)
         if true is None or not all(replay.judges(node) for node in original.nodes):
             continue
+        if is_patched(rewritten):
+            ran = bench.target.run(rewritten, feeds)
+            return replace(bench, replay=replay).judge(Piece(original, feeds), ran) is None
         outcome = replay.reference.run(rewritten, feeds) if replay.reference else None
         if outcome is None or outcome.status != "ran":
             if (found := _replayed(replay, rewritten, feeds)) is None:

@@ -41,4 +41,4 @@ class Editor(editing.Editor):
     def anonymous(self, graph: Graph) -> tuple[Graph, Mapping[str, str]] | None:
         """A reproducer spells the calls out with names of its own, unless it must import a module."""
         assert isinstance(graph, TorchGraph)
-        return None if any("module" in call for call in graph.calls()) else (graph, {})
+        return None if any("module" in call for call in graph.calls()) else (replace(graph, resized=True), {})

@@ -106,7 +106,9 @@ def tensors_in(value):
 def write(piece: Piece, target: Target, folder: Path) -> Loader:
     graph = piece.graph
     assert isinstance(graph, TorchGraph)
-    program, calls = graph.program, graph.calls()
+    # The last resort is the piece as it was found: the model's own modules, after all that its file does to torch.
+    program, calls = graph.program, graph.calls() if graph.resized else list(graph.steps.values())
+    private = not graph.resized or any("module" in call for call in calls)
     given = {**piece.feeds, **{name: travelling(array) for name, array in graph.constants.items()}}
     names = {name: f"x{index}" for index, name in enumerate(piece.feeds)}
     names |= {name: f"w{index}" for index, name in enumerate(graph.constants)}
@@ -118,7 +120,7 @@ def write(piece: Piece, target: Target, folder: Path) -> Loader:
     preparing = _WEIGHTS if graph.constants else "\n    weights = []"
     if graph.constants:
         np.savez_compressed(folder / "weights.npz", *(given[name] for name in graph.constants))
-    if private := any("module" in call for call in calls):
+    if private:
         for name, blob in files_of(program.path).items():
             (folder / "model" / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / "model" / name).write_bytes(blob.data)

@@ -2,8 +2,10 @@
 
 from __future__ import absolute_import, division
 
+import contextlib
 import copy
 import json
+import sys
 
 import torch
 
@@ -29,7 +31,8 @@ def trace(live, names, arrays, layouts, cautious):
         live.reset()
         seed()
         tracer = Tracer(live, live.weights, opaque, cautious)
-        tracer.run(names, [from_array(change(array), layout, live.device) for array, layout in zip(arrays, layouts)])
+        with _eagerly():
+            tracer.run(names, [from_array(change(array), layout, live.device) for array, layout in zip(arrays, layouts)])
         return tracer
 
     try:
@@ -57,6 +60,17 @@ def trace(live, names, arrays, layouts, cautious):
         "stopped": tracer.stopped,
         "tf32": settings.uses_tf32(live.device),
     }
+
+
+@contextlib.contextmanager
+def _eagerly():
+    # type: () -> Any
+    """torch.compile would try to compile the tracer."""
+    if "torch._dynamo" in sys.modules and hasattr(getattr(torch, "compiler", None), "set_stance"):
+        with torch.compiler.set_stance("force_eager"):
+            yield
+    else:
+        yield
 
 
 def _computing_unseen(tracer, run):
@@ -96,7 +110,7 @@ def _unlike_their_twins(tracer, live, names, arrays):
     live.reset()
     seed()
     try:
-        with twin.twinned(live.model, floats[0].dtype if floats else torch.float32):
+        with twin.twinned(live.model, floats[0].dtype if floats else torch.float32), _eagerly():
             other = Tracer(double, weights_of(live.model))
             other.run(names, [twin.widened(from_array(array, {}, twin.CPU)) for array in arrays])
     except Exception:
