@@ -45,12 +45,10 @@ class Editor:
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         return self._put(NodeDef(op=op, input=names), attributes)
 
-    def like(self, node: Node, inputs: Sequence[Any] | None = None, *, device: str = "", **attributes: Any) -> str:
+    def like(self, node: Node, inputs: Sequence[Any] | None = None, **attributes: Any) -> str:
         """A copy of a node with other inputs or attributes. An attribute that is None is removed."""
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs or node.inputs]
-        copy = with_inputs(self.graph.defs[node.key], names)
-        copy.device = device or copy.device
-        return self._put(copy, attributes)
+        return self._put(with_inputs(self.graph.defs[node.key], names), attributes)
 
     def _put(self, node: NodeDef, attributes: dict[str, Any]) -> str:
         node.name = self._name(node.op)
@@ -80,6 +78,10 @@ class Editor:
         old = self._defs[node.key]
         data = [new if name == tensor else name for name in data_inputs(old)]
         self._defs[node.key] = with_inputs(old, [*data, *(f"^{name}" for name in control_inputs(old))])
+
+    def place(self, node: Node, device: str) -> None:
+        self._defs[node.key] = copied(self._defs[node.key])
+        self._defs[node.key].device = device
 
     def finish(self) -> GraphDefGraph:
         """Without what nothing reads any more. The inputs stay."""

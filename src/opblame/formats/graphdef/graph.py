@@ -18,7 +18,7 @@ from opblame.formats.graphdef.nodes import PLACEHOLDERS, Units, code_for, descri
 from opblame.formats.graphdef.protos import GraphDef, NodeDef, copied, data_inputs, new_name, renamed, split, types_pb2
 from opblame.formats.graphdef.tensors import Arrays, Weight, constant, dtype_of, placeholder
 from opblame.formats.trial import Blob, Package
-from opblame.formats.values import Array, Calculator, Tensors, Value
+from opblame.formats.values import Array, Calculator, InvalidOperands, Tensors, Value
 
 _PASS_A_FLAG_ON = ("Identity", "LogicalNot", "PlaceholderWithDefault", "Squeeze")
 
@@ -114,6 +114,8 @@ class GraphDefGraph:
     def meaning(self, node: Node, inputs: Sequence[Value | None], calculator: Calculator) -> Sequence[Value]:
         interpreter = Interpreter(calculator, self.functions)
         given = [value for value in inputs if value is not None]
+        if len(given) < len(inputs):
+            raise InvalidOperands(f"{node.op} has no optional input")
         if len(members := self.units[node]) > 1:
             defs = {name: self.defs[name] for name in members}
             return interpreter.flow(defs, self.constants, dict(zip(node.inputs, given, strict=True)), node.outputs)

@@ -101,7 +101,7 @@ def segments(use: Use) -> Value:
     neutral = {"Prod": 1, "Max": limits.min, "Min": limits.max}.get(kind, 0)
     start = np.full((count, *rows.shape[1:]), neutral)
     if kind in ("Max", "Min"):  # starting from a member keeps the type's limits out of the budget
-        start = np.where(sizes > 0, 0, start if counted else 0).astype(rows.wide.dtype)
+        start = (start * counted).astype(rows.wide.dtype)
         start[ids] = rows.wide
     result = use.op("ScatterND", number(start, x), ids[:, None], rows, reduction=_REDUCTIONS.get(kind, "add"))
     divisor = {"Mean": np.maximum(sizes, 1), "SqrtN": np.sqrt(np.maximum(sizes, 1))}.get(kind)

@@ -94,6 +94,8 @@ def quantize(use: Use) -> list[Value]:
         first += use.get("narrow_range", False)
         low, high = first * step, last * step
     steps = _steps(use, x, origin + first * step, origin + last * step, origin, step)
+    if use.get("mode") == "MIN_FIRST":  # oneDNN does not round the minimum to a step
+        steps = use.calculator.loosen(steps, 0.25)
     whole = Value(steps.array.astype(dtype), dtype, steps.radius)
     ends = (use.op("Div", Value.exact(np.float32(end).reshape(use[1].shape)), 1.0) for end in (low, high))
     return [whole, *ends]

@@ -139,4 +139,6 @@ def pool_with_places(use: Use) -> list[Value]:
     pooled, places = map(tensor_ops.channels_last, use.calculator.apply("MaxPool", [planar], given, outputs=2))
     image, channel, row, column = np.unravel_index(places.array, planar.shape)
     flat = np.ravel_multi_index((image * use.get("include_batch_in_index", False), row, column, channel), x.shape)
+    if not use.get("include_batch_in_index") and image.any():  # until 1.14, it was included on a CPU all the same
+        places = use.calculator.loosen(places, np.where(image > 0, np.inf, 0.0))
     return [pooled, retyped(replace(places, array=flat), use.get("Targmax", np.int64))]

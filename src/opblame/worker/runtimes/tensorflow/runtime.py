@@ -9,6 +9,7 @@ import re
 from ...adapter import Adapter, BadUsage, Unavailable, refusals
 from . import freezing
 from . import settings as rewriter
+from .marking import Marker
 from .session import Loaded
 
 MYPY = False
@@ -102,7 +103,13 @@ class Runtime(Adapter):
             loaded = Loaded(self.v1, self.v1.Session(graph=graph, config=config), placeholders, fetches)
         loaded.precision = self._precision(settings)
         loaded.watch(self.on_gpu, options)
+        if self.on_gpu and options.get("marker") is not None:
+            loaded.marker = Marker(self.v1, config, options["marker"], options.get("outputs", []))
         return loaded
+
+    def do_settings(self, folder, settings):
+        # type: (str, dict[str, Any]) -> list[str]
+        return sorted(rewriter.owners_in(self.v1.ConfigProto()))
 
     def do_unknown_attributes(self, folder, settings, pairs):
         # type: (str, dict[str, Any], list[list[str]]) -> list[list[str]]

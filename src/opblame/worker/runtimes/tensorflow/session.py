@@ -22,6 +22,7 @@ class Loaded(Session):
         # type: (Any, Any, dict[str, Any], list[Any]) -> None
         self.v1, self.session, self.placeholders, self.fetches = v1, session, placeholders, fetches
         self.on_gpu = self.traces = False
+        self.marker = None  # type: Any
         self.details = {}
 
     def watch(self, on_gpu, options):
@@ -32,6 +33,8 @@ class Loaded(Session):
     def run(self, feeds):
         # type: (dict[str, Any]) -> list[Any]
         values = {tensor: _fed(feeds[name]) for name, tensor in self.placeholders.items()}
+        if self.marker is not None:
+            self.marker.mark()
         tracing = {}
         if self.traces:
             tracing = {
@@ -48,6 +51,8 @@ class Loaded(Session):
     def close(self):
         # type: () -> None
         self.session.close()
+        if self.marker is not None:
+            self.marker.session.close()
 
 
 def placement(partitions, on_gpu):

@@ -11,7 +11,7 @@ if MYPY:
 _OF_THE_SESSION = ("allow_soft_placement", "inter_op_parallelism_threads", "intra_op_parallelism_threads")
 
 
-def _owners(config):
+def owners_in(config):
     # type: (Any) -> dict[str, Any]
     """The message that holds each setting."""
     rewriter, classic = config.graph_options.rewrite_options, config.graph_options.optimizer_options
@@ -27,7 +27,7 @@ def _owners(config):
 
 def checked(config, settings, version):
     # type: (Any, dict[str, Any], str) -> dict[str, Any]
-    owners, typed = _owners(config), {}
+    owners, typed = owners_in(config), {}
     for key, value in settings.items():
         if key not in owners:
             advice = "It takes the fields of RewriterConfig, such as constant_folding=OFF."
@@ -55,7 +55,7 @@ def _typed(owner, key, value):
 
 def apply(config, settings):
     # type: (Any, dict[str, Any]) -> None
-    owners = _owners(config) if settings else {}
+    owners = owners_in(config) if settings else {}
     for key, value in settings.items():
         owner = owners[key]
         choices = owner.DESCRIPTOR.fields_by_name[key].enum_type

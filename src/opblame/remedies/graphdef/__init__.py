@@ -1,0 +1,1 @@
+"""Rewrites of GraphDefs. They use only ops that TensorFlow 1.8 has."""
