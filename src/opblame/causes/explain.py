@@ -45,12 +45,17 @@ class _Inquiry:
     def _recheck(self) -> Recheck:
         return recheck_for(self._case, self._fault, self.finding)
 
+    @property
+    def _is_steady(self) -> bool:
+        """Otherwise the values that were seen are one run's, and their pattern is chance."""
+        return not self._fault.symptom.unstable and "unwritten" not in self.finding.details
+
     def in_full(self, known: Callable[[], Sequence[Switch]]) -> Iterator[tuple[str, Experiment]]:
         """Later experiments depend on what earlier ones found."""
         yield "Reading the last output", lambda: crash.explain(self._fault)
         if self._fault.cause not in ("overflow", "precision", "quantization"):
             yield "The test for unwritten memory", lambda: unwritten.explain(self._recheck)
-        if "unwritten" not in self.finding.details:
+        if self._is_steady:
             yield "The search for what is computed instead", lambda: alternatives.explain(self._recheck, self._clock)
             yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
         yield "The test with one thread", lambda: race.explain(self._recheck, known())
@@ -65,7 +70,8 @@ class _Inquiry:
         if stored := first.details.get("switch"):
             cure = [Switch.from_json(stored)]
             yield "The search for a curing switch", lambda: switching.explain(self._recheck, cure, self._clock)
-        yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
+        if self._is_steady:
+            yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
 
 
 def _with(finding: Finding, explanation: Explanation) -> Finding:
