@@ -192,3 +192,13 @@ def test_a_spent_budget_proves_nothing_and_says_what_is_unfinished(tmp_path):
     report = diagnose(network.save(tmp_path), network.feeds, budget=0.01)
     assert report.verdict == "inconclusive"
     assert "Unfinished: locate" in report.notes[-1]
+
+
+def test_a_refusal_is_traced_to_the_wrong_values_that_provoke_it(runtime):
+    network = Network(x=np.arange(4, dtype=np.float32))
+    indices = network.add("Cast", network.add("Abs", "x"), to=TensorProto.INT64)
+    network.add("Gather", noise(4, 3), indices)
+    found = search(
+        Planted(runtime, Plant(("n0",), np.float32(9))), OnnxGraph.from_proto(network.model()), network.feeds
+    )
+    assert (found.proven, blamed(found), found.faults[0].cause) == ("refused", [("n0",)], "kernel")

@@ -23,11 +23,25 @@ def find_failure(bench: Bench, truth: Truth, outcome: Outcome) -> Fault:
     found = Narrowing(bench, truth, symptom).run()
     nodes = found.piece.graph.nodes
     if len(nodes) > 1:
+        if (upstream := _wrong_upstream(bench, found.piece, does)) is not None:
+            return upstream
         evidence = f"The target {does} these nodes together, and not when any one of them is left out."
         return Fault.shown_by(found.piece, found.symptom, evidence)
     if outcome.status == "refused" and outcome.details.get("stage") == "run":
         _blame_bad_inputs(bench, found.piece)
     return Fault.shown_by(found.piece, found.symptom, f"The target {does} it when it is run alone.")
+
+
+def _wrong_upstream(bench: Bench, piece: Piece, does: str) -> Fault | None:
+    """A node that is handed a wrong shape or index fails through no fault of its own."""
+    truth = Truth(piece, bench.replay)
+    *before, last = piece.graph.nodes
+    feeding = truth.part(before, truth.topology.frontier(before))
+    if feeding is None or (symptom := bench.examine(feeding)) is None or symptom.comparison is None:
+        return None
+    found = Narrowing(bench, Truth(feeding, bench.replay), symptom).run()
+    evidence = f"The target {does} {last.name} only because of this wrong result: given the true one, it runs."
+    return Fault.shown_by(found.piece, found.symptom, evidence)
 
 
 def _blame_bad_inputs(bench: Bench, piece: Piece) -> None:
