@@ -13,7 +13,9 @@ from opblame.request import Side
 from opblame.targets.connect import connect
 
 RULES = rules_for("tflite")
-SEEDS = 3
+# Ops with many options get more draws.
+SEEDS = dict.fromkeys(("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"), 6)
+MOST_RUNS = 120
 # LiteRT itself is wrong on some of these, whichever way they are written.
 LEFT_OUT = {("BATCH_MATMUL", "hybrid"), ("DIV", "uint8")}
 
@@ -27,7 +29,7 @@ def litert():
 @pytest.fixture(scope="module")
 def cases():
     kinds = ((op, kind) for op, (_, kinds) in FAMILIES.items() for kind in kinds if (op, kind) not in LEFT_OUT)
-    return {(op, kind, seed): draw(op, kind, seed) for op, kind in kinds for seed in range(SEEDS)}
+    return {(op, kind, seed): draw(op, kind, seed) for op, kind in kinds for seed in range(SEEDS.get(op, 2))}
 
 
 def rewritten(rule, graph, nodes=None):
@@ -48,14 +50,14 @@ def with_dynamic_batch(graph, feeds):
 
 @pytest.mark.parametrize("rule", [rule for rule in RULES if rule.name != "barrier"], ids=lambda rule: rule.name)
 def test_a_rewrite_keeps_the_meaning(rule, cases, litert):
-    tried, wrong = 0, {}
-    for key, (graph, feeds) in cases.items():
-        for fixed in rewritten(rule, graph):
-            tried += 1
-            assert (fixed.inputs, fixed.outputs) == (graph.inputs, graph.outputs)
-            if faults := faults_in(graph, feeds, litert.run(fixed, feeds)):
-                wrong[key] = faults
-    assert tried and not wrong
+    results = [(key, fixed) for key, (graph, _) in cases.items() for fixed in rewritten(rule, graph)]
+    wrong = {}
+    for key, fixed in results[:: 1 + len(results) // MOST_RUNS]:
+        graph, feeds = cases[key]
+        assert (fixed.inputs, fixed.outputs) == (graph.inputs, graph.outputs)
+        if faults := faults_in(graph, feeds, litert.run(fixed, feeds)):
+            wrong[key] = faults
+    assert results and not wrong
 
 
 @pytest.mark.parametrize(

@@ -465,3 +465,13 @@ def faults_in(graph, feeds, outcome):
     comparisons = [each for step in replay.sweep(graph, feeds, outcome.tensors) for each in step.comparisons]
     wrong = [f"{each.tensor} is {each.deviation.budgets:.3g} budgets off" for each in comparisons if each.fails]
     return [*wrong, *(loan.reason for loan in replay.loans.values())]
+
+
+def tflite_example():
+    """A graph, its feeds and its exact outputs."""
+    g = Case("float32", 0)
+    x, w = np.arange(-3, 3, dtype=np.float32).reshape(2, 3), np.arange(12, dtype=np.float32).reshape(4, 3)
+    g.prefix = "/é:"
+    product = g.op("FULLY_CONNECTED", g.input(x), w, np.zeros(4, np.float32))
+    clamped = g.op("RELU", product)
+    return g.graph([clamped, product]), g.feeds, {clamped: np.maximum(x @ w.T, 0), product: x @ w.T}

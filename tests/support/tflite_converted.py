@@ -1,6 +1,6 @@
-"""Run by TensorFlow 2: converts a MobileNet-like network and a small transformer, with random weights.
+"""Run by TensorFlow 2: converts small networks with random weights.
 
-usage: tflite_converted.py FOLDER
+usage: tflite_converted.py FOLDER NETWORK-KIND...
 """
 
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-SHAPES = {"mobilenet": (1, 32, 32, 3), "transformer": (1, 12, 32)}
+SHAPES = {"mobilenet": (1, 32, 32, 3), "transformer": (1, 12, 32), "loop": (2, 8), "pruned": (2, 64)}
 random = np.random.default_rng(0)
 
 
@@ -50,10 +50,26 @@ def transformer(x):
     return tf.tanh(normed(x)[:, 0] @ weights(32, 32))
 
 
+def loop(x):
+    w = weights(8, 8)
+
+    def body(step, state):
+        return step + 1, tf.cond(tf.reduce_sum(state) > 0, lambda: tf.tanh(state @ w), lambda: state + x * x)
+
+    return tf.while_loop(lambda step, _: step < 5, body, (0, x))[1]
+
+
+def pruned(x):
+    in_blocks = np.repeat(random.random((16, 32)) < 0.2, 4, axis=0)
+    return tf.nn.relu(x @ (weights(64, 32) * in_blocks)) @ (weights(32, 48) * (random.random((32, 48)) < 0.1))
+
+
 def convert(function, shape, kind):
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
     if kind != "float32":
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.optimizations = [
+            tf.lite.Optimize.EXPERIMENTAL_SPARSITY if kind == "sparse" else tf.lite.Optimize.DEFAULT
+        ]
     if kind == "float16":
         converter.target_spec.supported_types = [tf.float16]
     if kind in ("int8", "int16"):
@@ -65,7 +81,6 @@ def convert(function, shape, kind):
 
 
 if __name__ == "__main__":
-    for name, shape in SHAPES.items():
-        traced = tf.function(globals()[name], autograph=False).get_concrete_function(tf.TensorSpec(shape))
-        for kind in ("float32", "float16", "dynamic", "int8", "int16"):
-            Path(sys.argv[1], f"{name}-{kind}.tflite").write_bytes(convert(traced, shape, kind))
+    for name, kind in (each.split("-") for each in sys.argv[2:]):
+        traced = tf.function(globals()[name], autograph=False).get_concrete_function(tf.TensorSpec(SHAPES[name]))
+        Path(sys.argv[1], f"{name}-{kind}.tflite").write_bytes(convert(traced, SHAPES[name], kind))

@@ -74,13 +74,16 @@ class Editor(editing.Editor):
             tensor = tensors[name]
             if name in feeds or tensor.is_variable:
                 tensors[name] = _rescaled(tensor.resized(array.shape))
-            elif array is not tensor.array and not _is_laid_out(tensor):
+            elif array is not graph.constants[name] and not _is_laid_out(tensor):
                 tensors[name] = _rescaled(tensor.filled(array))
         operators = [
             replace(each, options={**each.options, **attributes.get(node, {}), **_following(each, tensors)})
             for node, each in graph.operators.items()
         ]
-        return TfliteGraph(graph.document.with_main(replace(graph.main, tensors=tensors, operators=operators)))
+        read = dict.fromkeys(name for each in operators for name in each.inputs if name and tensors[name].data is None)
+        unpackers = dict.fromkeys(each for name in read for each in graph.constants.behind(name))
+        main = replace(graph.main, tensors=tensors, operators=[*unpackers, *operators])
+        return TfliteGraph(graph.document.with_main(main))
 
     def anonymous(self, graph: Graph) -> tuple[Graph, Mapping[str, str]] | None:
         assert isinstance(graph, TfliteGraph)

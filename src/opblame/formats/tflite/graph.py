@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from opblame.formats.graph import Input, Node
+from opblame.formats.tflite.constants import Constants
 from opblame.formats.tflite.contents import PACKED_BITS
 from opblame.formats.tflite.meaning import meaning
-from opblame.formats.tflite.parts import Constants, Document, Operator, Subgraph, Tensor
+from opblame.formats.tflite.parts import Document, Operator, Subgraph, Tensor
 from opblame.formats.tflite.writing import file_parts
 from opblame.formats.trial import Blob, Package
 from opblame.formats.values import Calculator, Tensors, Value
@@ -30,11 +31,12 @@ class TfliteGraph:
         self.document = document
         self.main = main = document.subgraphs[0]
         self.tensors = main.tensors
-        self.operators = {_node(operator, main): operator for operator in main.operators}
+        self.constants = Constants(main)
+        unpackers = set(self.constants.unpackers.values())
+        self.operators = {_node(each, main): each for each in main.operators if each not in unpackers}
         self.nodes: Sequence[Node] = list(self.operators)
         self.inputs: Sequence[Input] = [_input(main.tensors[name]) for name in dict.fromkeys(main.inputs)]
         self.outputs: Sequence[str] = list(dict.fromkeys(main.outputs))
-        self.constants: Tensors = Constants(main)
 
     def meaning(self, node: Node, inputs: Sequence[Value | None], calculator: Calculator) -> Sequence[Value]:
         operator = replace(self.operators[node], options=node.attributes)
@@ -49,6 +51,9 @@ class TfliteGraph:
         made = {name for operator in operators for name in operator.outputs}
         read = dict.fromkeys((*(name for operator in operators for name in operator.inputs), *outputs))
         fed = [name for name in read if name in feeds and name not in made and name not in constants]
+        kept = (name for name in read if name not in feeds and name not in constants)
+        needed = {*operators, *(unpacker for name in kept for unpacker in self.constants.behind(name))}
+        operators = [operator for operator in self.main.operators if operator in needed]
         main = Subgraph(self.tensors, operators, fed, list(outputs), self.main.name)
         tensors = {name: self.tensors[name] for name in main.used()}
         for name in fed:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -179,23 +179,3 @@ class Document:
 
     def with_main(self, main: Subgraph) -> Document:
         return replace(self, subgraphs=[main, *self.subgraphs[1:]])
-
-
-class Constants(Mapping[str, Array]):
-    """A subgraph's weights and variables by name, decoded when asked for."""
-
-    def __init__(self, subgraph: Subgraph) -> None:
-        written = {*subgraph.inputs, *(name for operator in subgraph.operators for name in operator.outputs)}
-        self._tensors = {name: subgraph.tensors[name] for name in subgraph.used() if name not in written}
-
-    def __getitem__(self, name: str) -> Array:
-        return self._tensors[name].array
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._tensors
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tensors)
-
-    def __len__(self) -> int:
-        return len(self._tensors)

@@ -10,8 +10,9 @@ import numpy as np
 
 from opblame.formats.tflite.building import Builder, data_input
 from opblame.formats.tflite.graph import TfliteGraph
+from opblame.formats.tflite.ops.use import CLAMPS
 from opblame.formats.tflite.parts import Operator, Tensor
-from opblame.formats.tflite.quantization import real
+from opblame.formats.tflite.quantization import parameters, real
 from opblame.formats.values import Array, NotReplayable, Value
 from opblame.judge.calculator import Float64Calculator
 from opblame.remedies.rule import Candidate, Declined, Rule, Site
@@ -139,7 +140,17 @@ class Rewrite(Builder):
 
     def activated(self, x: str) -> str:
         activation = self.options.get("fused_activation_function", "NONE")
-        return x if activation == "NONE" else self.op(activation, x)
+        tensor = self.tensors[x]
+        if activation not in CLAMPS or tensor.type == "FLOAT32":
+            return x if activation == "NONE" else self.op(activation, x)
+        # The activations have no kernels for some integer types.
+        scale, zero = parameters(tensor, 0) if tensor.is_quantized else (np.ones(()), np.zeros(()))
+        limits = np.iinfo(tensor.dtype)
+        for op, bound in zip(("MAXIMUM", "MINIMUM"), CLAMPS[activation], strict=True):
+            if bound is not None:
+                level = np.clip(np.rint(bound / scale) + zero, limits.min, limits.max)
+                x = self.op(op, x, self.constant(np.array(level, tensor.dtype), tensor.quantization))
+        return x
 
     def quantized(self, x: str, like: Tensor) -> str:
         """Releases of the uint8 era have no QUANTIZE."""
