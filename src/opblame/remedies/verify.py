@@ -12,7 +12,7 @@ from opblame.formats.trial import Outcome
 from opblame.formats.values import is_float
 from opblame.judge.arithmetic import Arithmetic, limits
 from opblame.judge.truth import Piece, Truth
-from opblame.remedies.fresh import agrees_on_other_sizes, agrees_on_other_values, agrees_on_these_values
+from opblame.remedies.fresh import agrees_on_other_sizes, agrees_on_other_values, agrees_on_these_values, is_patched
 from opblame.remedies.plan import Fixed
 from opblame.search.bench import Bench
 from opblame.search.case import Case
@@ -165,7 +165,7 @@ class Verifier:
         return max(floor, min(_SLACK * output_error(truth, healed), before / _SLACK))
 
     def _on_fresh_inputs(self, sample: Piece, fixed: Fixed, result: Verification) -> None:
-        reference = self._case.reference
+        reference = self._case.target if is_patched(fixed.graph) else self._case.reference
         where = f"On {reference.label}" if reference else "Replayed in float64"
         self.bench.progress("Comparing the rewrite with the original on fresh inputs")
         values = agrees_on_other_values(self.bench, sample, fixed.graph)

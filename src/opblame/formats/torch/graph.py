@@ -43,6 +43,11 @@ class TorchGraph:
     def nodes(self) -> Sequence[Node]:
         return list(self.steps)
 
+    @property
+    def depends_on_values(self) -> bool:
+        """Whether Python read a tensor, so that other inputs may take other steps."""
+        return self.forward is not None and len(self.forward["picks"]) < len(self.outputs)
+
     def meaning(self, node: Node, inputs: Sequence[Value | None], calculator: Calculator) -> Sequence[Value]:
         scope = {name: value for name, value in zip(node.inputs, inputs, strict=True) if value is not None}
         interpreter = Interpreter(self.program, self.layouts, calculator, self.tf32, self.resized)
