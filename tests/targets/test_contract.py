@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from support import environments as pinned
+from support.tflite_cases import tflite_example
 from support.workers import Packaged, onnx_example
 
 from opblame.budget import Budget
@@ -20,6 +21,8 @@ RUNTIMES = [
     ("onnxruntime", None, onnx_example, ORT_SETTING),
     ("onnxruntime", pinned.ONNXRUNTIME_1_10, onnx_example, ORT_SETTING),
     ("openvino", pinned.OPENVINO_2024, onnx_example, {"INFERENCE_NUM_THREADS": 1}),
+    ("tflite", None, tflite_example, {"num_threads": 1}),
+    ("tflite", pinned.TENSORFLOW_1_12, tflite_example, {}),
 ]
 
 

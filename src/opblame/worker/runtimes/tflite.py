@@ -4,8 +4,10 @@ from __future__ import absolute_import, division
 
 import importlib
 import inspect
+import os
 import pkgutil
 import sys
+import types
 import warnings
 
 import numpy as np
@@ -38,6 +40,9 @@ def _find_interpreter():
     tensorflow = importlib.import_module("tensorflow")
     if hasattr(tensorflow, "lite"):
         return tensorflow, tensorflow.lite.Interpreter
+    # Importing contrib itself would load every one of its libraries, which takes seconds.
+    contrib = sys.modules.setdefault("tensorflow.contrib", types.ModuleType("tensorflow.contrib"))
+    contrib.__path__ = [os.path.join(os.path.dirname(str(tensorflow.__file__)), "contrib")]
     return tensorflow, importlib.import_module("tensorflow.contrib.lite.python.interpreter").Interpreter
 
 

@@ -75,9 +75,13 @@ def postprocess(use: Use) -> list[Value]:
     # Releases sort equal scores differently.
     tied = any(each.any_shape or each.radius is not None for each in found) or _has_ties(scores, anchors, labels)
     anchors, labels = anchors[ranked[:most]], labels[ranked[:most]]
-    rows = op("Gather", boxes, anchors), Value.exact(np.float32(labels)), moved(lambda a: a[anchors, labels], scores)
+    rows = (
+        op("Gather", boxes, anchors),
+        Value.exact(labels.astype(np.float32)),
+        moved(lambda a: a[anchors, labels], scores),
+    )
     results = [moved(lambda array: array[None], _filled_to(each, most, np.inf, use)) for each in rows]
-    return [replace(each, any_shape=tied) for each in (*results, Value.exact(np.float32([len(anchors)])))]
+    return [replace(each, any_shape=tied) for each in (*results, Value.exact(np.array([len(anchors)], np.float32)))]
 
 
 def _has_ties(scores: Value, anchors: Array, labels: Array) -> bool:

@@ -57,7 +57,7 @@ def transpose(use: Use) -> Value:
 
 @means("REVERSE_V2")
 def reverse(use: Use) -> Value:
-    return moved(lambda array: np.flip(array, use.integers(1)), use.copied(0))
+    return moved(lambda array: np.flip(array, tuple(use.integers(1))), use.copied(0))
 
 
 @means("REVERSE_SEQUENCE")

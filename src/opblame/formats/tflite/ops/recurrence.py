@@ -59,7 +59,7 @@ def lstm(use: Use) -> list[Value]:
         return np.clip(x, -use.get(option), use.get(option)) if use.get(option) > 0 else x
 
     def run(*inputs: Any) -> list[Array]:
-        given = [*inputs, *[None] * 4]
+        given: list[Any] = [*inputs, *[None] * 4]
         units = len(given[_BIASES + 1])
         cell = given[_CELL_STATE].reshape(-1, units)
         state = given[_OUTPUT_STATE].reshape(len(cell), -1)
