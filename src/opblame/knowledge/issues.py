@@ -168,7 +168,8 @@ def problem_with(entry: Mapping[str, Any]) -> str:
         if key not in _KEYS:
             close = difflib.get_close_matches(key, _KEYS, 1)
             return f"has an unknown key '{key}'. " + (f"Did you mean {close[0]}?" if close else "Remove it.")
-        if not isinstance(value, _KEYS[key]) or (_KEYS[key] is list and not all(isinstance(v, str) for v in value)):
+        texts = not isinstance(value, list) or all(isinstance(each, str) for each in value)
+        if not (isinstance(value, _KEYS[key]) and texts):
             return f"needs {_KIND_NAMES[_KEYS[key]]} for '{key}'."
     if not (entry.get("title") and entry.get("source")):
         return "needs a title and a source."
@@ -181,8 +182,8 @@ def problem_with(entry: Mapping[str, Any]) -> str:
     tests = list(entry.get("where", {}).values())
     if not all(isinstance(test, str) for test in tests):
         return 'needs text in quotes for each value of `where`, as in cuda = "==9.0".'
-    texts = [value for value in entry.get("attributes", {}).values() if isinstance(value, str)]
-    for text in (*tests, *texts, *entry.get("ops", ()), *entry.get("runtimes", ()), entry.get("message", "")):
+    patterns = [value for value in entry.get("attributes", {}).values() if isinstance(value, str)]
+    for text in (*tests, *patterns, *entry.get("ops", ()), *entry.get("runtimes", ()), entry.get("message", "")):
         try:
             SpecifierSet(text) if text in tests and _is_range(text) else re.compile(text)
         except (InvalidSpecifier, re.error) as error:

@@ -38,7 +38,7 @@ class Platform:
 
 def names() -> dict[str, str]:
     """Each platform's name, and what it is."""
-    parsers, listed = table("parsers"), {}
+    parsers, listed = table("parsers"), dict[str, str]()
     for parser, suffix, what in (("uff", "-uff", "UFF parser, for a GraphDef"), ("onnx", "", "ONNX parser")):
         releases = [*(entry["release"] for entry in parsers[parser]), *_ALSO[parser]]
         listed |= {f"tensorrt-{release}{suffix}": f"TensorRT's {what}" for release in releases}

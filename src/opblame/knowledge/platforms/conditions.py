@@ -107,6 +107,28 @@ def dtypes(subject: Subject, node: Node, names: str) -> Words:
 
 
 @_condition
+def other_than(subject: Subject, node: Node, ops: str) -> Words:
+    return _if(node.op not in ops.split())
+
+
+@_condition
+def reads(subject: Subject, node: Node, wanted: Mapping[str, Any]) -> Words:
+    """An input has one of the `dtypes`. `at` picks inputs by place, `varying` those that vary, `not_from` by maker."""
+    for name in _inputs(node, wanted.get("at", range(len(node.inputs)))):
+        dtype, maker = subject.stated(name)[0], subject.topology.producers.get(name)
+        excused = (wanted.get("varying") and not subject.varies(name)) or (maker and maker.op == wanted.get("not_from"))
+        if dtype is not None and dtype.name in wanted["dtypes"].split() and not excused:
+            return {"dtype": dtype.name}
+    return None
+
+
+@_condition
+def unlike_shapes(subject: Subject, node: Node, places: Sequence[int]) -> Words:
+    one, two = (subject.shape(name) or () for name in _inputs(node, places))
+    return _if(any(a != b for a, b in zip(one, two, strict=False) if a is not None and b is not None))
+
+
+@_condition
 def boundary(subject: Subject, node: Node, dtype: str) -> Words:
     """The node reads one of the model's inputs, or makes one of its outputs, of this type."""
     edge = {*subject.graph.outputs, *(each.name for each in subject.graph.inputs)}
@@ -139,7 +161,7 @@ def pads_before_last(subject: Subject, node: Node, last: int) -> Words:
     pads = node.attributes.get("pads") if len(node.inputs) == 1 else subject.stored(node.inputs[1])
     if pads is None or _inputs(node, [3]):
         return None
-    padded = np.flatnonzero(np.reshape(pads, (2, -1)).any(axis=0)[:-last])
+    padded = np.flatnonzero(np.abs(np.reshape(pads, (2, -1))).sum(axis=0)[:-last])
     return {"axis": int(padded[0])} if padded.size else None
 
 

@@ -12,7 +12,7 @@ from opblame.formats.graph import Node
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import attribute_value, domain_of, subgraphs
 from opblame.formats.onnx.types import as_input
-from opblame.knowledge.platforms.subject import Shape, Subject
+from opblame.knowledge.platforms.subject import Shape, Subject, fixed_sizes
 
 
 class OnnxSubject(Subject):
@@ -22,7 +22,7 @@ class OnnxSubject(Subject):
         if tensor in self.graph.constants or tensor not in self.graph.types:
             return super().stated(tensor)
         known = as_input(ValueInfoProto(type=self.graph.types[tensor]))
-        return known.dtype, known.shape and tuple(size if isinstance(size, int) else None for size in known.shape)
+        return known.dtype, fixed_sizes(known)
 
     def attribute(self, node: Node, name: str) -> Any:
         if name in node.attributes or not defs.has(node.op, self.opset):

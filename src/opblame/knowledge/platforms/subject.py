@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graph import Graph, Node
+from opblame.formats.graph import Graph, Input, Node
 from opblame.formats.topology import Topology
 from opblame.formats.values import Array, Tensors
 from opblame.knowledge.platforms.evaluation import evaluate, other_sizes
 
 Shape = tuple[int | None, ...]
 Seen = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
+
+
+def fixed_sizes(declared: Input) -> Shape | None:
+    return None if declared.shape is None else tuple(n if isinstance(n, int) else None for n in declared.shape)
 
 
 class Probe:
@@ -54,7 +58,7 @@ class Subject:
             return self.graph.constants[tensor].dtype, self.graph.constants[tensor].shape
         for each in self.graph.inputs:
             if each.name == tensor:
-                return each.dtype, each.shape and tuple(size if isinstance(size, int) else None for size in each.shape)
+                return each.dtype, fixed_sizes(each)
         return None, None
 
     def attribute(self, node: Node, name: str) -> Any:
@@ -69,7 +73,7 @@ class Subject:
         producer = self.topology.producers.get(tensor)
         if producer is not None and producer.op == "Identity":
             return self.stored(producer.inputs[0])
-        return self.graph.constants[tensor] if tensor in self.graph.constants else None
+        return self.graph.constants.get(tensor)
 
     def varies(self, tensor: str) -> bool:
         """Whether it depends on the values of an input, and not only on constants and shapes."""

@@ -99,7 +99,7 @@ def _plain_slice(subject: Subject, editor: Editor, node: Node) -> bool:
     if any(each is None for each in bounds):
         raise Declined("its bounds are not constant")
     rank, dtype = len(_shape(subject, node.inputs[0])), node.attributes["T"]
-    rows = []
+    rows: list[tuple[int, int, int, bool, bool] | None] = []  # None stands for the ellipsis.
     for place, (begin, end, stride) in enumerate(np.stack(bounds, axis=1).tolist()):  # type: ignore[arg-type]
         masks = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
         flags = {mask for mask in masks if node.attributes.get(f"{mask}_mask", 0) >> place & 1}

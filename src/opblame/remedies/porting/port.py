@@ -112,6 +112,8 @@ class Porter:
                 yield from (each for each in proposed if each.graph and not (each.settings or each.env or each.patch))
             except Declined as declined:
                 self.declined.setdefault(rule.id, str(declined))
+            except (LookupError, TypeError, ValueError) as error:  # One rewrite's slip must not cost the others.
+                self.declined.setdefault(rule.id, f"{name} stopped on {type(error).__name__}: {error}")
 
     def _site(self, subject: Subject, group: Sequence[Blocker]) -> Site:
         site = Site(subject.graph, list(dict.fromkeys(each.node for each in group if each.node)))
