@@ -21,7 +21,8 @@ RECEIVER = (
 @cache
 def sources() -> dict[str, str]:
     root = Path(worker.__file__).parent
-    return {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in sorted(root.rglob("*.py"))}
+    paths = [path for path in sorted(root.rglob("*.py")) if not path.is_relative_to(root / "recorder")]
+    return {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths}
 
 
 def runtimes() -> list[str]:

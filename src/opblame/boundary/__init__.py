@@ -1,0 +1,1 @@
+"""Faults outside the graph: recordings, preprocessing, export."""

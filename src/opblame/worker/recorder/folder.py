@@ -1,0 +1,121 @@
+"""A recording's folder, as its writers see it. docs/record.md describes the format."""
+
+from __future__ import absolute_import, division
+
+import errno
+import io
+import json
+import os
+import re
+import shutil
+
+MYPY = False
+if MYPY:
+    from typing import Any  # noqa: F401
+
+SCHEMA = 1
+INDEX, MANIFEST, NOTES = "recording.json", "calls.json", "recording-notes.txt"
+MODEL_FOLDER = r"model-([1-9][0-9]{0,5})$"
+_GENERATOR = "opblame record"
+
+
+class Occupied(Exception):
+    """The folder has files of these names that are not a recording's."""
+
+
+def draft_of(path):
+    # type: (str) -> str
+    """Where a file is written before it is renamed, so that a crash never leaves half of one."""
+    return os.path.join(os.path.dirname(path), "." + os.path.basename(path))
+
+
+def write_json(path, fields):
+    # type: (str, dict[str, Any]) -> None
+    text = json.dumps(dict(fields, schema=SCHEMA, generator=_GENERATOR), indent=1, sort_keys=True, default=str)
+    with io.open(draft_of(path), "wb") as file:
+        file.write(text.encode("ascii"))
+    getattr(os, "replace", os.rename)(draft_of(path), path)
+
+
+def read_json(path):
+    # type: (str) -> dict[str, Any] | None
+    """None unless a recorder wrote the file."""
+    try:
+        with io.open(path, encoding="ascii") as file:
+            fields = json.load(file)
+    except (EnvironmentError, ValueError):
+        return None
+    return fields if isinstance(fields, dict) and fields.get("generator") == _GENERATOR else None
+
+
+def models_in(out):
+    # type: (str) -> list[str]
+    numbered = [(int(name[6:]), name) for name in os.listdir(out) if re.match(MODEL_FOLDER, name)]
+    folders = [os.path.join(out, name) for _, name in sorted(numbered)]
+    return [folder for folder in folders if os.path.isfile(os.path.join(folder, MANIFEST))]
+
+
+def begin(out, index):
+    # type: (str, dict[str, Any]) -> None
+    """Replaces an earlier recording, and nothing else."""
+    if not os.path.isdir(out):
+        os.makedirs(out)
+    path, earlier = os.path.join(out, INDEX), [os.path.join(folder, MANIFEST) for folder in models_in(out)]
+    for each in [path] + earlier:
+        if os.path.lexists(each) and read_json(each) is None:
+            raise Occupied("%s exists and opblame did not write it. Move it away, or give another --out." % each)
+    for manifest in earlier:
+        shutil.rmtree(os.path.dirname(manifest))
+    if os.path.exists(path) and os.path.exists(os.path.join(out, NOTES)):
+        os.remove(os.path.join(out, NOTES))
+    write_json(path, index)
+
+
+def new_model(out):
+    # type: (str) -> str
+    """Making the folder claims its number, among all the application's processes."""
+    number = 1
+    while True:
+        folder = os.path.join(out, "model-%d" % number)
+        try:
+            os.mkdir(folder)
+            return folder
+        except OSError as error:
+            if error.errno != errno.EEXIST:
+                raise
+        number += 1
+
+
+def add_note(out, note):
+    # type: (str, Any) -> None
+    line = note if isinstance(note, bytes) else note.encode("utf-8", "replace")
+    with io.open(os.path.join(out, NOTES), "ab") as file:
+        file.write(b" ".join(line.split())[:500] + b"\n")
+
+
+def notes_in(out):
+    # type: (str) -> list[str]
+    path = os.path.join(out, NOTES)
+    if not os.path.isfile(path):
+        return []
+    with io.open(path, encoding="utf-8", errors="replace") as file:
+        lines = file.read(1 << 14).splitlines()
+    return sorted(set(filter(None, lines)), key=lines.index)
+
+
+def summary(out):
+    # type: (str) -> tuple[int, str]
+    """The number of recorded calls, and what to tell the user."""
+    manifests = [read_json(os.path.join(folder, MANIFEST)) or {} for folder in models_in(out)]
+    counts = [len(manifest.get("calls", ())) for manifest in manifests]
+    calls, models = sum(counts), len(list(filter(None, counts)))
+    if calls:
+        plurals = ["s" * (count != 1) for count in (calls, models)]
+        return calls, "Recorded %d call%s of %d model%s in %s." % (calls, plurals[0], models, plurals[1], out)
+    if manifests:
+        return 0, "The application loaded a model and never ran it. The model is in %s." % out
+    return 0, (
+        "No inference was recorded. The application must run a supported runtime from a Python that honours "
+        "PYTHONPATH: not under -I, -E, -S or sudo, nor from a script that overwrites that variable. "
+        "For a C++ application, dump its tensors and give them to `opblame compare`."
+    )

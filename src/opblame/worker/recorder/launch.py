@@ -1,0 +1,154 @@
+"""Runs the application with the recorder on its PYTHONPATH, and is otherwise invisible."""
+
+from __future__ import absolute_import, division
+
+import argparse
+import ast
+import errno
+import io
+import os
+import re
+import signal
+import subprocess
+import sys
+
+from . import folder
+from .bootstrap import PACKAGE
+
+MYPY = False
+if MYPY:
+    from typing import Any  # noqa: F401
+
+CALLS = 4
+PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_SITECUSTOMIZE = "from %s.recorder import imports\nimports.start(__file__, %r, %r, %r)\n"
+
+
+class NotStarted(Exception):
+    """The command could not be run. `status` is what a shell would exit with."""
+
+    def __init__(self, message, status):
+        # type: (str, int) -> None
+        Exception.__init__(self, message)
+        self.status = status
+
+
+def start(home, out, calls, command, env, **options):
+    # type: (str, str, int, list[str], dict[str, str], **Any) -> Any
+    """`home` is where the recorder is unpacked. `options` are for Popen."""
+    with io.open(os.path.join(home, "sitecustomize.py"), "wb") as file:
+        file.write((_SITECUSTOMIZE % (PACKAGE, os.path.abspath(out), calls, _hooks(home))).encode("utf-8"))
+    env = dict(os.environ, **env)
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [home, env.get("PYTHONPATH")]))
+    try:
+        return subprocess.Popen(command, env=env, **options)
+    except OSError as error:
+        message = "Cannot run %s: %s. Write the command as you would type it, such as -- python app.py."
+        raise NotStarted(message % (command[0], error.strerror), 127 if error.errno == errno.ENOENT else 126)
+
+
+def _hooks(home):
+    # type: (str) -> dict[str, str]
+    """Which file hooks each module. The files are only read, so that a Python with no runtime imports none of them."""
+    table, hooks = {}, os.path.join(home, PACKAGE, "recorder", "hooks")
+    for name in sorted(name for name in os.listdir(hooks) if name.endswith(".py")):
+        with io.open(os.path.join(hooks, name), encoding="utf-8") as file:
+            found = re.search(r"^MODULES = (\([^)]*\))", file.read(), re.MULTILINE)
+        for module in ast.literal_eval(found.group(1)) if found else ():
+            table[module] = name[: -len(".py")]
+    return table
+
+
+def run(home, out, calls, command, env):
+    # type: (str, str, int, list[str], dict[str, str]) -> int
+    """The application's exit status, negative for a signal."""
+    index = {"command": command, "exit": None}  # type: dict[str, Any]
+    folder.begin(out, index)
+    options = {"preexec_fn": restore_pipe_signal} if sys.version_info[0] == 2 and os.name == "posix" else {}
+    process = start(home, out, calls, command, env, close_fds=False, **options)
+
+    def pass_on(number, frame):
+        # type: (int, Any) -> None
+        from_keyboard = number in (signal.SIGINT, getattr(signal, "SIGQUIT", None)) and _is_in_foreground()
+        if process.returncode is None and not from_keyboard:  # The terminal has told the application already.
+            process.send_signal(number)
+
+    earlier = catch_signals(pass_on)
+    try:
+        index["exit"] = process.wait()
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    try:
+        folder.write_json(os.path.join(out, folder.INDEX), index)
+    except EnvironmentError:  # A full disk must not hide the application's own status.
+        pass
+    return int(index["exit"])
+
+
+def catch_signals(handler):
+    # type: (Any) -> dict[int, Any]
+    """Returns the earlier handlers. What is ignored, as under nohup, stays so."""
+    numbers = [getattr(signal, name) for name in PASSED_ON if hasattr(signal, name)]
+    return {number: signal.signal(number, handler) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
+
+
+def restore_pipe_signal():
+    # type: () -> None
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
+def _is_in_foreground():
+    # type: () -> bool
+    if os.name != "posix":
+        return True
+    try:
+        with io.open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except EnvironmentError:
+        return False
+
+
+def exit_as(status):
+    # type: (int) -> None
+    """Ends this process the way that the application ended."""
+    if status < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core of ours would overwrite the application's.
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)
+
+
+def closing_words(out):
+    # type: (str) -> list[str]
+    """Nothing where all went well and stderr is not a terminal: there it belongs to the application."""
+    if not os.path.isdir(out):
+        return ["The application removed %s, and the recording with it. Give another --out." % out]
+    calls, summary = folder.summary(out)
+    return [summary] + folder.notes_in(out) if not calls or os.isatty(2) else []
+
+
+def main(home):
+    # type: (str) -> int
+    """The script that is carried to a board."""
+    parser = argparse.ArgumentParser(description="Records what an application feeds its models, for opblame.")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder to carry back")
+    parser.add_argument("--calls", type=int, default=CALLS, metavar="N", help="how many calls of each model to keep")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="-- python app.py ...")
+    arguments = parser.parse_args()
+    command = arguments.command[arguments.command[:1] == ["--"] :]
+    if not command or arguments.calls < 1:
+        parser.error("give a command after --, and at least one call")
+    try:
+        status = run(home, arguments.out, arguments.calls, command, {})
+        words = closing_words(arguments.out)
+    except (NotStarted, folder.Occupied) as error:
+        status, words = getattr(error, "status", 2), [str(error)]
+    except EnvironmentError as error:
+        status, words = 2, ["Cannot write into %s: %s. Give another --out." % (arguments.out, error.strerror)]
+    for line in words:
+        os.write(2, ("opblame: %s\n" % line).encode("utf-8", "replace"))
+    return status
