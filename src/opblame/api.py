@@ -61,7 +61,9 @@ def carry_out(request: Request) -> Report:
     """Diagnoses, and writes the report where the request has a folder."""
     from opblame import diagnosis
     from opblame.report.folder import prepare, publish
+    from opblame.samples.recorded import with_recorded_model
 
+    request = with_recorded_model(request)
     if request.out is None:
         return diagnosis.run(request)
     prepare(request.out, keep=paths_read(request))

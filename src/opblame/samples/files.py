@@ -52,6 +52,13 @@ def read_file(path: Path) -> list[Given]:
         raise UsageError(f"{path} is damaged or cut short ({error}). Copy or save it again.") from error
 
 
+def array_in(npy: bytes, origin: str) -> Array:
+    try:
+        return _read_npy(io.BytesIO(npy), origin)
+    except _DAMAGE as error:
+        raise UsageError(f"{origin} is damaged or cut short ({error}). Copy or save it again.") from error
+
+
 def from_mapping(arrays: Mapping[str, Any], origin: str) -> list[Given]:
     if not arrays:
         raise UsageError(f"{origin} holds no arrays. Save them with numpy.savez(path, NAME=array).")

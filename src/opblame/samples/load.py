@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,8 @@ from opblame.samples.files import SUFFIXES, from_mapping, read_file
 from opblame.samples.fitting import fit
 from opblame.samples.generate import generate
 from opblame.samples.given import LARGEST_TOTAL, Given, listed, spell_input
+from opblame.samples.recorded import recorded_calls
+from opblame.samples.recording import is_recording
 
 _RESULTS = re.compile(r"(expected|golden|labels?|outputs?)(?![a-z])", re.IGNORECASE)
 
@@ -103,7 +106,9 @@ def _read_path(path: Path, inputs: Sequence[Input]) -> Iterator[Bundle]:
 
 
 def _read_folder(folder: Path, inputs: Sequence[Input]) -> Iterator[Bundle]:
-    # A folder that is known by a file of its own, such as a recording, is recognised here.
+    if is_recording(folder):
+        yield from itertools.starmap(Bundle, recorded_calls(folder, inputs))
+        return
     try:
         entries = sorted((entry for entry in folder.iterdir() if entry.name[0] != "."), key=_in_counting_order)
     except OSError as error:

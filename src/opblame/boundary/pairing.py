@@ -1,0 +1,124 @@
+"""Which tensor of one side stands for which of the other, and whether two of them agree."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opblame.boundary.preprocessing.exact import epsilon_of
+from opblame.findings import Deviation
+from opblame.formats.values import Array
+from opblame.samples.recording import Tensor
+
+# Relative error that healthy runtimes reach between them in a model's outputs. A GPU's TF32 sets the first.
+_OUTPUT_NOISE, _HALF_OUTPUT_NOISE = 1e-3, 1e-2
+_MOST_REBOUND = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    good: Tensor
+    bad: Tensor
+
+    @property
+    def name(self) -> str:
+        return self.bad.name
+
+    @property
+    def arrays(self) -> tuple[Array, Array]:
+        """As real numbers, where the two are quantised differently."""
+        if self.good.quantization == self.bad.quantization:
+            return self.good.array, self.bad.array
+        return _real(self.good), _real(self.bad)
+
+
+def _real(tensor: Tensor) -> Array:
+    if tensor.quantization is None or tensor.array.dtype.kind not in "iu":
+        return tensor.array
+    return np.asarray((tensor.array.astype(np.float64) - tensor.quantization[1]) * tensor.quantization[0])
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"\W+", "_", name.removesuffix(":0").removeprefix("serving_default_")).strip("_").casefold()
+
+
+def paired(good: Sequence[Tensor], bad: Sequence[Tensor]) -> tuple[list[Pair], list[Tensor]]:
+    """By name, then by size, then by place. Also the tensors that only one side has."""
+    ours, theirs, pairs = list(good), list(bad), []
+    for key in (lambda each: each.name, lambda each: plain_name(each.name), lambda each: each.array.size):
+        for tensor in list(theirs):
+            if partner := next((each for each in ours if key(each) == key(tensor)), None):
+                pairs.append(Pair(partner, tensor))
+                ours.remove(partner)
+                theirs.remove(tensor)
+    if len(ours) == len(theirs):
+        pairs += map(Pair, ours, theirs)
+        ours = theirs = []
+    return sorted(pairs, key=lambda pair: bad.index(pair.bad)), ours + theirs
+
+
+def deviation_of(good: Array, bad: Array, tolerance: float, step: float = 0.0) -> Deviation | None:
+    """None where they agree. `tolerance` is relative, and `step` is what quantisation adds to each value."""
+    if np.squeeze(good).shape != np.squeeze(bad).shape and (good.size != bad.size or min(good.ndim, bad.ndim) > 1):
+        return Deviation(budgets=0, relative_l2=np.inf, largest=np.inf, wrong_elements=bad.size, elements=bad.size)
+    good, bad = good.ravel(), bad.ravel()
+    if {good.dtype.kind, bad.dtype.kind} - set("biufc"):
+        count = 0 if good.tolist() == bad.tolist() else bad.size
+        return Deviation(budgets=0, relative_l2=1, largest=0, wrong_elements=count, elements=count) if count else None
+    with np.errstate(all="ignore"):
+        same = (good == bad) | (np.isnan(good) & np.isnan(bad))
+        if same.all():
+            return None
+        wide = np.result_type(good, bad, np.float64)
+        error = np.where(same, 0, np.nan_to_num(np.abs(good.astype(wide) - bad), nan=np.inf, posinf=np.inf))
+        sizes = np.where(np.isfinite(good), np.abs(good.astype(wide)), 0)
+        are_whole = good.dtype.kind in "biu" and bad.dtype.kind in "biu"
+        # Each value is judged by its own size and the typical one, or boxes in pixels would hide scores below 1.
+        allowed = step + (0 if are_whole else tolerance) * (4 * sizes + 8 * np.sqrt(np.mean(sizes**2)))
+        relative = float(np.linalg.norm(error) / np.linalg.norm(sizes))
+        wrong = int((error > allowed).sum()) or int((~same).sum()) * (not step and (are_whole or relative > tolerance))
+    if not wrong:
+        return None
+    return Deviation(
+        budgets=0, relative_l2=relative, largest=float(error.max()), wrong_elements=wrong, elements=bad.size
+    )
+
+
+def input_deviation(pair: Pair) -> Deviation | None:
+    good, bad = pair.arrays
+    numbers = [each for each in (good, bad) if each.dtype.kind == "f" and each.size]
+    with np.errstate(all="ignore"):
+        tolerance = max(map(epsilon_of, numbers), default=0.0)
+    step = _step(pair) if pair.good.quantization != pair.bad.quantization else 0.0
+    return deviation_of(good, bad, tolerance, step)
+
+
+def output_deviation(pair: Pair, is_half: bool = False) -> Deviation | None:
+    is_half = is_half or any("float16" in (each.dtype or each.array.dtype.name) for each in (pair.good, pair.bad))
+    good, bad = pair.arrays
+    step = _step(pair) if pair.good.quantization != pair.bad.quantization else float(bool(pair.bad.quantization))
+    tolerance = _HALF_OUTPUT_NOISE if is_half else _OUTPUT_NOISE
+    if good.ndim == bad.ndim == 4 and good.shape != bad.shape:  # Each runtime has its own order of axes.
+        moved = (bad.transpose(axes) for axes in ((0, 3, 1, 2), (0, 2, 3, 1)))
+        bad = next((each for each in moved if each.shape == good.shape), bad)
+    return deviation_of(good, bad, tolerance, step)
+
+
+def _step(pair: Pair) -> float:
+    return max((abs(each.quantization[0]) for each in (pair.good, pair.bad) if each.quantization), default=0.0)
+
+
+def rebound(pairs: Sequence[Pair], belong: Callable[[Pair], bool]) -> dict[Pair, Pair]:
+    """Where the bad side's tensors belong to one another's partners: for each such pair, the one that it should be."""
+    strays = [pair for pair in pairs if not belong(pair)][:_MOST_REBOUND] if len(pairs) > 1 else []
+    fits = {(one, other): belong(Pair(other.good, one.bad)) for one, other in itertools.permutations(strays, 2)}
+    for count in range(len(strays), 1, -1):
+        for chosen in itertools.combinations(strays, count):
+            for partners in itertools.permutations(chosen):
+                if all(fits.get(pair) for pair in zip(chosen, partners, strict=True)):
+                    return {one: Pair(other.good, one.bad) for one, other in zip(chosen, partners, strict=True)}
+    return {}

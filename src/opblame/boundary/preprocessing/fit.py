@@ -1,0 +1,158 @@
+"""From two tensors to the simplest account of their difference, or to the reason why there is none."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from opblame.boundary.preprocessing import geometry
+from opblame.boundary.preprocessing.exact import epsilon_of, exact_lines
+from opblame.boundary.preprocessing.layouts import Frame, Reading, flat_frame, frames_of, readings, roughness
+from opblame.boundary.preprocessing.resampled import SMALLEST_SIDE, Match, match
+from opblame.boundary.preprocessing.values import Line, Story, story_of
+from opblame.formats.values import Array, spell
+
+_PHOTOGRAPH = 0.75  # in roughness
+_RELATED = 0.6  # in likeness
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The steps are undone in this order: the reading, the flips (rows, columns), the channels, the values.
+
+    `corrected` is the bad tensor after that, where it has the good one's shape. `misfit` is None for an exact fit.
+    `remainder` says how the two still differ, where that is no resize.
+    """
+
+    frame: Frame
+    reading: Reading
+    flips: tuple[bool, bool]
+    order: tuple[int, ...]
+    story: Story
+    corrected: Array | None
+    changes: tuple[geometry.Change, ...] = ()
+    misfit: float | None = None
+    remainder: str = ""
+
+
+@dataclass(frozen=True)
+class NoFit:
+    """`reason` completes "The inputs ...". Only `unrelated` ones may simply be other samples."""
+
+    kind: Literal["photographs", "unrelated", "unexplained"]
+    reason: str
+
+
+def fit(good: Array, bad: Array) -> Fit | NoFit:
+    if obstacle := _obstacle(good, bad):
+        return obstacle
+    epsilons = epsilon_of(good), epsilon_of(bad)
+    frames = frames_of(good.shape)
+    are_indices = all(each.dtype.kind in "iu" and each.itemsize >= 4 for each in (good, bad)) and not frames
+    good, bad = good.astype(np.float64), bad.astype(np.float64)
+    with np.errstate(all="ignore"):
+        for frame in [*frames, flat_frame(good.shape)]:
+            found = _exact(frame, good, bad, epsilons)
+            if found and not (are_indices and found.story.kind != "same"):
+                return found
+        if good.ndim > 1 and good.shape == bad.shape and _rows(good) == _rows(bad):
+            return NoFit("unexplained", "hold the same rows, or the same samples of a batch, in another order")
+        if frames and min(frames[0].sizes[2:]) >= SMALLEST_SIDE:
+            return _resampled(frames[0], good, bad)
+        if good.size == bad.size and np.corrcoef(good.ravel(), bad.ravel())[0, 1] > 0.9:
+            return NoFit("unexplained", "are alike, but no scale or layout turns one into the other")
+    return NoFit("unrelated", "are unrelated" if good.shape == bad.shape else "have different shapes")
+
+
+def _obstacle(good: Array, bad: Array) -> NoFit | None:
+    for side, tensor in (("bad", bad), ("good", good)):
+        if tensor.dtype.kind not in "biuf" or not tensor.size:
+            return NoFit("unrelated", f"differ, and the {side} one is {spell(tensor)}")
+        if not np.isfinite(tensor).all() or float(np.abs(tensor).max()) > 1e30:
+            return NoFit("unexplained", f"differ, and the {side} one holds NaN, infinity or huge values")
+        if tensor.min() == tensor.max():
+            return NoFit("unrelated", f"differ, and the {side} one is {tensor.flat[0]:g} throughout")
+    return None
+
+
+def _rows(tensor: Array) -> list[bytes]:
+    return sorted(row.tobytes() for row in tensor)
+
+
+def _simplest(lines: Iterator[Line] | tuple[Line, ...], is_picture: bool) -> tuple[Line, Story] | None:
+    """Several orders of the channels fit a grey picture, and RGB against BGR is the likely one."""
+
+    def cost(pair: tuple[Line, Story]) -> float:
+        return pair[1].cost + pair[0].is_reordered * (1.0 if pair[0].order[:3] == (2, 1, 0) else 1.05)
+
+    return min(((line, story_of(line, is_picture)) for line in lines), key=cost, default=None)
+
+
+def _flipped(pictures: Array, flips: tuple[bool, bool]) -> Array:
+    return pictures[:, :, :: -1 if flips[0] else 1, :: -1 if flips[1] else 1]
+
+
+def _undone(pictures: Array, order: tuple[int, ...], slope: Array, offset: Array) -> Array:
+    return np.asarray((pictures[:, list(order)] - offset[:, None, None]) / slope[:, None, None])
+
+
+def _exact(frame: Frame, good: Array, bad: Array, epsilons: tuple[float, float]) -> Fit | None:
+    ours = frame.pictures(good)
+    every_flip = [(rows, columns) for rows, columns in itertools.product((False, True), repeat=2)]
+    for reading in readings(bad, frame):
+        count = min(len(ours), len(reading.pictures))
+        for flips in every_flip[: 4 if frame.order else 1] if reading.pictures.shape[1:] == ours.shape[1:] else ():
+            theirs = _flipped(reading.pictures, flips)
+            if best := _simplest(exact_lines(ours[:count], theirs[:count], epsilons), bool(frame.order)):
+                line, story = best
+                undone = _undone(theirs, line.order, story.slope, story.offset)
+                corrected = frame.tensor(undone) if undone.shape == ours.shape else None
+                changes = geometry.flip_change(flips, reading.kind == "sides")
+                return Fit(frame, reading, flips, line.order, story, corrected, tuple(changes))
+    return None
+
+
+def _resampled(frame: Frame, good: Array, bad: Array) -> Fit | NoFit:
+    ours = frame.pictures(good)
+    options = [each for each in readings(bad, frame) if min(each.pictures.shape[2:]) >= SMALLEST_SIDE]
+    options = [each for each in options if each.kind != "transpose"]
+    rough = {each: roughness(each.pictures) for each in options}
+    plausible = [each for each in options if rough[each] <= 1.15 * min(rough.values())]
+    if any(each.recipe for each in plausible):  # Of those, only the right one leaves no pattern behind.
+        smoothest = min(plausible, key=rough.__getitem__)
+        plausible = [smoothest, *(each for each in plausible if not each.recipe and each is not smoothest)]
+    likeness = 0.0
+    for reading in plausible[:3]:
+        found = match(ours, reading.pictures)
+        if best := _simplest(found.lines, True):
+            return _described(frame, ours, reading, found, *best)
+        likeness = max(likeness, found.likeness)
+    for other in frames_of(bad.shape) if not options else ():
+        if min(other.sizes[2:]) >= SMALLEST_SIDE and match(ours, other.pictures(bad)).likeness > _RELATED:
+            return NoFit("unexplained", f"show one picture, in {other.sizes[1]} channels against {frame.sizes[1]}")
+    if likeness > _RELATED:
+        turned_grey = frame.sizes[1] == 3 and _is_grey(ours) != _is_grey(plausible[0].pictures)
+        reason = "only one is in colour" if turned_grey else "no scale, layout or resize turns one into the other"
+        return NoFit("unexplained", f"show much the same picture, but {reason}")
+    if good.size == bad.size and np.array_equal(np.sort(good, axis=None), np.sort(bad, axis=None)):
+        return NoFit("unexplained", "hold the same values, in an order that no known layout gives")
+    if rough and max(roughness(ours), min(rough.values())) < _PHOTOGRAPH:
+        return NoFit("photographs", "are two different photographs")
+    return NoFit("unrelated", "are unrelated" if good.shape == bad.shape else "have different shapes")
+
+
+def _is_grey(pictures: Array) -> bool:
+    return bool(np.corrcoef(pictures[0].reshape(pictures.shape[1], -1)).min() > 0.9999)
+
+
+def _described(frame: Frame, ours: Array, reading: Reading, found: Match, line: Line, story: Story) -> Fit:
+    flips = found.rows.scale < 0, found.columns.scale < 0
+    undone = _undone(_flipped(reading.pictures, flips), line.order, story.slope, story.offset)
+    changes, remainder = geometry.changes_of(found, ours, undone)
+    changes = geometry.flip_change(flips, reading.kind == "sides") + changes
+    corrected = frame.tensor(undone) if undone.shape == ours.shape else None
+    return Fit(frame, reading, flips, line.order, story, corrected, tuple(changes), found.misfit, remainder)

@@ -1,0 +1,83 @@
+"""Runs a recorded model here, on other inputs, to see whether a finding explains the outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import numpy as np
+
+from opblame.boundary.pairing import Pair, output_deviation, paired
+from opblame.budget import Budget
+from opblame.errors import BudgetSpent, OpblameError, UsageError
+from opblame.formats.graph import Input
+from opblame.formats.load import load_model
+from opblame.formats.values import Array
+from opblame.request import Progress, Side
+from opblame.samples.binding import input_named
+from opblame.samples.recording import Call, Recorded, Tensor
+from opblame.targets.connect import connect
+
+# A TorchScript file is a program, so it is run only where the user has named a Python for it.
+_RUNTIMES = {".onnx": "onnxruntime", ".pb": "tensorflow", ".tflite": "tflite", ".pt": "torch"}
+
+
+class Replayer:
+    """`obstacle` says why the last question had no answer."""
+
+    def __init__(self, python: str | None, budget: Budget, progress: Progress) -> None:
+        self._python, self._budget, self._progress = python, budget, progress
+        self.obstacle = ""
+
+    def gives(self, model: Recorded, feeds: Mapping[str, Array], call: Call) -> bool | None:
+        """Whether the model, given these inputs, gives that call's outputs."""
+        runtime = _RUNTIMES.get(model.file.suffix) if model.file else None
+        if runtime is None or not call.outputs:
+            self.obstacle = "a recording lacks the model or its outputs"
+        elif runtime == "torch" and self._python is None:
+            self.obstacle = "name a Python that has torch with --python"
+        else:
+            try:
+                pairs, _ = paired(call.outputs, self._run(model, runtime, feeds))
+                if pairs:
+                    return not any(map(output_deviation, map(_as_recorded, pairs)))
+                self.obstacle = "the two models' outputs do not pair up"
+            except BudgetSpent:
+                self.obstacle = "the time budget ran out"
+            except OpblameError as error:
+                self.obstacle = str(error).rstrip(".")
+        return None
+
+    def _run(self, recorded: Recorded, runtime: str, given: Mapping[str, Array]) -> list[Tensor]:
+        self._progress(f"Replaying {recorded.name} on {runtime}")
+        with ExitStack() as stack:
+            target = stack.enter_context(connect(Side(spec=runtime, python=self._python), self._budget))
+            model = load_model(str(recorded.file), recorded.outputs, target)
+            feeds = dict(given)
+            if model.inputs:
+                named = {wanted: array for name, array in given.items() if (wanted := input_named(name, model.inputs))}
+                if len(named) < len(model.inputs):
+                    named = dict(zip(model.inputs, given.values(), strict=False))
+                feeds = {wanted.name: _as_input(array, wanted) for wanted, array in named.items()}
+            else:
+                kinds = {each.name: each.array.dtype for each in recorded.calls[0].inputs}
+                feeds = {name: _as_input(array, Input(name, kinds.get(name), None)) for name, array in given.items()}
+            outcome = target.run(model.graph_for(feeds), feeds)
+        if outcome.status != "ran":
+            raise UsageError(f"{runtime} {outcome.status} here: {outcome.message[:200]}")
+        return [Tensor(name, array) for name, array in outcome.tensors.items() if isinstance(array, np.ndarray)]
+
+
+def _as_recorded(pair: Pair) -> Pair:
+    """A replay's integers have the quantisation of the recorded ones."""
+    if pair.good.array.dtype != pair.bad.array.dtype:
+        return pair
+    return Pair(pair.good, Tensor(pair.name, pair.bad.array, pair.good.dtype, pair.good.quantization))
+
+
+def _as_input(array: Array, wanted: Input) -> Array:
+    if wanted.dtype is not None and wanted.dtype.kind in "iu" and array.dtype.kind == "f":
+        array = np.rint(array).clip(np.iinfo(wanted.dtype).min, np.iinfo(wanted.dtype).max)
+    if wanted.shape is not None and len(wanted.shape) == array.ndim + 1:
+        array = array[np.newaxis]
+    return np.array(array, wanted.dtype, order="C")

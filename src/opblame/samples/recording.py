@@ -1,0 +1,240 @@
+"""Reads a recording. It may come from anyone, so every field and size is checked. docs/record.md has the format."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from opblame.errors import UsageError
+from opblame.formats.values import Array
+from opblame.samples.files import read_file
+from opblame.samples.given import LARGEST_TOTAL
+from opblame.worker.recorder import folder
+
+_LARGEST_MANIFEST = 64 << 20
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """`array` has the recorded strides. `dtype` is the application's, which numpy may lack."""
+
+    name: str
+    array: Array
+    dtype: str = ""
+    quantization: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """`outputs` is None where the call never returned, or its results are not known."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...] | None = None
+    outputs_by_place: bool = False
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    crc32: int
+    sample: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Recorded:
+    """One model and its first calls. `runtime` is empty for tensor files. `training` names parts in training mode."""
+
+    origin: Path
+    calls: tuple[Call, ...]
+    runtime: str = ""
+    name: str = ""
+    device: str = ""
+    python: str = ""
+    file: Path | None = None
+    sha256: str = ""
+    outputs: tuple[str, ...] = ()
+    training: tuple[str, ...] = ()
+    weights: tuple[Weight, ...] = ()
+    settings: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    libraries: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recording:
+    """`exit` is the application's status: negative for a signal, None where it was not seen to end."""
+
+    models: tuple[Recorded, ...]
+    notes: tuple[str, ...] = ()
+    exit: int | None = None
+    ssh: str | None = None
+    via: str | None = None
+
+
+def is_recording(path: Path) -> bool:
+    """A whole recording, or one model's folder in it."""
+    return os.path.isfile(path / folder.INDEX) or folder.read_json(str(path / folder.MANIFEST)) is not None
+
+
+def read_recording(path: Path) -> Recording:
+    whole = os.path.isfile(path / folder.INDEX)
+    root, room = path if whole else path.resolve().parent, _Room()
+    try:
+        index = _document(root / folder.INDEX) if os.path.isfile(root / folder.INDEX) else {}
+        homes = [Path(home) for home in folder.models_in(str(path))] if whole else [path]
+        return Recording(
+            models=tuple(_model(home, room) for home in homes),
+            notes=tuple(folder.notes_in(str(root))),
+            exit=None if index.get("exit") is None else _get(index, "exit", 0),
+            ssh=_get(index, "ssh", "") or None,
+            via=_get(index, "via", "") or None,
+        )
+    except OSError as error:
+        raise UsageError(f"Cannot read the recording {path}: {error.strerror}. Copy the whole folder again.") from error
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise UsageError(f"The recording {path} is damaged ({error}). Copy or record it again.") from error
+
+
+def called_models(recording: Recording, path: Path) -> list[Recorded]:
+    if called := [model for model in recording.models if model.calls]:
+        return called
+    reason = folder.summary(str(path))[1] if not recording.models else "Its application never ran the model."
+    raise UsageError(" ".join([f"The recording {path} holds no calls.", *recording.notes[:3], reason]))
+
+
+def telling_calls(model: Recorded) -> list[Call]:
+    """Without warm-ups on a constant input, unless there is nothing else."""
+
+    def varies(call: Call) -> bool:
+        arrays = [each.array for each in call.inputs if each.array.size > 1]
+        return not arrays or any((array != array.flat[0]).any() for array in arrays)
+
+    return list(filter(varies, model.calls)) or list(model.calls)
+
+
+class _Room:
+    def __init__(self) -> None:
+        self.left = LARGEST_TOTAL
+
+    def take(self, size: int) -> None:
+        self.left -= size
+        if self.left < 0:
+            raise UsageError(f"The recording's tensors are over {LARGEST_TOTAL >> 30} GiB. Record fewer --calls.")
+
+
+def _document(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _LARGEST_MANIFEST:
+        raise ValueError(f"{path.name} is over {_LARGEST_MANIFEST >> 20} MiB")
+    document = json.loads(path.read_bytes())
+    if not isinstance(document, dict) or _get(document, "schema", 0) < 1:
+        raise ValueError(f"{path.name} has no schema")
+    if document["schema"] > folder.SCHEMA:
+        raise UsageError(f"{path} has schema {document['schema']}, and this opblame reads up to 1. Upgrade opblame.")
+    return document
+
+
+def _get(fields: Mapping[str, Any], key: str, default: _T) -> _T:
+    value = fields.get(key)
+    if value is not None and type(value) is not type(default):
+        raise ValueError(f"'{key}' is not of type {type(default).__name__}")
+    return default if value is None else value
+
+
+def _items(fields: Mapping[str, Any], key: str, *kinds: type) -> list[Any]:
+    items = _get(fields, key, list[Any]())
+    if not all(type(item) in kinds for item in items):
+        raise ValueError(f"'{key}' holds something other than {kinds[0].__name__}")
+    return items
+
+
+def _texts(fields: Mapping[str, Any], key: str) -> dict[str, str]:
+    return {name: str(value) for name, value in _get(fields, key, dict[str, Any]()).items()}
+
+
+def _file(home: Path, name: str) -> Path:
+    if not re.fullmatch(r"[^/\\\0]+", name) or not (home / name).resolve().is_relative_to(home.resolve()):
+        raise ValueError(f"{name!r} is not a file inside it")
+    return home / name
+
+
+def _model(home: Path, room: _Room) -> Recorded:
+    fields = _document(home / folder.MANIFEST)
+    file = _file(home, name) if (name := _get(fields, "file", "")) else None
+    return Recorded(
+        origin=home,
+        calls=tuple(_call(call, home, room) for call in _items(fields, "calls", dict)),
+        runtime=_get(fields, "runtime", "") or "unknown",
+        name=_get(fields, "name", ""),
+        device=_get(fields, "device", ""),
+        python=_get(fields, "python", ""),
+        file=file if file and file.is_file() else None,  # A large model may have been left behind.
+        sha256=_get(fields, "sha256", ""),
+        outputs=tuple(_items(fields, "outputs", str)),
+        training=tuple(_items(fields, "training", str)),
+        weights=tuple(map(_weight, _items(fields, "weights", dict))),
+        settings=_texts(fields, "settings"),
+        environment=_texts(fields, "environment"),
+        libraries=_texts(fields, "libraries"),
+    )
+
+
+def _weight(fields: Mapping[str, Any]) -> Weight:
+    shape, sample = tuple(_items(fields, "shape", int)), tuple(map(float, _items(fields, "sample", str)))
+    return Weight(_get(fields, "name", ""), _get(fields, "dtype", ""), shape, _get(fields, "crc32", 0), sample)
+
+
+def _call(fields: Mapping[str, Any], home: Path, room: _Room) -> Call:
+    def tensors(key: str) -> tuple[Tensor, ...]:
+        return tuple(_tensor(entry, home, room) for entry in _items(fields, key, dict) if entry.get("file"))
+
+    outputs = None if fields.get("outputs") is None else tensors("outputs")
+    return Call(tensors("inputs"), outputs, _get(fields, "outputs_by_place", False))
+
+
+def _tensor(fields: Mapping[str, Any], home: Path, room: _Room) -> Tensor:
+    path = _file(home, _get(fields, "file", ""))
+    if not path.is_file() or path.suffix != ".npy":
+        raise ValueError(f"{path.name} is missing")
+    array = read_file(path)[0].data
+    if not isinstance(array, np.ndarray) or list(array.shape) != _items(fields, "shape", int):
+        raise ValueError(f"{path.name} does not have the shape that is noted for it")
+    quantization = [float(number) for number in _items(fields, "quantization", float, int)]
+    if quantization and (len(quantization) != 2 or not all(map(math.isfinite, quantization))):
+        raise ValueError("'quantization' is not a scale and a zero point")
+    room.take(array.nbytes)
+    return Tensor(
+        _get(fields, "name", ""),
+        _strided(array, _items(fields, "strides", int)),
+        _get(fields, "dtype", "") or array.dtype.name,
+        (quantization[0], quantization[1]) if quantization else None,
+    )
+
+
+def _strided(array: Array, strides: list[int]) -> Array:
+    """The same values, laid out as they were. A layout that overlaps or is mostly gaps is given up."""
+    if len(strides) != array.ndim or array.size < 2 or not array.itemsize:
+        return array
+    strides = [stride if size > 1 else 1 for stride, size in zip(strides, array.shape, strict=True)]
+    span = 1
+    for stride, size in sorted((abs(stride), size) for stride, size in zip(strides, array.shape, strict=True)):
+        if size > 1 and stride < span:
+            return array
+        span += stride * (size - 1)
+    if span > 4 * array.size:
+        return array
+    offset = -sum(stride * (size - 1) for stride, size in zip(strides, array.shape, strict=True) if stride < 0)
+    steps = [stride * array.itemsize for stride in strides]
+    laid_out: Array = np.ndarray(array.shape, array.dtype, np.zeros(span, array.dtype), offset * array.itemsize, steps)
+    laid_out[...] = array
+    return laid_out
