@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from support import environments as pinned
+from support.graphdefs import graphdef_example
 from support.tflite_cases import tflite_example
 from support.workers import Packaged, onnx_example
 
@@ -21,6 +22,8 @@ RUNTIMES = [
     ("onnxruntime", None, onnx_example, ORT_SETTING),
     ("onnxruntime", pinned.ONNXRUNTIME_1_10, onnx_example, ORT_SETTING),
     ("openvino", pinned.OPENVINO_2024, onnx_example, {"INFERENCE_NUM_THREADS": 1}),
+    ("tensorflow", pinned.TENSORFLOW_1_9, graphdef_example, {"constant_folding": "OFF"}),
+    ("tensorflow", pinned.TENSORFLOW_1_9_PYTHON_2, graphdef_example, {"constant_folding": "OFF"}),
     ("tflite", None, tflite_example, {"num_threads": 1}),
     ("tflite", pinned.TENSORFLOW_1_12, tflite_example, {}),
 ]

@@ -24,7 +24,7 @@ def select(
         return tensor if tensor in defs or tensor in given else split(tensor)[0]
 
     kept, pending = set(), [*chosen, *map(source, outputs)]
-    optional = []
+    optional: list[str] = []
     while pending:
         if (name := pending.pop()) in kept or name in given or name in left_out:
             continue

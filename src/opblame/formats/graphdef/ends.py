@@ -35,7 +35,9 @@ def sinks(proto: GraphDef) -> list[str]:
     defs = {node.name: node for node in proto.node}
     behind(defs, defs)
     flow = Flow(defs, lambda tensor: None)
-    readers, fed, chores = defaultdict(list), set(), set()
+    readers = defaultdict(list)
+    fed: set[str] = set()
+    chores: set[str] = set()
     for name in flow.order:
         node = defs[name]
         data = [split(each)[0] for each in data_inputs(node)]

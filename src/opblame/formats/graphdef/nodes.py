@@ -131,7 +131,7 @@ def is_handle(defs: Mapping[str, NodeDef], tensor: str) -> bool:
 def code_for(defs: Mapping[str, NodeDef], tensor: str, array: Array) -> int:
     """The type of a tensor whose values are in this array: quantised types and bfloat16 travel as others."""
     name, port = (tensor, 0) if tensor in defs else split(tensor)
-    stated = stated_type(defs[name], port) if name in defs else None
+    stated = (name in defs and stated_type(defs[name], port)) or 0
     if stated in QUANTIZED and dtype_of(stated) == array.dtype:
         return stated
     return stated if stated == types_pb2.DT_BFLOAT16 and array.dtype.name == "float32" else code_of(array.dtype)

@@ -40,12 +40,25 @@ def _dtype(site: Site, tensor: str) -> np.dtype[Any] | None:
     return site.seen[tensor][0] if tensor in site.seen else dtype_of(stated or 0)
 
 
+def _loose_shape(site: Site, tensor: str) -> AttrValue:
+    """Only the rank, but for what steers an op: some cannot be loaded without knowing its length."""
+    if tensor in site.graph.constants:
+        sizes = site.graph.constants[tensor].shape
+    elif tensor in site.seen:
+        sizes = (-1,) * len(site.seen[tensor][1])
+    else:
+        return AttrValue(shape={"unknown_rank": True})
+    return AttrValue(shape={"dim": [{"size": size} for size in sizes]})
+
+
 def _barred(site: Site, edges: Sequence[tuple[Node, str]], *, hides_shape: bool) -> Editor:
     """Grappler prunes an Identity. It keeps a Snapshot, and does not even look through an input that could be fed."""
-    editor, unknown = Editor(graph_at(site), "barrier"), AttrValue(shape={"unknown_rank": True})
+    editor = Editor(graph_at(site), "barrier")
     for node, tensor in edges:
         if hides_shape:
-            barrier = editor.add("PlaceholderWithDefault", [tensor], dtype=_dtype(site, tensor), shape=unknown)
+            barrier = editor.add(
+                "PlaceholderWithDefault", [tensor], dtype=_dtype(site, tensor), shape=_loose_shape(site, tensor)
+            )
         else:
             barrier = editor.add("Snapshot", [tensor], T=_dtype(site, tensor))
         editor.reroute(node, tensor, barrier)

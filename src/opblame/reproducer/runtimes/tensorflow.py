@@ -41,8 +41,8 @@ def load():
         tf.import_graph_def(definition, name="")
         fed = [graph.get_tensor_by_name(name + ":0") for name in INPUTS]
         outputs = [graph.get_tensor_by_name(name if ":" in name else name + ":0") for name in OUTPUTS]
-        # Grappler leaves a fetched node alone, and these were not fetched in the whole model.
-        outputs = [tf.identity(output) if name in INNER else output for name, output in zip(OUTPUTS, outputs)]
+        # Grappler leaves fetched nodes and tiny graphs alone. In the whole model these were neither.
+        outputs = [tf.identity(tf.identity(y)) if name in INNER else y for name, y in zip(OUTPUTS, outputs)]
         session = tf.Session(config=configuration())
 
     def run(inputs):

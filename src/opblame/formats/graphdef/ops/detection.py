@@ -30,20 +30,21 @@ def _count(value: Value) -> Value:
 def suppress(use: Use) -> list[Value]:
     boxes, scores, most = use.inputs[:3]
     if use.name.endswith("V5") and use[5].array > 0:
-        kept, *rest = use.calculator.opaque(_soften, use.inputs)
-        results = [kept, *rest]
+        results = use.calculator.opaque(_soften, use.inputs)
     else:
         kept = _suppress(use, boxes, scores, [most, *(use.inputs[3:5] or [use.get("iou_threshold", 0.5)])])
         results = [kept, use.op("Gather", scores, kept)] if use.name.endswith("V5") else [kept]
+    count = _count(results[0])
     if use.get("pad_to_max_output_size"):
         results = [_padded(value, use.integer(2)) for value in results]
-    return [*results, _count(kept)]
+    return [*results, count]
 
 
 def _soften(boxes: Array, scores: Array, most: Array, overlap: Array, floor: Array, sigma: Array) -> list[Array]:
     """Each chosen box lowers the scores of those that it overlaps."""
     low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
-    areas, scores, kept = (high - low).prod(axis=1), scores.copy(), []
+    areas, scores = (high - low).prod(axis=1), scores.copy()
+    kept: list[int] = []
     alive = scores > floor
     while len(kept) < most and alive.any():
         best = int(np.argmax(np.where(alive, scores, -np.inf)))

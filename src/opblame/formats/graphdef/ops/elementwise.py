@@ -197,4 +197,4 @@ def bitcast(use: Use) -> Value:
 @meaning("Bucketize")
 def bucketize(use: Use) -> list[Value]:
     boundaries = use.attributes["boundaries"]
-    return use.calculator.opaque(lambda x: [np.searchsorted(boundaries, x, "right").astype(np.int32)], use.inputs)
+    return use.calculator.opaque(lambda x: [np.asarray(np.searchsorted(boundaries, x, "right"), np.int32)], use.inputs)

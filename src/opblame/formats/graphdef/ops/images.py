@@ -55,8 +55,8 @@ def bicubic(use: Use) -> Value:
 
     def weights(axis: int, size: int, count: int) -> Array:
         half = np.float32(0.5 * centred)
-        positions = (np.arange(count, dtype=np.float32) + half) * np.float32(_step(use, size, count)) - half
-        positions = np.rint(positions.astype(np.float64) * _TABLE_STEPS)[:, None] / _TABLE_STEPS
+        rounded = (np.arange(count, dtype=np.float32) + half) * np.float32(_step(use, size, count)) - half
+        positions = np.rint(rounded.astype(np.float64) * _TABLE_STEPS)[:, None] / _TABLE_STEPS
         places = np.floor(positions).astype(np.intp) + np.arange(-1, 3)
         taps = _cubic(places - positions, -0.5 if centred else -0.75)
         if centred:
@@ -107,7 +107,7 @@ def scale_and_translate(use: Use) -> Value:
         width = max(inverse, np.float32(1)) if use.get("antialias", True) else np.float32(1)
         distances = np.abs((np.arange(size, dtype=np.float32) + 0.5 - centres) * (1 / width))
         taps = _FILTERS[use.get("kernel_type", "lanczos3")](distances.astype(np.float64))
-        return np.nan_to_num(taps / taps.sum(axis=1, keepdims=True)) * ((centres >= 0) & (centres <= size))
+        return np.where((centres >= 0) & (centres <= size), np.nan_to_num(taps / taps.sum(axis=1, keepdims=True)), 0)
 
     return _mixed(use, weights)
 
@@ -138,7 +138,7 @@ def crop_and_resize(use: Use) -> Value:
 
 
 def _image(index: int, images: Array) -> Array:
-    return images[range(len(images)).index(index)][None]
+    return images[[range(len(images)).index(index)]]
 
 
 def _to_hsv(rgb: Array) -> Array:

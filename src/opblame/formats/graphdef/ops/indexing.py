@@ -24,7 +24,7 @@ def _within(indices: Array, sizes: Any) -> Array:
     return indices
 
 
-def _open_where(result: Value, undecided: Array) -> Value:
+def _open_where(result: Value, undecided: Any) -> Value:
     radius = np.where(undecided, np.inf, 0.0 if result.radius is None else result.radius)
     return replace(result, radius=np.broadcast_to(radius, result.shape))
 
@@ -132,10 +132,8 @@ def top_k(use: Use) -> list[Value]:
 
 @meaning("ArgMax", "ArgMin")
 def arg_extreme(use: Use) -> Value:
-    """Which of equal values is meant is not promised."""
-    x = use[0]
-    tied = use.calculator.loosen(x, np.finfo(np.float64).tiny)
-    index = use.op(use.name, tied, axis=use.integer(1), keepdims=0)
+    """Of equal values it is the first, as tf.math.argmax promises."""
+    index = use.op(use.name, use[0], axis=use.integer(1), keepdims=0)
     return retyped(index, use.get("output_type", np.int64))
 
 

@@ -45,7 +45,7 @@ def _mirror_pad(use: Use, x: Array) -> Array:
 
 
 def _band(use: Use, x: Array) -> Array:
-    (below, above), offsets = (use.integer(1), use.integer(2)), np.subtract(*np.indices(x.shape[-2:], sparse=True))
+    below, above, offsets = use.integer(1), use.integer(2), np.arange(x.shape[-2])[:, None] - np.arange(x.shape[-1])
     return np.where(((below < 0) | (offsets <= below)) & ((above < 0) | (-offsets <= above)), x, np.zeros((), x.dtype))
 
 
@@ -87,7 +87,7 @@ _MOVES: dict[str, Callable[[Use, Array], Any]] = {
     "Reshape": _reshape,
     "Reverse": lambda use, x: np.flip(x, tuple(np.flatnonzero(use.exactly(1)))),
     "ReverseSequence": _reverse_sequence,
-    "ReverseV2": lambda use, x: np.flip(x, use.integers(1)),
+    "ReverseV2": lambda use, x: np.flip(x, tuple(use.integers(1))),
     "Roll": lambda use, x: np.roll(x, use.integers(1), use.integers(2)),
     "Slice": _slice,
     "Squeeze": lambda use, x: x.squeeze(tuple({axis % x.ndim for axis in use.get("squeeze_dims", ())}) or None),

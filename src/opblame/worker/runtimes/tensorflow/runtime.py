@@ -97,7 +97,8 @@ class Runtime(Adapter):
             fetches = [graph.get_tensor_by_name(_tensor(name)) for name in model.outputs]
             for index, name in enumerate(model.outputs):
                 if name in model.arguments.get("shielded", ()):
-                    fetches[index] = self.v1.identity(fetches[index], name="opblame_output")
+                    # Twice, as Grappler also leaves alone a graph of fewer than four nodes.
+                    fetches[index] = self.v1.identity(self.v1.identity(fetches[index]))
             inputs = {node.name for node in definition.node}.intersection(model.feeds)
             placeholders = {name: graph.get_tensor_by_name(_tensor(name)) for name in inputs}
             loaded = Loaded(self.v1, self.v1.Session(graph=graph, config=config), placeholders, fetches)
