@@ -81,6 +81,14 @@ def test_four_bit_weights_are_unpacked(tmp_path, litert):
     assert not faults_in(graph, g.feeds, litert.run(graph, g.feeds))
 
 
+def test_the_first_converters_signed_weights_are_read_as_signed(litert):
+    g = Case("hybrid", 0)
+    x, w = g.x([2, 70]), g.weights([9, 70], None)
+    g.tensors[w] = replace(g.tensors[w], type="UINT8")
+    graph = g.graph([g.op("FULLY_CONNECTED", x, w, g.bias(9, x, w))])
+    assert not faults_in(graph, g.feeds, litert.run(graph, g.feeds))
+
+
 def test_strings_go_in_and_come_out(litert):
     g = Case("float32", 0)
     words = g.add(Tensor.holding("words", np.array(["é", "two"], object)))

@@ -14,7 +14,7 @@ from opblame.targets.connect import connect
 SEEDS = range(3)
 WITHOUT_XNNPACK = {"experimental_op_resolver_type": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
 # TensorFlow 1.12 is wrong on these, or ignores an option that came later.
-WRONG_IN_1_12 = {"ARG_MAX", "ARG_MIN", "FULLY_CONNECTED", "RESIZE_BILINEAR", "SLICE"}
+WRONG_IN_1_12 = {"ARG_MAX", "ARG_MIN", "FULLY_CONNECTED", "RESIZE_BILINEAR", "SLICE", "UNIDIRECTIONAL_SEQUENCE_RNN"}
 WRONG_IN_1_12_QUANTISED = {"GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "MEAN", "SUM"}
 
 

@@ -10,6 +10,8 @@ from support import environments as pinned
 from support.tflite_cases import Case
 
 import opblame
+from opblame.formats.tflite.graph import TfliteGraph
+from opblame.formats.tflite.parts import Document, Operator, Subgraph, Tensor
 from opblame.request import Side
 
 KINDS = ("float32", "float16", "dynamic", "int8")
@@ -52,3 +54,17 @@ def test_a_wrong_reference_kernel_is_named_reproduced_and_rewritten(tmp_path):
     assert report.fix.verified and report.fix.model
     said = subprocess.check_output([sys.executable, "repro.py"], cwd=tmp_path / "out" / finding.reproducer, text=True)
     assert said.splitlines()[-1] == "REPRODUCED"
+
+
+def test_a_resource_variable_is_not_accused_and_not_vouched_for(tmp_path):
+    tensors = {name: Tensor(name, "FLOAT32", (4,)) for name in ("x", "read", "y")}
+    tensors |= {"handle": Tensor("handle", "RESOURCE", ())}
+    operators = [
+        Operator("handle", "VAR_HANDLE", (), ("handle",), {"shared_name": "state"}, "VarHandleOptions"),
+        Operator("write", "ASSIGN_VARIABLE", ("handle", "x"), ()),
+        Operator("read", "READ_VARIABLE", ("handle",), ("read",)),
+        Operator("y", "TANH", ("read",), ("y",)),
+    ]
+    model = TfliteGraph(Document([Subgraph(tensors, operators, ["x"], ["y"])])).save(tmp_path / "state")
+    report = opblame.diagnose(model, target="tflite")
+    assert (report.verdict, list(report.findings)) == ("inconclusive", [])

@@ -87,17 +87,12 @@ class Editor(editing.Editor):
 
     def anonymous(self, graph: Graph) -> tuple[Graph, Mapping[str, str]] | None:
         assert isinstance(graph, TfliteGraph)
-        bare = graph.cut(
-            graph.nodes, {each.name: _shaped(graph.tensors[each.name]) for each in graph.inputs}, graph.outputs, {}
-        )
+        feeds = {name: np.broadcast_to(0, graph.tensors[name].shape) for name in graph.main.inputs}
+        bare = graph.cut(graph.nodes, feeds, graph.outputs, {})
         if len(bare.document.subgraphs) > 1 or any(each.custom_code.startswith("Flex") for each in bare.main.operators):
             return None
         names = {name: f"t{index}" for index, name in enumerate(bare.main.used())}
         return TfliteGraph(bare.document.with_main(_renamed(bare.main, names))), names
-
-
-def _shaped(tensor: Tensor) -> Any:
-    return np.broadcast_to(0, tensor.shape)
 
 
 def _read_at(graph: Graph, places: Mapping[str, tuple[int, ...]]) -> set[str]:

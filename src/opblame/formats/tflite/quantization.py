@@ -37,7 +37,6 @@ _TOLERANCES = {
     "MEAN": (1.5, 1.5),
     "PRELU": (1.0, 1.0),
     "QUANTIZE": (0.6, 0.6),
-    "REDUCE_PROD": (2.0, 2.0),
     "RESIZE_BILINEAR": (1.0, 1.0),
     "RSQRT": (1.5, 4.0),
     "SOFTMAX": (1.0, 16.0),

@@ -184,10 +184,9 @@ def reduction(use: Use) -> Value:
     if not x.shape:
         return x
     axes = np.array(use.integers(1), np.int64)
-    result = use.c.op(op, x, axes, keepdims=int(use.get("keep_dims")), noop_with_empty_axes=1)
-    if use.op == "REDUCE_PROD" and use.tensor(0).is_quantized:  # It is rounded again after every factor.
-        return use.c.loosen(result, np.inf)
-    return result
+    if use.op == "REDUCE_PROD" and use.tensor(0).is_quantized:
+        raise NotReplayable("a quantised product is rounded again after every factor")
+    return use.c.op(op, x, axes, keepdims=int(use.get("keep_dims")), noop_with_empty_axes=1)
 
 
 @means("ARG_MAX", "ARG_MIN")
