@@ -50,7 +50,7 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
         dossier.settle(ruling)
     for index, search in searches(bench, pieces, request.runs):
         if misfit := search.untouched.details.get("misfit"):
-            raise UsageError(f"The settings do not fit the model: {misfit}")
+            raise UsageError(str(misfit))
         if search.untouched.status == "ran" and (why := search.untouched.details.get("outputs_only")):
             dossier.settle(judge_quantized(bench, pieces, why))
         dossier.search = search

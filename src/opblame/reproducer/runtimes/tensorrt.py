@@ -13,7 +13,8 @@ from opblame.worker.runtimes.tensorrt.outline import Outline
 from opblame.worker.runtimes.tensorrt.settings import in_effect
 
 _NOT_FOR_A_SCRIPT = re.compile(
-    r'\A""".*?"""\n|^from (\.|__future__)[^\n]*\n|^MYPY = False\nif MYPY:\n[^\n]*\n|^ *# type: [^\n]*\n|  # type: [^\n]*',
+    r'\A""".*?"""\n|^from (\.|__future__)[^\n]*\n'
+    r"|^MYPY = False\nif MYPY:\n[^\n]*\n|^ *# type: [^\n]*\n|  # type: [^\n]*",
     re.MULTILINE | re.DOTALL,
 )
 _IMPORT = re.compile(r"^import .*\n", re.MULTILINE)

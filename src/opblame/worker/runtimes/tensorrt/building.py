@@ -132,6 +132,8 @@ class Library(object):
         profile, needed = builder.create_optimization_profile(), False
         for tensor in map(network.get_input, range(network.num_inputs)):
             fed, declared = feed_for(tensor.name, feeds), tuple(tensor.shape)
+            if fed is None:  # The parser has been seen to leave a loop body's input among the network's.
+                continue
             if tensor.is_shape_tensor:
                 profile.set_shape_input(tensor.name, *[[int(value) for value in fed.flat]] * 3)
             elif -1 in declared:

@@ -63,10 +63,10 @@ class Engine(object):
         # type: (dict[str, Any], int | None) -> dict[str, Any]
         """With a `marker`, every byte of the output buffers holds it beforehand."""
         del self._library.errors[:]
-        try:
-            arrays = {name: np.array(feed_for(name, feeds), dtype, order="C") for name, dtype in self.inputs.items()}
-        except KeyError as name:
-            raise Refused("The engine has an input %s, which the model lacks." % name)
+        for name in self.inputs:
+            if feed_for(name, feeds) is None:
+                raise Refused("The engine has an input '%s', which the model lacks." % name)
+        arrays = {name: np.array(feed_for(name, feeds), dtype, order="C") for name, dtype in self.inputs.items()}
         try:
             return (self._by_names if self._is_named else self._by_bindings)(arrays, marker)
         finally:

@@ -25,5 +25,5 @@ def profile_range(name, declared, fed, settings):
 
 def feed_for(name, feeds):
     # type: (str, dict[str, Any]) -> Any
-    """The parser puts two underscores before an input that is also an output."""
-    return feeds[name[2:]] if name not in feeds and name.startswith("__") else feeds[name]
+    """None if there is none. The parser puts two underscores before an input that is also an output."""
+    return feeds.get(name[2:] if name not in feeds and name.startswith("__") else name)

@@ -5,6 +5,7 @@ from __future__ import absolute_import, division
 import hashlib
 import json
 import os
+import re
 import tempfile
 
 import numpy as np
@@ -26,6 +27,12 @@ _UNTESTED = (
     "opblame's code for executing TensorRT engines has not been run on hardware by its authors. "
     "Confirm any wrong value with your own application."
 )
+# Inputs and outputs in types that numpy lacks travel as float32, under these endings, and are cast in the model.
+_CARRIED = ("_as_float32", "_to_float32")
+_NO_SUCH_CAST = (
+    "opblame cannot pass float8 or 4-bit inputs and outputs to TensorRT. "
+    "Give a model that takes and returns floats, and quantises inside."
+)
 _CALIBRATED = "int8 scales from a calibration cache are not in the model, so single ops have no true value"
 
 
@@ -44,7 +51,14 @@ class Runtime(Adapter):
         self.folder = tempfile.mkdtemp(prefix="tensorrt-")
         self.plans = []  # type: list[str]
         self.cannot_run = self._probe()
-        self.has_tf32 = not self.cannot_run and (Cuda() if self.prints else self.driver.cuda).has_tf32
+        self.has_tf32 = not self.cannot_run and self._has_tf32()
+
+    def _has_tf32(self):
+        # type: () -> bool
+        try:
+            return bool((Cuda() if self.prints else self.driver.cuda).has_tf32)
+        except Unavailable:  # trtexec reaches a GPU that this process cannot, as through a container.
+            return True
 
     def _probe(self):
         # type: () -> str
@@ -123,6 +137,9 @@ class Runtime(Adapter):
             try:
                 self.driver.build(model.path, shapes, model.feeds, settings, plan)
             except Refused as error:
+                carried = any(name.endswith(_CARRIED) for name in list(model.feeds) + model.outputs)
+                if carried and re.search("but is not (produced|consumed) by", describe(error)):
+                    details["misfit"] = _NO_SUCH_CAST
                 raise Refused(describe(error), details)
         self.plans = [each for each in self.plans if each != plan] + [plan]
         while len(self.plans) > _KEPT_ENGINES:

@@ -2,6 +2,7 @@
 
 from __future__ import absolute_import, division
 
+import operator
 import os
 import re
 
@@ -116,11 +117,11 @@ def misfit(given, effective, feeds):
     """Why the settings would not be what is tested, if this is the user's whole model. A cut may well not fit them."""
     if given.get("int8") and not effective["int8"]:
         return "int8 needs scales. Add --set calibration_cache=PATH, or give a model with QuantizeLinear nodes."
-    for key, beyond in zip(PROFILE_KEYS, (int.__lt__, None, int.__gt__)):
+    for key, beyond in zip(PROFILE_KEYS, (operator.lt, None, operator.gt)):
         for name, shape in given.get(key, {}).items():
             if name not in feeds:
                 return "%s names %s, and the model's inputs are %s." % (key, name, ", ".join(sorted(feeds)))
             fed = [int(size) for size in feeds[name].shape]
             if len(fed) != len(shape) or (beyond and any(map(beyond, fed, shape))):
-                return "%s is %s, and %s has %s. Give --inputs within the profile." % (name, fed, key, list(shape))
+                return "The input %s is %s, and %s has %s. Give --inputs within the profile." % (name, fed, key, shape)
     return ""
