@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
+from opblame.boundary.export.check import check_export
+from opblame.boundary.export.source import original_format
 from opblame.causes.conclusion import verdict_of
 from opblame.dossier import Dossier
 from opblame.errors import Settled, UsageError
@@ -30,6 +32,9 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     request, budget = dossier.request, dossier.budget
     target = dossier.target = stack.enter_context(connect(request.target, budget, request.progress))
     reference = stack.enter_context(connect(request.reference, budget, request.progress)) if request.reference else None
+    exported_from, home = original_format(request), None
+    if reference is not None and exported_from in reference.formats:  # it runs the original, and not the model
+        home, reference = reference, None
     path = split_function(request.model)[0]
     built_from = request.original if request.original and format_of(path) == "engine" else None
     model = load_model(built_from or request.model, request.outputs, target, reference)
@@ -43,9 +48,10 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     dossier.introduce(target, reference)
 
     replay = Replay(target, reference, StandIns(target, budget, stack), budget)
-    original = None if built_from else _original(request, pieces[0], replay, target, reference)
+    original = None if built_from or exported_from else _original(request, pieces[0], replay, target, reference)
     bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes)
     dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
+    export_doubts = check_export(dossier, stack, pieces, replay, home) if exported_from else []
     if built_from and (ruling := judge_engine(bench, in_place_of(pieces[0].graph, path), pieces)):
         dossier.settle(ruling)
     for index, search in searches(bench, pieces, request.runs):
@@ -60,7 +66,7 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
         if not search.faults and (drift := find_drift(search, original)):
             search.faults, search.proven = [drift], "differs"
         if not search.faults:
-            search.doubts += remaining_doubts(search, on_reference)
+            search.doubts += [*export_doubts, *remaining_doubts(search, on_reference)]
         if verdict_of(search) != "agrees":
             break
     dossier.finish("locate")
@@ -72,9 +78,5 @@ def _original(
 ) -> Original | None:
     if request.original is None:
         return None
-    if (format := format_of(split_function(request.original)[0])) != piece.graph.format:
-        raise UsageError(
-            f"The original is a {format} model and this one is {piece.graph.format}. Give both in one format."
-        )
     graph = load_model(request.original, request.outputs, target, reference).graph_for(piece.feeds)
     return Original(graph, Replay(target, reference, replay.stand_in, replay.budget))

@@ -1,0 +1,209 @@
+"""The export, checked on this machine before the target is: the original's replay against the exported model's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from opblame.boundary.export import excuses, rulings
+from opblame.boundary.export.alignment import Alignment
+from opblame.boundary.export.departure import first_departure
+from opblame.boundary.export.dialect import dialect_of
+from opblame.boundary.export.inputs import Wiring, wired, wirings
+from opblame.boundary.export.losses import losing_most
+from opblame.boundary.export.pair import Pair, Twins, with_rounding
+from opblame.boundary.export.probes import probes
+from opblame.boundary.export.source import Source, is_steered, open_source, results_of
+from opblame.dossier import Dossier
+from opblame.errors import UsageError
+from opblame.formats.values import is_float
+from opblame.judge.drift import DRIFT, worst_drift
+from opblame.judge.replay import Replay
+from opblame.judge.truth import Piece, Truth
+from opblame.search.sealed import Ruling
+from opblame.targets.target import Target
+from opblame.text import counted
+
+# Outputs further apart than this are looked into, and tensors a tenth as far apart are the same.
+_SINGLE = 1e-4
+# In half precision, only this much is taken for more than rounding.
+_HALF = 0.1
+
+
+def check_export(
+    dossier: Dossier, stack: ExitStack, pieces: Sequence[Piece], replay: Replay, home: Target | None
+) -> list[str]:
+    """Ends the diagnosis if the export is at fault. Otherwise returns what stands in the way of calling it right.
+
+    `home` is the worker that the user named for the original.
+    """
+    assert dossier.target is not None
+    source = open_source(dossier.request, dossier.target, home, dossier.budget, stack)
+    if findings := source.model.findings:
+        summary = "The original is in training mode, so it has no one result to compare the export with."
+        dossier.settle(Ruling("differs", summary, "Mend that, and run it again.", tuple(findings)))
+    check = _Check(dossier, source, replace(replay, readings={}, loans={}))
+    check.run(pieces)
+    return list(dict.fromkeys(check.doubts))
+
+
+@dataclass
+class _Check:
+    dossier: Dossier
+    source: Source
+    replay: Replay
+    wiring: Wiring | None = None
+    doubts: list[str] = field(default_factory=list)
+    passed: list[Pair] = field(default_factory=list)
+    worst: float = 0.0
+
+    def run(self, pieces: Sequence[Piece]) -> None:
+        dossier, first = self.dossier, None
+        for number, piece in enumerate(pieces, 1):
+            pair = self._paired(piece, f"sample {number}" if len(pieces) > 1 else "the sample")
+            first = first or pair
+            self._judge(pair, self.doubts)
+        given = len(self.passed)
+        if first is not None and not self.doubts and not first.dialect.is_quantized:
+            self._probe(first)
+        if self.passed and not self.doubts:
+            made_up = len(self.passed) - given
+            dossier.notes.append(
+                f"The export is right: with no runtime involved, its outputs are within {self.worst:.1e} of the "
+                f"original's on {counted(given, 'sample')}{f' and {made_up} made up' * bool(made_up)}."
+            )
+
+    def _probe(self, first: Pair) -> None:
+        """A quantised model is not probed: it is only meant for the range that it was calibrated on."""
+        budget, piece = self.dossier.budget, first.exported.piece
+        thorough = is_steered(first.original.piece.graph)
+        for words, feeds in probes(piece.graph.inputs, piece.feeds, thorough=thorough):
+            if budget.spent > budget.left:
+                self.dossier.notes.append("Some made-up inputs were not tried, to leave time. Give a larger --budget.")
+                return
+            try:
+                pair = self._paired(Piece(piece.graph, feeds), f"{first.words} {words}")
+            except UsageError:  # the original does not take it
+                continue
+            is_defined = all(np.isfinite(array).all() for array in pair.true.values() if is_float(array.dtype))
+            if is_defined and len(pair.true) == len(first.true) and not pair.original.survey.out_of_reach:
+                self._judge(pair, [], made_up=True)
+
+    def _paired(self, piece: Piece, words: str) -> Pair:
+        """The first sample decides how the inputs are wired: in the way that brings the outputs closest."""
+        self.dossier.request.progress(f"Comparing the export with the original on {words}")
+        exported, dialect = Truth(piece, self.replay), dialect_of(piece.graph)
+        feeds = {each.name: dialect.real(each.name, piece.feeds[each.name]) for each in piece.graph.inputs}
+        declared, tried, errors = self.source.model.inputs, [], []
+        for wiring in [self.wiring] if self.wiring is not None else wirings(declared, feeds):
+            given = wired(wiring, feeds)
+            try:
+                original = Truth(Piece(self.source.model.graph_for(given), given), self.source.replay)
+            except UsageError as error:
+                errors.append(error)
+                continue
+            pair = Pair(original, exported, dialect, words, bool(self.dossier.request.outputs))
+            tried.append((pair.worst.error if pair.worst else np.inf, wiring, pair))
+            if tried[-1][0] <= DRIFT or (pair.true and not declared):
+                break
+        if not tried:
+            raise UsageError(f"The original does not take the model's inputs. {errors[0]}")
+        _, self.wiring, pair = min(tried, key=lambda each: each[0])
+        return pair
+
+    def _judge(self, pair: Pair, doubts: list[str], *, made_up: bool = False) -> None:
+        self._require_determinism(pair)
+        if made_up:
+            self._require_a_result(pair)
+        doubts += self._uncompared(pair) if not made_up else []
+        if (worst := pair.worst) is None:
+            return
+        types = pair.exported.survey.types.values()
+        is_half = pair.dialect.has_half_weights or any(dtype.name.endswith("float16") for dtype, _ in types)
+        if pair.dialect.is_quantized or is_half:
+            # Labels and indices flip at near ties, and do not drift.
+            floats = [twins for twins in pair.outputs if is_float(pair.true[twins.original].dtype)]
+            if (worst := max(floats, key=lambda twins: twins.error, default=None)) is None:
+                doubts.append("In less precision only outputs that hold floats can be compared. Export the scores too.")
+                return
+        tolerance = _HALF if is_half else _SINGLE
+        if worst.error > tolerance and not pair.dialect.is_quantized:
+            doubts += self._accuse(pair, worst, tolerance)
+        if (pair.dialect.is_quantized or is_half) and not made_up:
+            self._require_little_drift(pair)
+        if worst.error <= tolerance or pair.dialect.is_quantized:
+            self.worst = max(self.worst, worst.error)
+            # Only the words and the feeds are needed again, and a replay's tensors are large.
+            self.passed.append(replace(pair, original=_unused(pair.original), exported=_unused(pair.exported)))
+
+    def _accuse(self, pair: Pair, output: Twins, tolerance: float) -> list[str]:
+        apart = f"On {pair.words}, the export's {output.exported} is {output.error:.2%} from the original's"
+        self.dossier.request.progress("Lining the export's tensors up with the original's")
+        nodes = pair.exported.topology.ancestors([output.exported])
+        if unjudged := [node for node in nodes if not self.replay.judges(node)]:
+            return [f"{apart}, but only the target can compute {unjudged[0].name}, so either may be at fault."]
+        if excuses.framework_disagrees(pair, output):
+            return [f"{apart}, but the original's framework departs from its own ops. Diagnose the original itself."]
+        if excuses.target_gives_the_original(pair, output, tolerance):
+            self.dossier.notes.append(f"{apart} by the specification, yet the target gives the original's values.")
+        elif excuses.magnifies_rounding(pair, output):
+            self.dossier.notes.append(f"{apart}. The model magnifies rounding as much.")
+        else:
+            departure = first_departure(Alignment(pair), output, tolerance / 10)
+            if not excuses.is_a_tie(pair, departure):
+                self.dossier.settle(rulings.departed(pair, output, departure, self.passed))
+            self.dossier.notes.append(f"{apart}. Rounding decides the result of {departure.nodes[-1].name}.")
+        return []
+
+    def _require_determinism(self, pair: Pair) -> None:
+        live = pair.exported.topology.ancestors(pair.exported.piece.graph.outputs)
+        random = [node for node in live if node.random]
+        if random and not any(node.random for node in pair.original.piece.graph.nodes):
+            self.dossier.settle(rulings.left_random(pair, random))
+
+    def _require_a_result(self, pair: Pair) -> None:
+        for node in pair.exported.survey.out_of_reach[:1]:
+            loan = self.replay.loans.get(node)
+            resized = (
+                any(
+                    array.shape != self.passed[0].exported.piece.feeds[name].shape
+                    for name, array in pair.exported.piece.feeds.items()
+                )
+                if self.passed
+                else False
+            )
+            if resized and loan is not None and loan.invalid and not excuses.target_runs(pair):
+                self.dossier.settle(rulings.cannot_compute(pair, node, loan.reason))
+
+    def _require_little_drift(self, pair: Pair) -> None:
+        rounded = replace(pair, exported=with_rounding(pair.exported))
+        drift = worst_drift(pair.like_the_original(rounded.exported.survey.outputs), pair.true)
+        if drift is not None and drift.excess > 1:
+            self.dossier.request.progress("Finding the layers that lose the most")
+            self.dossier.settle(rulings.drifted(pair, drift, losing_most(rounded)))
+        self.worst = max(self.worst, drift.error if drift else 0.0)
+
+    def _uncompared(self, pair: Pair) -> list[str]:
+        graph, compared = pair.exported.piece.graph, {twins.exported for twins in pair.outputs}
+        left = [name for name in graph.outputs if name not in compared]
+        random = [name for name in left if any(node.random for node in pair.exported.topology.ancestors([name]))]
+        if random:
+            self.dossier.notes.append(f"Random in both models, and so not compared: {', '.join(random)}.")
+        if not (left := [name for name in left if name not in random]):
+            return []
+        for truth, which in ((pair.original, "original"), (pair.exported, "exported model")):
+            for node in truth.survey.out_of_reach[:1]:
+                why = truth.replay.loans[node].reason if node in truth.replay.loans else "it has no inputs"
+                return [f"The export was not checked: nothing here computes {node.name} of the {which} ({why})."]
+        if len(compared) == len(results_of(pair.original.piece.graph)):
+            self.dossier.notes.append(f"The original has no output like {', '.join(left)}.")
+            return []
+        advice = "Run it without --outputs" if pair.inner_outputs else "Give an --original with the same outputs"
+        return [f"The original has no output like {', '.join(left)}, so the export was not checked there. {advice}."]
+
+
+def _unused(truth: Truth) -> Truth:
+    return Truth(truth.piece, truth.replay)

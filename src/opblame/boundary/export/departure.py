@@ -1,0 +1,116 @@
+"""The first nodes of the original that the exported model does not reproduce."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from opblame.boundary.export.alignment import Alignment
+from opblame.boundary.export.layouts import laid_out
+from opblame.boundary.export.pair import Pair, Twins
+from opblame.formats.graph import Node
+from opblame.formats.values import Array
+from opblame.judge.compare import relative_error
+from opblame.judge.truth import Truth
+
+# Unrelated tensors are about 1.4 apart.
+_ALIKE = 0.5
+_MOST_FOLDED = 3
+_MOST_RETRACED = 60
+
+
+@dataclass(frozen=True)
+class Departure:
+    """`nodes` and `exported` lead from tensors that both models agree on to `twins`, on which they do not."""
+
+    twins: Twins
+    nodes: list[Node]
+    exported: list[Node]
+
+
+def first_departure(alignment: Alignment, output: Twins, tolerance: float) -> Departure:
+    return _Finder(alignment, tolerance).departure(output)
+
+
+def values_of(pair: Pair, twins: Twins) -> tuple[Array, Array]:
+    """The original's tensor, and the exported one in its layout if it has as many elements."""
+    true = (pair.original.values([twins.original]) or {})[twins.original]
+    found = pair.real(pair.exported.values([twins.exported]) or {})[twins.exported]
+    return true, laid_out(found, twins.order, true.shape) if found.size == true.size else found
+
+
+class _Finder:
+    def __init__(self, alignment: Alignment, tolerance: float) -> None:
+        self.alignment, self.pair, self.tolerance = alignment, alignment.pair, tolerance
+        equal = alignment.equal(tolerance)
+        self.kept = {twins.original for twins in equal}
+        self.right = {twins.exported for twins in equal}
+
+    def departure(self, output: Twins) -> Departure:
+        original, exported = self.pair.original, self.pair.exported
+        # A tensor that the export folded away has no twin either, but then a later one has.
+        lost = _behind(original, output.original, self.kept)
+        found = (self._counterpart(node, name) for node in lost for name in node.outputs if name not in self.kept)
+        twins = next(filter(None, found), output)
+        while earlier := next(filter(lambda each: self._explains(each, twins), self._earlier(twins)), None):  # noqa: B023
+            twins = earlier
+        nodes = _behind(original, twins.original, self.kept)
+        nodes = [node for node in nodes if not self.alignment.signal.isdisjoint(node.outputs)] or nodes
+        return Departure(twins, nodes, _behind(exported, twins.exported, self.right))
+
+    def _counterpart(self, node: Node, name: str) -> Twins | None:
+        if name not in self.alignment.signal:
+            return None
+        named = {output for namesake in self.alignment.namesakes(node) for output in namesake.outputs} - self.right
+        candidates = [twins for twins in self.alignment.by_original.get(name, ()) if twins.exported in named]
+        if candidates:
+            return self._with_what_was_folded(min(candidates, key=lambda twins: twins.error))
+        closest = self.alignment.closest(name, _ALIKE)
+        return closest if closest and closest.exported not in self.right else None
+
+    def _with_what_was_folded(self, twins: Twins) -> Twins:
+        """A convolution keeps its name when it takes in the batch norm after it."""
+        chain, consumers = [twins.original], self.pair.original.topology.consumers
+        while len(chain) <= _MOST_FOLDED and len(readers := consumers.get(chain[-1], [])) == 1:
+            if any(twins.exported not in node.outputs for node in self.alignment.namesakes(readers[0])):
+                break
+            chain.append(readers[0].outputs[0])
+        later = [each for each in self.alignment.by_exported[twins.exported] if each.original in chain]
+        best = min(later, key=lambda each: each.error)
+        return best if best.error < _ALIKE else twins
+
+    def _earlier(self, twins: Twins) -> Iterator[Twins]:
+        """Tensors on the way to these two that might be twins as well, the nearest first."""
+        ours = _behind(self.pair.exported, twins.exported, self.right)
+        places = {name: place for place, node in enumerate(ours) for name in node.inputs}
+        theirs = _behind(self.pair.original, twins.original, self.kept)
+        read = dict.fromkeys(name for node in reversed(theirs) for name in node.inputs if name not in self.kept)
+        found = (
+            each
+            for name in read
+            for each in sorted(
+                (each for each in self.alignment.by_original.get(name, ()) if each.exported in places),
+                key=lambda each: -places[each.exported],
+            )[:_MOST_FOLDED]
+        )
+        return islice(found, _MOST_RETRACED)
+
+    def _explains(self, earlier: Twins, twins: Twins) -> bool:
+        """Whether the original, given the export's earlier tensor, makes the export's later one. That clears the nodes."""
+        truth = self.pair.original
+        nodes = truth.topology.ancestors([twins.original], until={*self.kept, earlier.original})
+        if (given := truth.values(truth.topology.needs(nodes))) is None:
+            return False
+        true, found = values_of(self.pair, earlier)
+        given[earlier.original] = found.astype(true.dtype)
+        for step in truth.replay.sweep(truth.piece.graph, given, bounded=False, nodes=nodes):
+            if twins.original in step.values:
+                return (
+                    relative_error(values_of(self.pair, twins)[1], step.values[twins.original].wide) <= self.tolerance
+                )
+        return False
+
+
+def _behind(truth: Truth, tensor: str, until: set[str]) -> list[Node]:
+    return [node for node in truth.topology.ancestors([tensor], until) if node not in truth.topology.static_nodes]

@@ -1,0 +1,45 @@
+"""What the check needs to know of an exported model's format. A format that has more to say has a file here."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import re
+
+from opblame.formats.graph import Graph, Node
+from opblame.formats.values import Array
+
+
+class Dialect:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    def origins(self, node: Node) -> list[str]:
+        """The modules or nodes of the original that the exporter says this node came from."""
+        return [plain_name(part) for part in node.name.split(";")]
+
+    def real(self, tensor: str, stored: Array) -> Array:
+        """The numbers that a quantised tensor stands for."""
+        return stored
+
+    def stored(self, tensor: str, real: Array) -> Array:
+        return real
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(re.search("quant|qlinear|integer|nbits", node.op.lower()) for node in self.graph.nodes)
+
+    @property
+    def has_half_weights(self) -> bool:
+        return any(array.dtype.name.endswith("float16") for array in self.graph.constants.values())
+
+
+def dialect_of(graph: Graph) -> Dialect:
+    name = f"{__package__}.{graph.format}"
+    kind: type[Dialect] = importlib.import_module(name).Dialect if importlib.util.find_spec(name) else Dialect
+    return kind(graph)
+
+
+def plain_name(name: str) -> str:
+    """Without the calls that TensorFlow wraps a saved function in, which converters keep or drop."""
+    return re.sub(r"^((Stateful)?PartitionedCall(_\d+)?/)+|:\d+$", "", name)

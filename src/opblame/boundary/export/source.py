@@ -1,0 +1,91 @@
+"""The original model, in a worker of its own."""
+
+from __future__ import annotations
+
+import importlib.util
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, cast
+
+from opblame.budget import Budget
+from opblame.errors import UsageError
+from opblame.formats.graph import Graph
+from opblame.formats.load import Model, Worker, format_of, load_model, split_function
+from opblame.formats.trial import Outcome
+from opblame.judge.replay import Replay
+from opblame.request import Request, Side
+from opblame.targets.connect import connect
+from opblame.targets.stand_in import StandIns
+from opblame.targets.target import Target
+
+_FRAMEWORKS = {"torch": ("torch", "PyTorch"), "graphdef": ("tensorflow", "TensorFlow")}
+
+
+@dataclass(frozen=True)
+class Source:
+    """`replay.target` runs the original, and refuses everything if the original is a file that needs no framework."""
+
+    model: Model
+    replay: Replay
+
+
+class _Nobody:
+    runtime = label = ""
+
+    def run(self, *arguments: Any, **options: Any) -> Outcome:
+        return Outcome(status="refused")
+
+
+def original_format(request: Request) -> str | None:
+    """The format of an --original that is not the model's own. An engine's original is diagnosed in its place."""
+    if request.original is None:
+        return None
+    ours, theirs = (format_of(split_function(each)[0]) for each in (request.model, request.original))
+    return None if ours in (theirs, "engine") else theirs
+
+
+def open_source(request: Request, target: Target, home: Target | None, budget: Budget, stack: ExitStack) -> Source:
+    assert request.original is not None
+    path = split_function(request.original)[0]
+    format = format_of(path)
+    if format == "engine":
+        raise UsageError(f"Nothing is exported from an engine. Give {path} as the model, and its source as --original.")
+    if home is None and _needs_its_framework(request.original):
+        runtime, name = _FRAMEWORKS[format]
+        if importlib.util.find_spec(runtime) is None:
+            raise UsageError(
+                f"The original needs {name}, which opblame's own Python lacks. Name a Python that has it: "
+                f"--reference {runtime} --reference-python EXE. Or have one built: --reference {runtime}==VERSION."
+            )
+        home = stack.enter_context(connect(Side(spec=runtime), budget, request.progress))
+    worker: Worker = home or cast(Worker, _Nobody())
+    request.progress("Loading the original")
+    model = load_model(request.original, (), worker)
+    stand_ins = StandIns(target, budget, stack)
+    return Source(model, Replay(worker, None, lambda graph: None if home else stand_ins(graph), budget))
+
+
+def _needs_its_framework(original: str) -> bool:
+    path = split_function(original)[0]
+    if (format := format_of(path)) != "graphdef":
+        return format == "torch"
+    from opblame.formats.graphdef import freezing
+
+    return freezing.is_needed(path)
+
+
+def results_of(graph: Graph) -> list[str]:
+    """What the model returns. An eager model's graph also ends at each tensor whose value Python read."""
+    forward = getattr(graph, "forward", None)
+    return list(forward["picks"] if forward else graph.outputs)
+
+
+def read_by_python(graph: Graph) -> list[str]:
+    results = results_of(graph)
+    return [name for name in graph.outputs if name not in results]
+
+
+def is_steered(graph: Graph) -> bool:
+    """Whether Python may choose its calls by a tensor's values. It can inside a module that was traced as one step."""
+    steps = getattr(graph, "steps", {}).values()
+    return bool(read_by_python(graph)) or any("module" in step and "body" not in step for step in steps)
