@@ -16,6 +16,20 @@ PLACE = {"--python", "--ssh", "--via", "--set", "--env"}
 FLAGS = {
     "diagnose": {"--target", "--inputs", "--outputs", "--original", "--reference", "--out", "--junit", "--runs"}
     | {"--until", "--budget", *PLACE, *(flag.replace("--", "--reference-") for flag in PLACE)},
+    "check": {
+        "--platform",
+        "--ssh",
+        "--via",
+        "--list",
+        "--runtime",
+        "--fix",
+        "--inputs",
+        "--outputs",
+        "--out",
+        "--budget",
+    },
+    "explain": {"--out"},
+    "versions": {"--from", "--to", "--all", "--out", "--budget"},
     "completion": set(),
 }
 REPORT = {

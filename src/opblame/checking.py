@@ -13,6 +13,7 @@ from opblame.errors import BudgetSpent, UsageError
 from opblame.findings import Cost, Finding, Fix, Op, Report, Verdict
 from opblame.formats.graph import Graph
 from opblame.formats.load import Model, format_of
+from opblame.formats.onnx.load import read as read_onnx
 from opblame.formats.topology import narrowed
 from opblame.formats.values import Tensors, spell
 from opblame.knowledge.platforms.blockers import Blocker, objections, subject_of
@@ -27,13 +28,9 @@ from opblame.text import counted
 
 def read_graph(path: Path, outputs: Sequence[str] = ()) -> Graph:
     if format_of(path) == "onnx":
-        from opblame.formats.onnx.load import read as read_onnx
-
         return narrowed(read_onnx(path), outputs)
-    try:
-        from opblame.formats.graphdef.load import read
-    except ImportError as error:
-        raise UsageError("Reading a GraphDef needs an extra: pip install 'opblame[tensorflow]'") from error
+    from opblame.formats.graphdef.load import read
+
     return read(path, outputs)
 
 
@@ -149,6 +146,8 @@ def _after(finding: Finding, group: Sequence[Blocker], ported: Ported, porter: P
     details = {**finding.details, "rewritten": not left}
     if not left:
         return replace(finding, advice=(f"Rewritten: {'; '.join(steps)}.",), details=details)
+    if rule.by_hand:
+        return replace(finding, details=details)
     why = f", as {porter.declined[rule.id]}" if rule.id in porter.declined else ""
     where = f" for {_some([each.node.name for each in left if each.node])}" if len(left) < len(group) else ""
     return replace(finding, advice=(f"No rewrite was found{where}{why}.", *finding.advice), details=details)

@@ -110,6 +110,7 @@ def sliced(begin, end, strides, **masks):
     [
         (lambda add: add("ExpandDims", "x", -2), "op: ExpandDims"),
         (lambda add: add("Maximum", "x", np.array(0.25, F)), "uff-constant-maximum"),
+        (lambda add: add("Rsqrt", add("Square", "x")), "uff-unary"),
         (computed_shape, "op: Fill"),
         (halved_batch, "op: FloorDiv"),
         (sliced([0, -1], [0, 0], [1, 1], ellipsis_mask=1, shrink_axis_mask=2), "uff-slice-masks"),
@@ -125,7 +126,7 @@ def test_netvlad_is_refused_for_its_ops_and_not_for_its_paddings(check):
     named = {name.removeprefix("net_vlad_layer_1/") for each in report["findings"] for name in each["nodes"]}
     normalisations = {f"l2_normalize{copy}/{op}" for copy in ("", "_1") for op in ("Maximum", "Rsqrt")}
     assert named == {"ExpandDims", "ExpandDims_1", "Exp", "add_1", *normalisations}
-    assert report["fix"]["summary"].startswith("Equivalent, but 2 blockers are left.")
+    assert report["fix"]["summary"].startswith("Equivalent, and passes the rules.")
     assert list(check(NETVLAD, "tensorrt-5.1-uff")["rules"]) == ["uff-broadcast"]
 
 

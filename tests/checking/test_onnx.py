@@ -146,6 +146,13 @@ def test_every_blocker_is_listed_and_what_has_no_rewrite_stays(check, tmp_path):
     assert "supply a plugin" in report["findings"][1]["advice"][1]
 
 
+def test_a_quantised_model_is_not_rewritten_into_floats(check, tmp_path):
+    network = one(13, "QuantizeLinear", np.float32(0.1), np.int8(3))
+    network.add("DequantizeLinear", "t0", np.float32(0.1), np.int8(3))
+    report = check(network.save(tmp_path), "tensorrt-8.5", "--fix")
+    assert (report["fix"], report["findings"][0]["advice"]) == (None, ["Quantise symmetrically, to int8."])
+
+
 def test_a_wrong_rewrite_is_never_delivered(check, tmp_path, monkeypatch):
     """The planted rewrite takes the Gelu for a Relu."""
     relu = OnnxGraph.from_proto(one(13, "Relu").model())

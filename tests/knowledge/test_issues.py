@@ -1,18 +1,19 @@
 import os
-import stat
-from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.networks import Network, noise
 
 import opblame
 from opblame.budget import Budget
+from opblame.findings import Finding
 from opblame.formats.graph import Node
 from opblame.knowledge import issues, sanitizer
+from opblame.knowledge.advise import sanitized
 from opblame.knowledge.logs import patterns
 from opblame.knowledge.tables import table
-from opblame.request import Side
+from opblame.request import Request, Side
 from opblame.targets.connect import connect
 
 TX2 = {"runtime": "tensorflow 1.9.0", "device": "gpu", "board": "quill", "cuda": "9.0"}
@@ -112,17 +113,22 @@ def test_slips_in_a_file_are_named(old, new, says, tmp_path, monkeypatch):
         issues.known_issues()
 
 
-def test_the_reproducer_runs_under_the_sanitizer_on_the_targets_path(tmp_path):
-    """The sanitizer is a stand-in, which prints one error and runs the program."""
+def test_the_reproducer_runs_under_the_sanitizer_on_the_targets_path(tmp_path, monkeypatch):
+    """The sanitizer is a stand-in, which prints one error and runs the program. The CPU stands in for a GPU."""
     tool = tmp_path / "compute-sanitizer"
-    tool.write_text('#!/bin/sh\necho "========= Invalid __global__ write of size 4"\nshift 4\nexec "$@"\n')
-    tool.chmod(tool.stat().st_mode | stat.S_IXUSR)
-    (tmp_path / "repro").mkdir()
-    (tmp_path / "repro/repro.py").write_text("print(open('word').read())")
-    (tmp_path / "repro/word").write_text("REPRODUCED")
-    side = replace(Side(spec="onnxruntime"), env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"})
+    tool.write_text(
+        '#!/bin/sh\necho "========= Invalid __global__ write of size 4"\n'
+        'while [ "$2" != repro.py ]; do shift; done\nexec "$@"\n'
+    )
+    tool.chmod(0o755)
+    assert not sanitizer.uses_cuda({"device": "cpu", "compute_capability": "6.2"})
+    monkeypatch.setattr(sanitizer, "uses_cuda", lambda facts: True)
+    side = Side(spec="onnxruntime", env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"})
+    (tmp_path / "repro-1").mkdir()
+    (tmp_path / "repro-1/repro.py").write_text("print('REPRODUCED')")
     with connect(side, Budget()) as target:
-        run = sanitizer.sanitize(target, tmp_path / "repro")
-        assert not sanitizer.uses_cuda(target.fingerprint)
-    assert (run.tool, run.is_clean) == ("compute-sanitizer", False)
-    assert run.output.splitlines() == ["========= Invalid __global__ write of size 4", "REPRODUCED"]
+        case = SimpleNamespace(target=target, request=Request(model="", target=side, out=tmp_path))
+        finding = sanitized(case, Finding(nodes=("n0",), cause="kernel", summary="", reproducer="repro-1"))
+    assert finding.cause == "kernel"
+    assert finding.evidence[0].startswith("Under compute-sanitizer: A CUDA kernel made an invalid write")
+    assert finding.details["sanitizer"]["output"].split()[-1] == "REPRODUCED"

@@ -39,6 +39,7 @@ class Rule:
     cause: Cause = "unsupported"
     inferred: bool = False
     warning: bool = False
+    by_hand: bool = False
     rewrites: Sequence[str] = ()
     instead: str = ""
     issue: issues.Issue | None = None
@@ -158,7 +159,8 @@ def _of_the_model(subject: OnnxSubject, platform: Platform) -> Iterator[Blocker]
         more = {"rewrites": ["inline-functions"], "instead": "Export without export_modules_as_functions."}
         yield blocker("functions", "The parser reads a model's own functions from 9.0 on.", node, **more)
     if dynamic := [each.name for each in subject.graph.inputs if None in (subject.stated(each.name)[1] or ())]:
-        reason = f"Dynamic axes need an optimization profile, or fixed sizes before TensorRT 6: {', '.join(dynamic)}."
+        needed = "an optimization profile" if platform.release.major >= 6 else "fixed sizes, except for the batch"
+        reason = f"The dynamic axes of {', '.join(dynamic)} need {needed}."
         yield blocker("dynamic", reason, warning=True)
     if platform.opsets is None:
         return

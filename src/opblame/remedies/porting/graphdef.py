@@ -180,6 +180,14 @@ def _only_axis(subject: Subject, reduction: Node) -> int | None:
     return int(axes.item()) % len(_shape(subject, reduction.inputs[0]))
 
 
+@_rewrite("rsqrt-by-power", "compute the {op} as a Pow of -0.5, which a Scale layer can do")
+def _rsqrt(subject: Subject, editor: Editor, node: Node) -> bool:
+    if node.op == "Rsqrt":
+        dtype = node.attributes["T"]
+        editor.replace(node, editor.add("Pow", [node.inputs[0], np.array(-0.5, dtype)], T=dtype))
+    return node.op == "Rsqrt"
+
+
 @_rewrite("maximum-by-relu", "compute the {op} with a constant c as Relu(x - c) + c")
 def _maximum(subject: Subject, editor: Editor, node: Node) -> bool:
     floor, dtype = subject.stored(node.inputs[1]), node.attributes["T"]

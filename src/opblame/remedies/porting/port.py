@@ -65,7 +65,7 @@ class Porter:
         return [each for each in objections(subject, self.platform) if not each.rule.warning]
 
     def _cure_all(self, state: Ported) -> Ported:
-        hopeless: set[tuple[str, ...]] = set()
+        hopeless = {each.key for each in state.blockers if each.rule.by_hand}
         while waiting := [each for each in state.blockers if each.key not in hopeless]:
             # The opset goes last: an op is best spelled out in the opset that defines it.
             group = _alike(waiting, min(waiting, key=lambda each: (each.node is None, each.rule.id != "functions")))
