@@ -47,6 +47,18 @@ def python_with(version: str, *pins: str) -> Path:
     return python
 
 
+def packages_for(python: Path, *pins: str) -> Path:
+    """A folder for that Python's PYTHONPATH, with these packages and none of their dependencies."""
+    home = HOME / "-".join(["beside", python.parents[1].name.partition("-")[0], *pins]).replace("==", "")
+    with FileLock(HOME / f".{home.name}.lock"):
+        if not (home / "ready").exists():
+            shutil.rmtree(home, ignore_errors=True)
+            install = [python, "-m", "pip", "install", "-q", "--no-deps", "--prefer-binary", "--target", home, *pins]
+            subprocess.run(install, check=True, stdin=subprocess.DEVNULL)
+            (home / "ready").touch()
+    return home
+
+
 def _steps(version, pins, home, python):
     pip = [python, "-m", "pip", "install", "-q"]
     install = [*pip, "--prefer-binary", "--no-compile", *pins]
