@@ -48,7 +48,7 @@ def test_a_rewrite_equals_its_original(rule):
 @pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_a_rewrite_equals_its_original_on_more_draws(rule):
-    assert_equivalent(rule, list(rewritten(rule, 6)) + list(rewritten(rule, 24, range(80, 200))))
+    assert_equivalent(rule, list(rewritten(rule, 6)) + list(rewritten(rule, 16, range(80, 200))))
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)

@@ -112,7 +112,8 @@ def replayed(graph, feeds):
     """Each tensor is rounded to its own type, as on a runtime."""
     replay, known = Replay(Nobody()), dict(feeds)
     for node in graph.nodes:
-        (step,) = replay.sweep(graph, known, bounded=False, nodes=[node])
+        read = {name: known[name] for name in node.inputs if name in known}
+        (step,) = replay.sweep(graph, read, bounded=False, nodes=[node])
         assert step.values, replay.loans[node].reason
         known |= {name: np.asarray(value.stored()) for name, value in step.values.items()}
     return {name: known[name] for name in graph.outputs}

@@ -68,7 +68,7 @@ def _first_answer(bench: Bench, original: Graph, rewritten: Graph, draws: Iterat
 
 
 def _replayed(replay: Replay, graph: Graph, feeds: Tensors) -> Tensors | None:
-    outputs = {}
+    outputs: dict[str, Any] = {}
     for step in replay.sweep(graph, feeds, bounded=False):
         if not step.values:
             return None

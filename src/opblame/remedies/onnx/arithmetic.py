@@ -53,7 +53,7 @@ def wrap_around(op: Op) -> Result:
         return None
     wide = op.x if op.type == "Cast" else op.again(*(each.cast(np.int32) for each in op.given))[0]
     low, span = np.iinfo(dtype).min, 256**dtype.itemsize
-    return (((_signed(wide) - low).Mod(span) + span).Mod(span) + low).cast(dtype)
+    return _signed(wide).Sub(low).Mod(span).Add(span).Mod(span).Add(low).cast(dtype)
 
 
 @rewrite("spell-power", Rank.LOWER, "Pow", "compute the {op} by multiplying")

@@ -39,7 +39,8 @@ def flattened(x: Tensor) -> Tensor:
 def opaque(x: Tensor, source: Tensor | None = None) -> Tensor:
     """Picks the only item of a list by an index that is computed from `source` in each run, so it is never folded."""
     first = (source or x).Reshape([-1]).part(0, 0, 1).cast(np.float32).reduce("Sum", [0])  # also of an empty tensor
-    return x.unsqueeze(0).Gather(first.ArgMax(axis=0, keepdims=0), axis=0)
+    zero = first.unsqueeze(0).ArgMax(axis=1, keepdims=0).squeeze(0)  # TensorRT takes no ArgMax of a vector
+    return x.unsqueeze(0).Gather(zero, axis=0)
 
 
 def _separated(facts: Facts, cuts: Cuts, barrier: Barrier, summary: str) -> Iterator[Candidate]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -58,6 +59,7 @@ class Builder:
         self._stem = label
         self._taken = {*facts.topology.producers, *self.graph.constants, *(each.name for each in self.graph.inputs)}
         self._taken.update(node.name for node in self.graph.nodes)
+        self._numbers: dict[str, Iterator[int]] = defaultdict(itertools.count)
         self._pending: list[NodeProto] = []
         self._replacements: dict[Node, list[NodeProto]] = {}
         self._weights: dict[str, Weight] = {}
@@ -158,10 +160,9 @@ class Builder:
         return Tensor(self, name, stated.dtype, shape)
 
     def _fresh(self, what: str) -> str:
-        names = (f"{self._stem}/{what}" + f"_{number}" * (number > 0) for number in itertools.count())
-        name = next(name for name in names if name not in self._taken)
-        self._taken.add(name)
-        return name
+        stem = f"{self._stem}/{what}"
+        names = (stem + f"_{number}" * (number > 0) for number in self._numbers[stem])
+        return next(name for name in names if name not in self._taken)
 
     def begin(self, node: Node) -> None:
         """Forgets the nodes of an abandoned attempt, and names the next ones after this node."""

@@ -67,6 +67,8 @@ def other_scatter(op: Op) -> Result:
 def scatter_by_mask(op: Op) -> Result:
     data, rows, updates = _as_rows(op)
     reduction = op.get("reduction", "none")
+    if reduction not in ("none", "add", "mul", "max", "min"):
+        raise Declined(f"its reduction is {reduction}")
     by_matmul = reduction == "add" and data.is_float
     if data.size(0) * (rows.size(0) if by_matmul or reduction == "none" else math.prod(updates.sizes)) > _LARGEST_MASK:
         raise Declined("the mask would be too large")

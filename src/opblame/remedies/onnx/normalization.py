@@ -39,7 +39,8 @@ def _layer_axes(op: Op) -> range:
 )
 def centre_first(op: Op) -> Result:
     axes = _layer_axes(op) if op.type == "LayerNormalization" else range(2, op.x.rank)
-    return op.again(op.x - op.x.reduce("Mean", axes))[0]
+    x, *parameters = (each.at_least_single() for each in op.given)
+    return op.again(x - x.reduce("Mean", axes), *parameters)[0].cast(op.x.dtype)
 
 
 @rewrite("spell-layer-norm", Rank.LOWER, f"{_LAYER_NORMS} {_SKIP_NORMS}", "spell the {op} out")

@@ -103,4 +103,5 @@ def lrn_as_slices(op: Op) -> Result:
     window = Window([size], [1], [1], [(size - 1) // 2], [size // 2], [0])
     squares = (x * x).reshape([x.dim(0), x.dim(1), -1]).move(1, 2)
     sums = total(window.taps(window.padded(squares, x.like(0)))).move(2, 1).reshape(x.dims)
-    return (x / (sums * (op.get("alpha") / size) + op.get("bias")).Pow(x.like(op.get("beta")))).cast(op.x.dtype)
+    divisor = sums.Mul(op.get("alpha") / size).Add(op.get("bias")).Pow(x.like(op.get("beta")))
+    return (x / divisor).cast(op.x.dtype)

@@ -51,7 +51,7 @@ def unfuse(op: Op) -> Result:
     for x, side in zip(op.given, "AB", strict=True):
         x = x.move(0, -2) if op.get(f"transBatch{side}") else x
         operands.append(x.move(-1, -2) if op.get(f"trans{side}") and x.rank > 1 else x)
-    return operands[0].MatMul(operands[1]) * op.get("alpha", 1.0)
+    return operands[0].MatMul(operands[1]).Mul(op.get("alpha", 1.0))
 
 
 def as_matrices(op: Op) -> tuple[Tensor, Tensor, list[int]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from opblame.remedies.onnx.barriers import plain
 from opblame.remedies.onnx.convolution import by_matmul, with_bias
 from opblame.remedies.onnx.rewrite import Op, Result, rewrite, rewrites
 from opblame.remedies.onnx.tensor import Tensor, concat
@@ -120,19 +121,21 @@ def integer_product(op: Op, dtype: type[np.generic]) -> Result:
     "compute the {op} on dequantised values",
 )
 def dequantise_around(op: Op) -> Result:
+    """Weights pass a barrier, or OpenVINO recognises them as compressed and quantises the other operand."""
+
     def operand(place: int, axis: int = 1) -> Tensor:
         return dequantised(op[place], op[place + 1], op.optional(place + 2), axis)
 
     name, attributes = op.type.removeprefix("QLinear"), dict(op.node.attributes)
     if name == "MatMulIntegerToFloat":
-        y = dequantised(op.x, op[2], op.optional(4), -1).MatMul(dequantised(op[1], op[3], op.optional(5), -1))
+        y = dequantised(op.x, op[2], op.optional(4), -1).MatMul(plain(dequantised(op[1], op[3], op.optional(5), -1)))
         return (y + op[6].cast(np.float32) if op.optional(6) else y).cast(op[2].dtype)
     if name == "DynamicQuantizeMatMul":
         levels, scale, zero = op.builder.emit("DynamicQuantizeLinear", [op.x], {}, 3)
-        y = dequantised(levels, scale, zero).MatMul(dequantised(op[1], op[2], op.optional(3), -1))
+        y = dequantised(levels, scale, zero).MatMul(plain(dequantised(op[1], op[2], op.optional(3), -1)))
         return y + op[4] if op.optional(4) else y
     if name == "QGemm":
-        a, b = operand(0), operand(3, 0 if attributes.get("transB") else 1)
+        a, b = operand(0), plain(operand(3, 0 if attributes.get("transB") else 1))
         y = a.move(0, attributes.get("transA", 0)).MatMul(b.move(0, attributes.get("transB", 0)))
         y = (y + op[6].cast(np.float32) * op[1] * op[4] if op.optional(6) else y) * attributes.get("alpha", 1.0)
         return quantised(y, op[7], op[8], op[8]) if op.optional(7) else y

@@ -70,7 +70,7 @@ def reduce_rows(op: Op) -> Result:
     if not axes or (x.rank == 2 and axes == [1]):
         return None
     kept, dims = [axis for axis in range(x.rank) if axis not in axes], x.dims
-    rows = x.transpose([*kept, *axes]).reshape([-1, product(dims[axis] for axis in axes)])
+    rows = x.transpose([*kept, *axes]).reshape([-1, product(x.size(axis) for axis in axes)])
     (y,) = op.again(rows, axes=[1], keepdims=1)
     return _finished(op, y.reshape([1 if axis in axes else dim for axis, dim in enumerate(dims)]))
 

@@ -1,4 +1,4 @@
-"""ArgMax, ArgMin and TopK from comparisons, which decide ties as the specification does."""
+"""Ops that choose elements, with their ties decided as the specification does."""
 
 from __future__ import annotations
 
@@ -67,3 +67,11 @@ def top_by_rank(op: Op) -> Result:
     ranks = ahead.cast(np.float32).reduce("Sum", [-1], keep=False).move(-1, op.axis)
     places = op.again(-ranks, largest=None)[1]
     return [op.x.GatherElements(places, axis=op.axis), places]
+
+
+@rewrite("strict-overlap", Rank.RESPELL, "NonMaxSuppression", "raise the {op}'s overlap threshold by the least step")
+def strict_overlap(op: Op) -> Result:
+    """For a runtime that also suppresses boxes whose overlap equals the threshold."""
+    threshold = np.float32(np.ravel(op.get("iou_threshold", 0.0))[0])
+    raised = max(np.nextafter(threshold, np.float32(1)), np.finfo(np.float32).smallest_normal)
+    return op.again(iou_threshold=np.array([raised], np.float32))

@@ -92,7 +92,8 @@ class Tensor:
             raise Declined("one of its tensors is empty")
         if not dims:  # OpenVINO takes an empty constant for a scalar
             return self.squeeze(*range(self.rank))
-        result = self.Reshape(self.builder.vector(dims))
+        may_be_zero = self.builder.opset >= 14 and -1 not in dims and any(isinstance(dim, Tensor) for dim in dims)
+        result = self.Reshape(self.builder.vector(dims), allowzero=1 if may_be_zero else None)
         if result.shape is not None and None not in result.shape:
             return result
         return replace(result, shape=tuple(dim if isinstance(dim, int) and dim > 0 else None for dim in dims))
