@@ -34,8 +34,8 @@ def run(request: Request) -> Report:
 
 def _follow_up(case: Case, dossier: Dossier) -> None:
     request = case.request
-    # Drift has no runtime to blame, so nothing to experiment on or to reproduce.
-    runtime_is_at_fault = not any(fault.is_drift for fault in case.search.faults)
+    # Drift from an original has no runtime to blame, so nothing to experiment on or to reproduce.
+    runtime_is_at_fault = case.original is None or not any(fault.is_drift for fault in case.search.faults)
     if request.reaches("explain") and runtime_is_at_fault:
         explain(case, dossier.findings, dossier.notes)
     dossier.findings = advise(case, dossier.findings)
