@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from opblame.boundary.export.check import check_export
+from opblame.boundary.export.samples import load_export_samples
 from opblame.boundary.export.source import original_format
 from opblame.causes.conclusion import verdict_of
 from opblame.dossier import Dossier
@@ -42,7 +43,10 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
         dossier.introduce(target, reference)
         dossier.findings = list(model.findings)
         raise Settled
-    samples = load_samples(request.inputs, model.inputs, model.first_reader)
+    if exported_from:
+        samples = load_export_samples(request, model)
+    else:
+        samples = load_samples(request.inputs, model.inputs, model.first_reader)
     pieces = [Piece(model.graph_for(sample.feeds), sample.feeds) for sample in samples]
     target.require_format(pieces[0].graph.format)
     dossier.introduce(target, reference)
@@ -51,7 +55,7 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     original = None if built_from or exported_from else _original(request, pieces[0], replay, target, reference)
     bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes)
     dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
-    export_doubts = check_export(dossier, stack, pieces, replay, home) if exported_from else []
+    export_doubts = check_export(dossier, stack, model, samples, replay, home) if exported_from else []
     if built_from and (ruling := judge_engine(bench, in_place_of(pieces[0].graph, path), pieces)):
         dossier.settle(ruling)
     for index, search in searches(bench, pieces, request.runs):

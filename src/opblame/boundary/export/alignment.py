@@ -18,6 +18,8 @@ from opblame.formats.values import Array, is_float
 from opblame.judge.compare import norm, relative_error
 from opblame.judge.truth import Truth
 
+# Unrelated tensors are about 1.4 apart.
+ALIKE = 0.5
 _SAMPLED = 2048
 
 
@@ -74,6 +76,8 @@ class Alignment:
             prints |= {order: _Print.of(array, order) for order in tried if order not in prints}
             for original, true in originals.items():
                 error, order = min((prints[order].error(true), order) for order in tried)
+                if error > ALIKE:  # no layout is closer but by chance
+                    order = next((each for each in tried if array.transpose(each).shape == shape), tried[0])
                 yield Twins(original, name, order, error)
 
     def equal(self, tolerance: float) -> list[Twins]:

@@ -16,13 +16,16 @@ from opblame.boundary.export.inputs import Wiring, wired, wirings
 from opblame.boundary.export.losses import losing_most
 from opblame.boundary.export.pair import Pair, Twins, with_rounding
 from opblame.boundary.export.probes import probes
+from opblame.boundary.export.samples import RealSample
 from opblame.boundary.export.source import Source, is_steered, open_source, results_of
 from opblame.dossier import Dossier
 from opblame.errors import UsageError
-from opblame.formats.values import is_float
+from opblame.formats.load import Model
+from opblame.formats.values import Tensors, is_float
 from opblame.judge.drift import DRIFT, worst_drift
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece, Truth
+from opblame.samples.load import Sample
 from opblame.search.sealed import Ruling
 from opblame.targets.target import Target
 from opblame.text import counted
@@ -34,7 +37,7 @@ _HALF = 0.1
 
 
 def check_export(
-    dossier: Dossier, stack: ExitStack, pieces: Sequence[Piece], replay: Replay, home: Target | None
+    dossier: Dossier, stack: ExitStack, model: Model, samples: Sequence[Sample], replay: Replay, home: Target | None
 ) -> list[str]:
     """Ends the diagnosis if the export is at fault. Otherwise returns what stands in the way of calling it right.
 
@@ -46,7 +49,7 @@ def check_export(
         summary = "The original is in training mode, so it has no one result to compare the export with."
         dossier.settle(Ruling("differs", summary, "Mend that, and run it again.", tuple(findings)))
     check = _Check(dossier, source, replace(replay, readings={}, loans={}))
-    check.run(pieces)
+    check.run(model, samples)
     return list(dict.fromkeys(check.doubts))
 
 
@@ -60,12 +63,20 @@ class _Check:
     passed: list[Pair] = field(default_factory=list)
     worst: float = 0.0
 
-    def run(self, pieces: Sequence[Piece]) -> None:
+    def run(self, model: Model, samples: Sequence[Sample]) -> None:
         dossier, first = self.dossier, None
-        for number, piece in enumerate(pieces, 1):
-            pair = self._paired(piece, f"sample {number}" if len(pieces) > 1 else "the sample")
+        for sample in samples:
+            piece = Piece(model.graph_for(sample.feeds), sample.feeds)
+            words = f"the sample {sample.name}" if len(samples) > 1 else "the sample"
+            pair = self._paired(piece, words, sample.real if isinstance(sample, RealSample) else {})
+            if sample.generated and pair.dialect.is_quantized:
+                self.doubts.append(
+                    "The export was not checked: a quantised model is only meant for inputs like those that it was "
+                    "calibrated on. Give real ones with --inputs."
+                )
+                return
             first = first or pair
-            self._judge(pair, self.doubts)
+            self.doubts += self._judge(pair)
         given = len(self.passed)
         if first is not None and not self.doubts and not first.dialect.is_quantized:
             self._probe(first)
@@ -85,18 +96,20 @@ class _Check:
                 self.dossier.notes.append("Some made-up inputs were not tried, to leave time. Give a larger --budget.")
                 return
             try:
-                pair = self._paired(Piece(piece.graph, feeds), f"{first.words} {words}")
+                pair = self._paired(Piece(piece.graph, feeds), f"{first.words} {words}", {})
             except UsageError:  # the original does not take it
                 continue
             is_defined = all(np.isfinite(array).all() for array in pair.true.values() if is_float(array.dtype))
             if is_defined and len(pair.true) == len(first.true) and not pair.original.survey.out_of_reach:
-                self._judge(pair, [], made_up=True)
+                if any(array.shape != piece.feeds[name].shape for name, array in feeds.items()):
+                    self._require_a_result(pair)
+                self._judge(pair, made_up=True)
 
-    def _paired(self, piece: Piece, words: str) -> Pair:
+    def _paired(self, piece: Piece, words: str, real: Tensors) -> Pair:
         """The first sample decides how the inputs are wired: in the way that brings the outputs closest."""
         self.dossier.request.progress(f"Comparing the export with the original on {words}")
         exported, dialect = Truth(piece, self.replay), dialect_of(piece.graph)
-        feeds = {each.name: dialect.real(each.name, piece.feeds[each.name]) for each in piece.graph.inputs}
+        feeds = {each.name: dialect.real(each.name, piece.feeds[each.name]) for each in piece.graph.inputs} | dict(real)
         declared, tried, errors = self.source.model.inputs, [], []
         for wiring in [self.wiring] if self.wiring is not None else wirings(declared, feeds):
             given = wired(wiring, feeds)
@@ -105,7 +118,7 @@ class _Check:
             except UsageError as error:
                 errors.append(error)
                 continue
-            pair = Pair(original, exported, dialect, words, bool(self.dossier.request.outputs))
+            pair = Pair(original, exported, dialect, feeds, words, bool(self.dossier.request.outputs))
             tried.append((pair.worst.error if pair.worst else np.inf, wiring, pair))
             if tried[-1][0] <= DRIFT or (pair.true and not declared):
                 break
@@ -114,30 +127,28 @@ class _Check:
         _, self.wiring, pair = min(tried, key=lambda each: each[0])
         return pair
 
-    def _judge(self, pair: Pair, doubts: list[str], *, made_up: bool = False) -> None:
+    def _judge(self, pair: Pair, *, made_up: bool = False) -> list[str]:
         self._require_determinism(pair)
-        if made_up:
-            self._require_a_result(pair)
-        doubts += self._uncompared(pair) if not made_up else []
+        doubts = [] if made_up else self._uncompared(pair)
         if (worst := pair.worst) is None:
-            return
+            return doubts
         types = pair.exported.survey.types.values()
         is_half = pair.dialect.has_half_weights or any(dtype.name.endswith("float16") for dtype, _ in types)
         if pair.dialect.is_quantized or is_half:
             # Labels and indices flip at near ties, and do not drift.
             floats = [twins for twins in pair.outputs if is_float(pair.true[twins.original].dtype)]
             if (worst := max(floats, key=lambda twins: twins.error, default=None)) is None:
-                doubts.append("In less precision only outputs that hold floats can be compared. Export the scores too.")
-                return
+                return ["In less precision only outputs that hold floats can be compared. Export the scores too."]
         tolerance = _HALF if is_half else _SINGLE
         if worst.error > tolerance and not pair.dialect.is_quantized:
             doubts += self._accuse(pair, worst, tolerance)
-        if (pair.dialect.is_quantized or is_half) and not made_up:
+        if (pair.dialect.is_quantized or is_half) and not made_up and not doubts:
             self._require_little_drift(pair)
         if worst.error <= tolerance or pair.dialect.is_quantized:
             self.worst = max(self.worst, worst.error)
             # Only the words and the feeds are needed again, and a replay's tensors are large.
             self.passed.append(replace(pair, original=_unused(pair.original), exported=_unused(pair.exported)))
+        return doubts
 
     def _accuse(self, pair: Pair, output: Twins, tolerance: float) -> list[str]:
         apart = f"On {pair.words}, the export's {output.exported} is {output.error:.2%} from the original's"
@@ -153,6 +164,11 @@ class _Check:
             self.dossier.notes.append(f"{apart}. The model magnifies rounding as much.")
         else:
             departure = first_departure(Alignment(pair), output, tolerance / 10)
+            if departure.goes_on:
+                return [
+                    f"The export computes the original's output rightly, and goes on from it to {output.exported}. "
+                    "If that is meant, give as --original the wrapper that was exported."
+                ]
             if not excuses.is_a_tie(pair, departure):
                 self.dossier.settle(rulings.departed(pair, output, departure, self.passed))
             self.dossier.notes.append(f"{apart}. Rounding decides the result of {departure.nodes[-1].name}.")
@@ -167,15 +183,7 @@ class _Check:
     def _require_a_result(self, pair: Pair) -> None:
         for node in pair.exported.survey.out_of_reach[:1]:
             loan = self.replay.loans.get(node)
-            resized = (
-                any(
-                    array.shape != self.passed[0].exported.piece.feeds[name].shape
-                    for name, array in pair.exported.piece.feeds.items()
-                )
-                if self.passed
-                else False
-            )
-            if resized and loan is not None and loan.invalid and not excuses.target_runs(pair):
+            if loan is not None and loan.invalid and not excuses.target_runs(pair):
                 self.dossier.settle(rulings.cannot_compute(pair, node, loan.reason))
 
     def _require_little_drift(self, pair: Pair) -> None:

@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
-from opblame.boundary.export.alignment import Alignment
-from opblame.boundary.export.layouts import laid_out
+from opblame.boundary.export.alignment import ALIKE, Alignment
+from opblame.boundary.export.layouts import laid_out, orders
 from opblame.boundary.export.pair import Pair, Twins
 from opblame.formats.graph import Node
 from opblame.formats.values import Array
 from opblame.judge.compare import relative_error
 from opblame.judge.truth import Truth
 
-# Unrelated tensors are about 1.4 apart.
-_ALIKE = 0.5
 _MOST_FOLDED = 3
-_MOST_RETRACED = 60
+_MOST_RETRACED = 30
 
 
 @dataclass(frozen=True)
 class Departure:
-    """`nodes` and `exported` lead from tensors that both models agree on to `twins`, on which they do not."""
+    """`nodes` and `exported` lead from tensors that both models agree on to `twins`, on which they do not.
+
+    With `skipped`, the export does nothing in place of the nodes. With `goes_on`, it has the original's output right,
+    and computes more from it.
+    """
 
     twins: Twins
     nodes: list[Node]
     exported: list[Node]
+    skipped: bool
+    goes_on: bool
 
 
 def first_departure(alignment: Alignment, output: Twins, tolerance: float) -> Departure:
@@ -36,7 +40,7 @@ def first_departure(alignment: Alignment, output: Twins, tolerance: float) -> De
 def values_of(pair: Pair, twins: Twins) -> tuple[Array, Array]:
     """The original's tensor, and the exported one in its layout if it has as many elements."""
     true = (pair.original.values([twins.original]) or {})[twins.original]
-    found = pair.real(pair.exported.values([twins.exported]) or {})[twins.exported]
+    found = _exported(pair, twins.exported)
     return true, laid_out(found, twins.order, true.shape) if found.size == true.size else found
 
 
@@ -53,11 +57,13 @@ class _Finder:
         lost = _behind(original, output.original, self.kept)
         found = (self._counterpart(node, name) for node in lost for name in node.outputs if name not in self.kept)
         twins = next(filter(None, found), output)
-        while earlier := next(filter(lambda each: self._explains(each, twins), self._earlier(twins)), None):  # noqa: B023
+        while earlier := self._retraced(twins):
             twins = earlier
         nodes = _behind(original, twins.original, self.kept)
         nodes = [node for node in nodes if not self.alignment.signal.isdisjoint(node.outputs)] or nodes
-        return Departure(twins, nodes, _behind(exported, twins.exported, self.right))
+        skipped = twins.exported in self.right
+        ours = [] if skipped else _behind(exported, twins.exported, self.right)
+        return Departure(twins, nodes, ours, skipped, output.original in self.kept)
 
     def _counterpart(self, node: Node, name: str) -> Twins | None:
         if name not in self.alignment.signal:
@@ -66,7 +72,7 @@ class _Finder:
         candidates = [twins for twins in self.alignment.by_original.get(name, ()) if twins.exported in named]
         if candidates:
             return self._with_what_was_folded(min(candidates, key=lambda twins: twins.error))
-        closest = self.alignment.closest(name, _ALIKE)
+        closest = self.alignment.closest(name, ALIKE)
         return closest if closest and closest.exported not in self.right else None
 
     def _with_what_was_folded(self, twins: Twins) -> Twins:
@@ -78,7 +84,7 @@ class _Finder:
             chain.append(readers[0].outputs[0])
         later = [each for each in self.alignment.by_exported[twins.exported] if each.original in chain]
         best = min(later, key=lambda each: each.error)
-        return best if best.error < _ALIKE else twins
+        return best if best.error < ALIKE else twins
 
     def _earlier(self, twins: Twins) -> Iterator[Twins]:
         """Tensors on the way to these two that might be twins as well, the nearest first."""
@@ -96,20 +102,29 @@ class _Finder:
         )
         return islice(found, _MOST_RETRACED)
 
-    def _explains(self, earlier: Twins, twins: Twins) -> bool:
-        """Whether the original, given the export's earlier tensor, makes the export's later one. That clears the nodes."""
-        truth = self.pair.original
-        nodes = truth.topology.ancestors([twins.original], until={*self.kept, earlier.original})
-        if (given := truth.values(truth.topology.needs(nodes))) is None:
-            return False
-        true, found = values_of(self.pair, earlier)
-        given[earlier.original] = found.astype(true.dtype)
-        for step in truth.replay.sweep(truth.piece.graph, given, bounded=False, nodes=nodes):
-            if twins.original in step.values:
-                return (
-                    relative_error(values_of(self.pair, twins)[1], step.values[twins.original].wide) <= self.tolerance
-                )
-        return False
+    def _retraced(self, twins: Twins) -> Twins | None:
+        """Earlier twins, if the original makes the export's later tensor from them. That clears the nodes between."""
+        truth, later = self.pair.original, _exported(self.pair, twins.exported)
+        for earlier in self._earlier(twins):
+            nodes = truth.topology.ancestors([twins.original], until={*self.kept, earlier.original})
+            if (given := truth.values(truth.topology.needs(nodes))) is None:
+                continue
+            true, found = given[earlier.original], _exported(self.pair, earlier.exported)
+            for order in orders(found.shape, true.shape):
+                given[earlier.original] = laid_out(found, order, true.shape).astype(true.dtype)
+                steps = truth.replay.sweep(truth.piece.graph, given, bounded=False, nodes=nodes)
+                made = next((step.values[twins.original].wide for step in steps if twins.original in step.values), None)
+                if made is not None and self._equal(later, made):
+                    return replace(earlier, order=order)
+        return None
+
+    def _equal(self, found: Array, true: Array) -> bool:
+        layouts = (laid_out(found, order, true.shape) for order in orders(found.shape, true.shape))
+        return any(relative_error(each, true) <= self.tolerance for each in layouts)
+
+
+def _exported(pair: Pair, tensor: str) -> Array:
+    return pair.real(pair.exported.values([tensor]) or {})[tensor]
 
 
 def _behind(truth: Truth, tensor: str, until: set[str]) -> list[Node]:

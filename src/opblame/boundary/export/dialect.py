@@ -18,8 +18,11 @@ class Dialect:
         """The modules or nodes of the original that the exporter says this node came from."""
         return [plain_name(part) for part in node.name.split(";")]
 
+    def has_levels(self, tensor: str) -> bool:
+        """Whether the tensor's integers stand for real numbers."""
+        return False
+
     def real(self, tensor: str, stored: Array) -> Array:
-        """The numbers that a quantised tensor stands for."""
         return stored
 
     def stored(self, tensor: str, real: Array) -> Array:

@@ -32,11 +32,12 @@ class Twins:
 
 @dataclass(frozen=True)
 class Pair:
-    """`words` name the input. With `inner_outputs`, the exported model was cut short of its own outputs."""
+    """`given` is the input in real numbers, and `words` name it. `inner_outputs` may not be the model's own."""
 
     original: Truth
     exported: Truth
     dialect: Dialect
+    given: Tensors
     words: str
     inner_outputs: bool = False
 

@@ -15,7 +15,7 @@ from opblame.findings import Cause, Exhibit, Finding
 from opblame.formats.graph import Node
 from opblame.formats.values import is_float
 from opblame.judge.compare import relative_error
-from opblame.judge.drift import Drift
+from opblame.judge.drift import DRIFT, Drift
 from opblame.search.sealed import Ruling
 
 _MOST_NAMED = 6
@@ -43,11 +43,14 @@ def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[P
         if found.shape != true.shape
         else f"is {_far(relative_error(found, true))} the original's"
     )
+    tensor = departure.twins.exported.split(";")[0]
     evidence = [
         f"On {pair.words}, the output {output.exported} is {_far(output.error)} the original's.",
-        f"The two agree up to {_listed(names)}. There the exported tensor {departure.twins.exported} {differs}.",
+        f"The two agree up to {_listed(names)}. There the exported tensor {tensor} {differs}.",
         *clue,
-        f"The exported nodes there: {_spelled(departure.exported)}.",
+        f"The exported nodes there: {_spelled(departure.exported)}."
+        if departure.exported
+        else "The export has no nodes for it.",
         *[f"It is right on {each.words}." for each in passed[:1]],
     ]
     finding = Finding(
@@ -71,8 +74,9 @@ def _explanation(pair: Pair, departure: Departure, passed: Sequence[Pair]) -> tu
         clue = f"Python reads the result of {reader.op} in {reader.name}, and an exporter cannot follow that."
         return "export", "froze a branch or a value in", _BRANCH, [clue]
     steps = [getattr(graph, "steps", {}).get(node, {}) for node in departure.nodes]
-    if any("views" in call for step in steps for call in step.get("body", [step])):
-        clue = "The original writes to a view there, which changes the tensor that it is a view of."
+    calls = [call for step in steps for call in step.get("body", [step])]
+    if any("views" in call or (departure.skipped and call.get("writes")) for call in calls):
+        clue = "The original writes in place there, to memory that another tensor shares."
         return "export", "lost a write through a view in", _VIEW, [clue]
     if passed and all(_shapes(each) != _shapes(pair) for each in passed):
         return "export", "froze a size in", _SIZE, []
@@ -154,9 +158,12 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
         f"{theirs[each.original].name} loses {each.error:.2%} by itself, as {_spelled([ours[each.exported]])}."
         for each in losses
     ]
+    for name, array in pair.given.items():
+        if (loss := relative_error(pair.dialect.real(name, pair.exported.piece.feeds[name]), array)) > DRIFT:
+            evidence.append(f"The input {name} loses {loss:.2%} when it is rounded and clipped to its levels.")
     advice = ["Keep these layers in float32."]
     if cause == "quantization":
-        advice.append("Calibrate on inputs like those given here, and give real ones with --inputs.")
+        advice.append("Calibrate on inputs like those given here, with their whole range.")
     finding = Finding(
         nodes=_names(theirs[each.original] for each in losses),
         cause=cause,
@@ -180,7 +187,8 @@ def _names(nodes: Iterable[Node]) -> tuple[str, ...]:
 
 
 def _spelled(nodes: Sequence[Node]) -> str:
-    return _listed([f"{node.name} ({node.op})" for node in nodes]) or "none"
+    """TFLite names a fused node after all its parts."""
+    return _listed([f"{node.name.split(';')[0]} ({node.op})" for node in nodes])
 
 
 def _listed(names: Sequence[str]) -> str:

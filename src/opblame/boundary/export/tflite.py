@@ -13,8 +13,11 @@ from opblame.formats.values import Array
 class Dialect(dialect.Dialect):
     graph: TfliteGraph
 
+    def has_levels(self, tensor: str) -> bool:
+        return self.graph.tensors[tensor].is_quantized
+
     def real(self, tensor: str, stored: Array) -> Array:
-        if not self.graph.tensors[tensor].is_quantized:
+        if not self.has_levels(tensor):
             return stored
         scale, zero = parameters(self.graph.tensors[tensor], stored.ndim)
         return np.asarray((stored - zero) * scale)
