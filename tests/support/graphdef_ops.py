@@ -461,3 +461,37 @@ def _(op, d):
     if op == "QuantizeV2":
         return [d.fed(200), *limits], {**given, "outputs": 3}
     return [("Bitcast", Fed(d.whole(0, 255, 200).astype(dtype)), {"T": dtype, "type": given["T"]}), *limits], given
+
+
+@family("Cholesky Cross Erfinv MatrixDeterminant MatrixInverse MatrixSolve MatrixTriangularSolve Ndtri NthElement")
+def _(op, d):
+    matrix = d.floats(2, 3, 3)
+    if op in ("Erfinv", "Ndtri"):
+        return [Fed(d.between(-(op == "Erfinv"), 1, 40))], {}
+    if op == "Cholesky":
+        return [Fed(matrix @ matrix.swapaxes(1, 2) + np.eye(3, dtype=F))], {}
+    if op == "NthElement":
+        return [Fed(matrix), d.number(0, 2)], {"reverse": d.flag()}
+    given = {"adjoint": d.flag()} if op.endswith(("Inverse", "Solve")) else {}
+    given |= {"lower": d.flag()} if "Triangular" in op else {}
+    return [Fed(matrix), *[d.fed(2, 3, 3)] * op.endswith(("Cross", "Solve"))], given
+
+
+@family("ImageProjectiveTransformV3")
+def _(op, d):
+    transforms = np.array([1, 0, 0, 0, 1, 0, 0, 0], F) + d.floats(2, 8) * np.array([0.1, 0.1, 1] * 2 + [0.003] * 2, F)
+    given = {"interpolation": d.pick("NEAREST", "BILINEAR"), "fill_mode": d.pick("CONSTANT", "NEAREST")}
+    return [d.fed(2, 7, 9, 3), Fed(transforms), [6, 8], 0.5], {**given, "T": None, "dtype": F}
+
+
+@family("FusedPadConv2D FusedResizeAndPadConv2D")
+def _(op, d):
+    """One image: TensorFlow gets every later one wrong."""
+    resizes = "Resize" in op
+    inputs = [d.fed(1, 6, 7, 3), *[[9, 8]] * resizes, [[0, 0], [1, 2], [2, 0], [0, 0]], d.floats(3, 2, 3, 4)]
+    given = {"mode": d.pick("REFLECT", "SYMMETRIC"), "padding": d.pick("SAME", "VALID")}
+    return inputs, {
+        **given,
+        "strides": [1, *d.numbers(2, 1, 2), 1],
+        "resize_align_corners": d.flag() if resizes else None,
+    }

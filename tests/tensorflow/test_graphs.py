@@ -10,6 +10,7 @@ from support.graphdefs import Fed, Net, graphdef_example, true_outputs
 from opblame.errors import UsageError
 from opblame.formats.editing import editor_of
 from opblame.formats.graphdef.edit import Editor
+from opblame.formats.graphdef.ends import sinks
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.load import read
 from opblame.formats.graphdef.protos import TensorProto, types_pb2
@@ -33,7 +34,7 @@ def test_text_reads_like_binary_and_unused_nodes_are_no_outputs(tmp_path):
     net = Net()
     net.add("Relu", net.add("Add", Fed(X), net.add("Identity", X, name="w/read")), name="y")
     net.add("NoOp", name="init", T=None)
-    net.add("Neg", 1.0)
+    net.add("Identity", 1.0)
     (tmp_path / "model.pbtxt").write_text(text_format.MessageToString(net.proto))
     graph = read(tmp_path / "model.pbtxt")
     assert (graph.outputs, [node.op for node in graph.nodes]) == (["y"], ["Add", "Relu"])
@@ -45,6 +46,15 @@ def test_text_reads_like_binary_and_unused_nodes_are_no_outputs(tmp_path):
 def test_a_shortened_constant_repeats_its_last_value(listed, expected):
     tensor = TensorProto(dtype=types_pb2.DT_FLOAT, tensor_shape={"dim": [{"size": 3}]}, float_val=listed)
     assert to_array(tensor).tolist() == expected
+
+
+def test_a_frozen_graphs_gradients_and_constant_results_are_outputs():
+    net = Net()
+    net.add("Neg", Fed(X), name="gradients/y")
+    net.add("Identity", net.add("Exp", 1.0), name="folded")
+    assert sinks(net.proto) == ["gradients/y", "folded"]
+    net.add("Relu", net.add("Add", "t0", net.add("VariableV2", T=None)), name="y")
+    assert sinks(net.proto) == ["y"]
 
 
 def test_cuts_share_the_models_weights():

@@ -53,7 +53,7 @@ def test_every_op_means_what_tensorflow_computes(target):
                 wrong |= {op} if is_wrong(graph, feeds, outcome) else set()
     old = target.version.startswith("1.")
     assert wrong == (WRONG_IN_1_12 if old else set())
-    assert len(FAMILIES) - len(ran) <= (25 if old else 0)
+    assert len(FAMILIES) - len(ran) <= (30 if old else 0)
 
 
 def test_rewrites_give_the_originals_outputs(target):
@@ -94,6 +94,37 @@ def test_models_as_tensorflow_saves_them_agree(target, tmp_path):
         assert not (search.faults or search.doubts or replay.loans or search.exposure.unexposed), name
 
 
+def test_a_refusal_keeps_its_reason_and_loses_the_python_stack(target):
+    net = Net()
+    net.add(
+        "GatherNd",
+        Fed(np.ones(3, np.float32)),
+        Fed(np.array([[7]], np.int32)),
+        name="pick",
+        T=None,
+        Tparams=np.float32,
+        Tindices=np.int32,
+    )
+    message = target.run(net.graph(), net.feeds).message
+    assert message.startswith("indices[0] = [7] does not index") and message.endswith("(node pick)")
+
+
+def test_a_fused_pad_is_wrong_after_the_first_image_and_right_unfused(target):
+    net, x = Net(), np.random.default_rng(0).normal(size=(2, 6, 7, 3)).astype(np.float32)
+    pads, filters = [[0, 0], [1, 1], [1, 1], [0, 0]], np.ones((3, 3, 3, 2), np.float32)
+    net.add("FusedPadConv2D", Fed(x), pads, filters, mode="REFLECT", padding="VALID", strides=[1] * 4)
+    graph, feeds = net.graph(), net.feeds
+    assert is_wrong(graph, feeds, target.run(graph, feeds))
+    assert not is_wrong(graph, feeds, target.run(dict(rewrites_of(graph, feeds))["unfuse-convolution"].graph, feeds))
+
+
+def test_an_output_that_a_node_lacks_is_the_users_mistake(target):
+    net = Net()
+    net.add("Relu", Fed(np.ones(3, np.float32)), name="y")
+    with pytest.raises(UsageError, match="no tensor y:2"):
+        target.run(net.graph("y:2"), net.feeds)
+
+
 def test_it_says_what_ran_and_obeys_a_setting(target):
     net = Net()
     net.add("Add", Fed(np.ones(3, np.float32)), net.add("Exp", [1.0, 2.0, 3.0]), name="y")
@@ -120,6 +151,18 @@ def test_an_op_that_a_release_lacks_is_refused_and_replaced_on_python_2(tmp_path
     assert (report.verdict, list(finding.nodes), finding.cause) == ("refused", ["leaky"], "unsupported")
     assert finding.reproducer and report.fix.verified
     assert any("explicit_paddings of Conv2D" in note for note in report.notes)
+
+
+def test_one_node_that_grappler_gets_wrong_is_the_optimisers_fault(tmp_path):
+    """Pow(x, 2) becomes Square(x), which forgets that the exponent broadcasts."""
+    net = Net()
+    net.add(
+        "Tanh", net.add("Pow", net.add("Abs", Fed(np.ones(3, np.float32))), np.full((2, 3), 2, np.float32), name="pow")
+    )
+    model = str(net.save(tmp_path / "model.pb"))
+    (finding,) = diagnosis.run(Request(model=model, target=side(pinned.TENSORFLOW_1_12), until="explain")).findings
+    assert (list(finding.nodes), finding.cause) == (["pow"], "optimizer")
+    assert finding.details["switch"]["set"] == {"arithmetic_optimization": "OFF"}
 
 
 def test_erfnet_with_native_dilations_is_right_on_python_2(tmp_path):

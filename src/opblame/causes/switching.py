@@ -38,6 +38,7 @@ def explain(recheck: Recheck, switches: Sequence[Switch], clock: Budget) -> Expl
         evidence += " Turning single passes off does not cure it."
     # An op that runs once a pass is off is supported.
     by_pass = fault.cause == "unsupported" and switch.kind == "pass"
+    by_pass |= fault.cause == "kernel" and all(each.rewrites for each in cure)
     return Explanation((evidence,), "optimizer" if by_pass else None, {"switch": switch.as_json()})
 
 

@@ -38,7 +38,8 @@ def _tensorflow(settings: Settings) -> Iterator[str]:
     yield "rewriter = config.graph_options.rewrite_options"
     for key, value in settings.items():
         owner = "config" if key.endswith("_parallelism_threads") else "rewriter"
-        yield f"{owner}.{key} = " + (f"rewriter.{value}" if isinstance(value, str) else repr(value))
+        owner = "config.graph_options.optimizer_options" if key == "global_jit_level" else owner
+        yield f"{owner}.{key} = " + (f"{owner}.{value}" if isinstance(value, str) else repr(value))
     yield "session = tf.Session(config=config)"
 
 

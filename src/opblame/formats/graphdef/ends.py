@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from opblame.formats.graphdef.flow import Flow, behind, role, sources
-from opblame.formats.graphdef.nodes import PLACEHOLDERS, is_handle
+from opblame.formats.graphdef.nodes import PLACEHOLDERS, VARIABLES, is_handle, stored
 from opblame.formats.graphdef.protos import GraphDef, NodeDef, data_inputs, split, tensor_name
 
 _WRITERS = ("Assign", "Apply", "ResourceApply", "ResourceScatter", "ResourceSparseApply", "SparseApply", "Initialize")
@@ -14,9 +14,9 @@ _VARIABLE_SCATTERS = {f"Scatter{nd}{kind}" for nd in ("", "Nd") for kind in ("Ad
 _TWO_OUTPUTS = ("TopK", "TopKV2", "Unique", "MaxPoolWithArgmax", "NonMaxSuppressionV4")
 
 
-def _is_chore(node: NodeDef) -> bool:
+def _is_chore(node: NodeDef, frozen: bool) -> bool:
     """Saving, initialising, training and checking, none of which computes a result."""
-    scopes = node.name.split("/")[:-1]
+    scopes = [] if frozen else node.name.split("/")[:-1]
     trains = any(scope.rstrip("_0123456789") in ("gradients", "gradient_tape", "save") for scope in scopes)
     writes = node.op.startswith((*_WRITERS, *_CHORES)) or node.op in _VARIABLE_SCATTERS
     return trains or writes or node.op.endswith("Summary") or node.name == "saver_filename"
@@ -31,9 +31,10 @@ def _count(node: NodeDef) -> int:
 
 
 def sinks(proto: GraphDef) -> list[str]:
-    """The results that depend on an input and that nothing reads, chores aside."""
+    """The results that nothing reads, chores aside. Beside variables, only those that depend on an input count."""
     defs = {node.name: node for node in proto.node}
     behind(defs, defs)
+    frozen = not any(node.op in VARIABLES for node in proto.node)
     flow = Flow(defs, lambda tensor: None)
     readers = defaultdict(list)
     fed: set[str] = set()
@@ -41,16 +42,17 @@ def sinks(proto: GraphDef) -> list[str]:
     for name in flow.order:
         node = defs[name]
         data = [split(each)[0] for each in data_inputs(node)]
-        if _is_chore(node) or not chores.isdisjoint(data):
+        if _is_chore(node, frozen) or not chores.isdisjoint(data):
             chores.add(name)
         elif node.op in (*PLACEHOLDERS, "PlaceholderWithDefault") or not fed.isdisjoint(data):
             fed.add(name)
         for source in sources(node):
             readers[source].append(name)
+    weights = stored(defs, {name: name for name, node in defs.items() if node.op == "Const"})
     results = [
         name
         for name in defs
-        if (name in fed or (not fed and name not in chores))
+        if (name in fed or (frozen and name not in chores and name not in weights))
         and defs[name].op not in (*PLACEHOLDERS, "PlaceholderWithDefault", "Const")
         and role(defs[name]) != "Switch"
         and not flow.context(name)

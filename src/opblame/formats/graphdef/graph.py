@@ -193,7 +193,8 @@ def _header(proto: GraphDef, nodes: Collection[NodeDef]) -> GraphDef:
 
 def _as_input(node: NodeDef, header: GraphDef) -> Input:
     shape = value_of(node.attr["shape"]) if "shape" in node.attr else None
-    if shape == () and header.versions.producer <= 21:  # until then, this stood for an unknown shape
+    # Until version 21 this stood for an unknown shape, and freezing tools drop the version. A flag is a scalar anyway.
+    if shape == () and header.versions.producer <= 21 and node.attr["dtype"].type != types_pb2.DT_BOOL:
         shape = None
     sizes = None if shape is None else tuple(None if size < 0 else size for size in shape)
     return Input(node.name, dtype_of(node.attr["dtype"].type), sizes)

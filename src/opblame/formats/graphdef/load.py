@@ -14,12 +14,10 @@ from opblame.formats.graphdef import freezing
 from opblame.formats.graphdef.attributes import LATE_DEFAULTS, value_of
 from opblame.formats.graphdef.ends import sinks
 from opblame.formats.graphdef.graph import GraphDefGraph
-from opblame.formats.graphdef.nodes import PLACEHOLDERS
+from opblame.formats.graphdef.nodes import PLACEHOLDERS, VARIABLES
 from opblame.formats.graphdef.protos import GraphDef, split
 from opblame.formats.load import Model, Source, Worker
 from opblame.formats.model_file import check_model_file
-
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
 def load(source: Source) -> Model:
@@ -73,7 +71,7 @@ def _graph_of(proto: GraphDef, outputs: Sequence[str], path: Path) -> GraphDefGr
     if not (outputs := outputs or sinks(proto)):
         raise UsageError(f"Nothing in {path} is computed from an input. Name the nodes to examine with --outputs.")
     graph = GraphDefGraph.from_proto(proto, list(dict.fromkeys(outputs)))
-    if variables := [name for name, node in graph.defs.items() if node.op in _VARIABLES]:
+    if variables := [name for name, node in graph.defs.items() if node.op in VARIABLES]:
         raise UsageError(
             f"{path} is not frozen: it has no values for its variables, such as {variables[0]}. "
             "Give the checkpoint's .meta file or the SavedModel instead."

@@ -4,29 +4,34 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from opblame.formats.graph import Node
 from opblame.formats.graphdef.attributes import attributes_of
 from opblame.formats.graphdef.flow import Flow, entry_of, in_order, role
 from opblame.formats.graphdef.protos import FunctionDef, NodeDef, data_inputs, split, tensor_name, types_pb2
-from opblame.formats.graphdef.tensors import HANDLES, QUANTIZED, Weight, code_of, dtype_of
+from opblame.formats.graphdef.tensors import HANDLES, QUANTIZED, code_of, dtype_of
 from opblame.formats.values import Array
 
+Held = TypeVar("Held")
 Functions = Mapping[str, FunctionDef]
 # Each node, and the names of the messages that it stands for: one, or all of a loop or an undecided branch.
 Units = Mapping[Node, Sequence[str]]
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _RANDOM = ("Random", "TruncatedNormal", "Multinomial", "ParameterizedTruncatedNormal", "SampleDistortedBoundingBox")
 _ALIKE_OUTPUTS = ("Split", "SplitV", "Unpack", "Switch")
 _GIVE_TENSORS = ("Concat", "ConcatV2", "ElementShape", "Gather", "GetItem", "Length", "Read", "Size", "Stack")
 
 
-def stored(defs: Mapping[str, NodeDef], weights: Mapping[str, Weight]) -> dict[str, Weight]:
+def stored(defs: Mapping[str, NodeDef], weights: Mapping[str, Held]) -> dict[str, Held]:
     """The Const nodes, and the Identity nodes through which frozen variables are read."""
     found = dict(weights)
     for name, node in defs.items():
-        while node.op == "Identity" and data_inputs(node)[0] in defs and data_inputs(node)[0] != name:
+        passed = set()
+        while node.op == "Identity" and node.name not in passed and data_inputs(node)[0] in defs:
+            passed.add(node.name)
             node = defs[data_inputs(node)[0]]
         if node.name in weights:
             found[name] = weights[node.name]

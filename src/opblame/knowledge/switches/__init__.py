@@ -27,6 +27,8 @@ class Switch:
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
+    # Set for a pass that swaps ops for others: where it is the cure, even one node's own kernel is innocent.
+    rewrites: bool = False
 
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, "kind": self.kind, "set": dict(self.settings), "env": dict(self.env)}

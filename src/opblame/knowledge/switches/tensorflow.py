@@ -29,7 +29,7 @@ def switches(target: Target) -> Iterator[Switch]:
     known, settings = target.call("settings"), target.settings
     for name in (*(name for name in _OPTED_IN if name in settings), *_PASSES):
         if name in known:
-            yield Switch("pass", f"{name} off", {name: "OFF"})
+            yield Switch("pass", f"{name} off", {name: "OFF"}, rewrites=name != "layout_optimizer")
     yield Switch("pass", "model pruning off", {"disable_model_pruning": True})
     yield Switch("pass", "memory_optimization off", {"memory_optimization": "NO_MEM_OPT"})
     for name in (name for name in settings if name.startswith("auto_mixed_precision")):

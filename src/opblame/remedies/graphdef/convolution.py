@@ -40,6 +40,16 @@ def explicit_dilation(b: Builder) -> str:
     return b.like(b.inputs[0], stuffed, dilations=None)
 
 
+@rewrite("unfuse-convolution", Rank.LOWER, "FusedPadConv2D FusedResizeAndPadConv2D", "run the ops that {op} fuses")
+def unfuse(b: Builder) -> str:
+    x, *size, pads, filters = b.inputs
+    if size:
+        resized = b("ResizeBilinear", x, *size, align_corners=bool(b.get("resize_align_corners")))
+        x = b.cast(resized, np.dtype("float32"), b.dtype)
+    padded = b("MirrorPad", x, pads, mode=b.get("mode"))
+    return b("Conv2D", padded, filters, strides=b.get("strides"), padding=b.get("padding"))
+
+
 @rewrite("split-groups", Rank.REARRANGE, "Conv2D Conv3D", "run each group of {op} on its own")
 def split_groups(b: Builder) -> str:
     window, (*_, taken, made) = Window(b), b.seen(b.inputs[1])

@@ -53,6 +53,16 @@ def convolution(use: Use) -> Value:
     return use.in_layout(tensor_ops.conv(use.calculator, x, _output_first(filters), None, *_geometry(use)))
 
 
+@meaning("FusedPadConv2D", "FusedResizeAndPadConv2D")
+def fused_convolution(use: Use) -> Value:
+    """What optimize_for_inference leaves in a frozen graph."""
+    x, corners = use[0], use.get("resize_align_corners", False)
+    if "Resize" in use.name:
+        x = tensor_ops.resize(use.calculator, x, use.integers(1), "linear", corners, half_pixel=False)
+    x = use.op("Pad", x, use.exactly(-2).T.ravel(), mode=use.attributes["mode"].lower())
+    return tensor_ops.conv(use.calculator, x, _output_first(use[-1]), None, *_geometry(use))
+
+
 @meaning("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
 def transposed_convolution(use: Use) -> Value:
     shape, filters, x = use.integers(0), use[1], use.channels_last(2)

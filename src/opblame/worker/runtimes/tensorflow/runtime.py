@@ -6,11 +6,11 @@ import importlib
 import os
 import re
 
-from ...adapter import Adapter, BadUsage, Unavailable, refusals
+from ...adapter import Adapter, BadUsage, Unavailable
 from . import freezing
 from . import settings as rewriter
 from .marking import Marker
-from .session import Loaded
+from .session import Loaded, refusals
 
 MYPY = False
 if MYPY:
@@ -94,13 +94,14 @@ class Runtime(Adapter):
         with refusals(), graph.as_default():
             definition.ParseFromString(data)
             self.v1.import_graph_def(definition, name="")
-            fetches = [graph.get_tensor_by_name(_tensor(name)) for name in model.outputs]
+        fetches = [_output(graph, name) for name in model.outputs]
+        with refusals(), graph.as_default():
             for index, name in enumerate(model.outputs):
                 if name in model.arguments.get("shielded", ()):
                     # Twice, as Grappler also leaves alone a graph of fewer than four nodes.
                     fetches[index] = self.v1.identity(self.v1.identity(fetches[index]))
             inputs = {node.name for node in definition.node}.intersection(model.feeds)
-            placeholders = {name: graph.get_tensor_by_name(_tensor(name)) for name in inputs}
+            placeholders = {name: _output(graph, name) for name in inputs}
             loaded = Loaded(self.v1, self.v1.Session(graph=graph, config=config), placeholders, fetches)
         loaded.precision = self._precision(settings)
         loaded.watch(self.on_gpu, options)
@@ -124,6 +125,10 @@ class Runtime(Adapter):
         return freezing.freeze(self.tf, self.v1, self._config({}), kind, folder, name, outputs)
 
 
-def _tensor(name):
-    # type: (str) -> str
-    return name if ":" in name else name + ":0"
+def _output(graph, name):
+    # type: (Any, str) -> Any
+    node, _, port = name.partition(":")
+    outputs = graph.get_operation_by_name(node).outputs
+    if int(port or 0) >= len(outputs):
+        raise BadUsage("There is no tensor %s: that node has %d outputs. Check --outputs." % (name, len(outputs)))
+    return outputs[int(port or 0)]

@@ -3,11 +3,13 @@
 from __future__ import absolute_import, division
 
 import collections
+import contextlib
 import hashlib
+import re
 
 import numpy as np
 
-from ...adapter import Session, refusals
+from ...adapter import Refused, Session, describe
 
 MYPY = False
 if MYPY:
@@ -15,6 +17,19 @@ if MYPY:
 
 _PLUMBING = ("Const", "Identity", "NoOp", "Placeholder", "PlaceholderWithDefault")
 _NAMED_IN_A_NOTE = 5
+
+
+@contextlib.contextmanager
+def refusals():
+    # type: () -> Any
+    """Without the Python stack that TensorFlow adds, which only shows how opblame loaded the graph."""
+    try:
+        yield
+    except Exception as error:
+        message = re.split(r"\n\s*(?:Caused by op|Original stack trace|Errors may have originated)", describe(error))[0]
+        message = re.sub(r"(?s)Detected at node .*?\n(?:Node: '[^\n]*'\n|(?=\S))", "", message)
+        message = re.sub(r"(?s)\[\[\W*[nN]ode:? ([^\s}]+).*?\]\]", r"(node \1)", message)
+        raise Refused(message.replace("Graph execution error:", "").strip() or describe(error))
 
 
 class Loaded(Session):
