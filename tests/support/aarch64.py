@@ -6,7 +6,6 @@ import subprocess
 
 import uv
 from filelock import FileLock
-
 from support.environments import HOME
 
 TORCH_1_8 = ("torch==1.8.0", "numpy==1.21.6")

@@ -31,6 +31,7 @@ TENSORFLOW_2 = ("3.11", "tensorflow-cpu==2.22.0")
 LITERT = ("3.11", "ai-edge-litert==2.4.1")
 TENSORRT_RTX = ("3.11", "tensorrt-rtx-cu12-bindings==1.7.1.116", "tensorrt-rtx-cu12-libs==1.7.1.116", "numpy==2.4.6")
 TORCH_1_0 = ("3.6", "torch==1.0.0", "numpy==1.19.5")
+TORCH_1_4_PYTHON_2 = ("2.7", "torch==1.4.0", "numpy==1.16.6", "future", "typing")
 TORCH_2 = ("3.11", "torch==2.13.0", "numpy==2.4.6")
 
 

@@ -8,6 +8,7 @@ import pytest
 from support import environments as pinned
 from support.graphdefs import graphdef_example
 from support.tflite_cases import tflite_example
+from support.torch_models import torch_example
 from support.workers import Packaged, onnx_example
 
 from opblame.budget import Budget
@@ -26,6 +27,7 @@ RUNTIMES = [
     ("tensorflow", pinned.TENSORFLOW_1_9_PYTHON_2, graphdef_example, {"constant_folding": "OFF"}),
     ("tflite", None, tflite_example, {"num_threads": 1}),
     ("tflite", pinned.TENSORFLOW_1_12, tflite_example, {}),
+    ("torch", pinned.TORCH_1_0, torch_example, {"set_num_threads": 1}),
 ]
 
 
@@ -44,7 +46,7 @@ def live(request):
     if transport == "ssh":
         place = {"ssh": request.getfixturevalue("sshd").destination()}
     with connect(Side(spec=runtime, python=python, **place), Budget(900)) as target:
-        yield target, *example(), setting
+        yield target, *(example(target) if runtime == "torch" else example()), setting
 
 
 def assert_right(tensors, expected):

@@ -9,20 +9,24 @@ from pathlib import Path
 from opblame.formats.trial import Blob
 
 _WORD = re.compile(r"[\w.-]+")
+_QUOTED = re.compile(r"""["']([^"'\s]+)["']""")
+_IMPORT = re.compile(r"^\s*((?:from\s+\S+\s+)?import\s+(?:\([^)]*\)|.*))", re.MULTILINE)
 _MOST_FILES = 2000
 _SKIPPED = ("__pycache__", "node_modules", "site-packages")
 _CONFIGURATION = (".json", ".yaml", ".yml", ".toml", ".cfg")
 
 
 def files_of(path: Path) -> dict[str, Blob]:
-    """The file, and each module, file or folder beside it that it names, and so on from those."""
+    """The file, and each module, file or folder beside it that it imports or quotes, and so on from those."""
     root, found, pending = path.parent, {path: None}, [path]
     while pending:
         source = pending.pop()
         if source.suffix not in (".py", *_CONFIGURATION):
             continue
-        words = set(_WORD.findall(source.read_text("utf-8", "replace")))
-        modules = {part for word in words for part in word.split(".")} if source.suffix == ".py" else set()
+        text = source.read_text("utf-8", "replace")
+        quoted = " ".join(_QUOTED.findall(text)) if source.suffix == ".py" else text
+        words = set(_WORD.findall(quoted))
+        modules = set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)))) if source.suffix == ".py" else set()
         for entry in sorted({*root.iterdir(), *source.parent.iterdir()}):
             is_code = entry.suffix == ".py" or (entry.is_dir() and any(entry.glob("*.py")))
             if entry.name in words or (is_code and entry.stem in modules):

@@ -39,7 +39,7 @@ def _traced(program: Program, outputs: Sequence[str], feeds: Tensors) -> Graph:
         raise UsageError("A PyTorch model does not say what it takes. Give a sample with --inputs.")
     if strings := [name for name, array in feeds.items() if array.dtype.kind in "OSU"]:
         raise UsageError(f"The input {strings[0]!r} holds text, which PyTorch has no tensor for. Give numbers.")
-    arguments = {
+    arguments: dict[str, Any] = {
         "names": list(feeds),
         "arrays": [travelling(array) for array in feeds.values()],
         "layouts": [_layout_of(array) for array in feeds.values()],

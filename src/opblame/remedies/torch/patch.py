@@ -87,7 +87,8 @@ class Culprit:
 
 def source(lines: Sequence[str]) -> str:
     apply = _APPLY + "\n".join([*lines, "    return model"])
-    needed, pending = set(), [apply]
+    needed: set[str] = set()
+    pending = [apply]
     while pending:
         used = {node.id for node in ast.walk(ast.parse(pending.pop())) if isinstance(node, ast.Name)} - needed
         needed |= used

@@ -38,7 +38,8 @@ def tensor(array, dtype, strides=None, offset=0, quantised=None, device=DEVICE):
         flat = np.resize(flat[::-1], offset + 1 + sum((n - 1) * step for n, step in zip(array.shape, strides)))
         np.lib.stride_tricks.as_strided(flat[offset:], array.shape, [n * flat.itemsize for n in strides])[...] = array
     made, kind = torch.from_numpy(flat), getattr(torch, dtype)
-    made = (torch.quantize_per_tensor(made, quantised[0], quantised[1], kind) if quantised else made.to(kind)).to(device)
+    made = torch.quantize_per_tensor(made, quantised[0], quantised[1], kind) if quantised else made.to(kind)
+    made = made.to(device)
     return made.as_strided(array.shape, strides, offset) if strides else made.reshape(array.shape)
 
 

@@ -197,3 +197,24 @@ def quantized_add_relu(c: Call, a: Value, b: Value, scale: float, zero_point: in
 @kernel("quantized.mul")
 def quantized_mul(c: Call, a: Value, b: Value, scale: float, zero_point: int) -> Value:
     return mul(c, a, b)
+
+
+@kernel("remainder", "__mod__")
+def remainder(c: Call, input: Any, other: Any) -> Value:
+    return _binary("Mod", c, input, other)
+
+
+@kernel("fmod")
+def truncated_remainder(c: Call, input: Any, other: Any) -> Value:
+    return c.op("Mod", c.operand(input), c.operand(other), fmod=1)
+
+
+@kernel("logsigmoid", "log_sigmoid")
+def log_sigmoid(c: Call, input: Value) -> Value:
+    return c.op("Neg", c.op("Softplus", c.op("Neg", input)))
+
+
+@kernel("glu")
+def gated(c: Call, input: Value, dim: int = -1) -> Value:
+    value, gate = c.calculator.apply("Split", [input], {"axis": dim}, outputs=2)
+    return c.op("Mul", value, c.op("Sigmoid", gate))

@@ -206,3 +206,17 @@ def grid_sample(
 ) -> Value:
     corners = c.release < (1, 3) if align_corners is None else align_corners
     return c.op("GridSample", input, grid, mode=mode, padding_mode=padding_mode, align_corners=int(corners))
+
+
+@kernel("F.unfold")
+def unfold(c: Call, input: Value, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Value:
+    sizes, dilations, pads, strides = (each(value, 2) for value in (kernel_size, dilation, padding, stride))
+
+    def columns(x: Any) -> Any:
+        x = np.pad(x, [(0, 0), (0, 0), *zip(pads, pads, strict=True)])
+        spans = tuple((size - 1) * step + 1 for size, step in zip(sizes, dilations, strict=True))
+        views = np.lib.stride_tricks.sliding_window_view(x, spans, (2, 3))  # type: ignore[call-overload]
+        taken = views[:, :, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]
+        return taken.transpose(0, 1, 4, 5, 2, 3).reshape(len(x), x.shape[1] * math.prod(sizes), -1)
+
+    return _batched(2, input, partial(moved, columns))

@@ -58,7 +58,7 @@ def encode(value, name_of, device):
         return {"torch": str(value).split(".")[-1]}
     if isinstance(value, type) and value in _PYTHON_TYPES:
         return {"torch": _PYTHON_TYPES[value]}
-    if isinstance(value, type) and getattr(torch, value.__name__, None) is value:
+    if isinstance(value, type) and vars(torch).get(value.__name__) == value:
         return {"torch": value.__name__}
     raise Unspeakable
 

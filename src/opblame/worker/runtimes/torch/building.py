@@ -62,9 +62,9 @@ class Live(object):
         if path.endswith(".py"):
             return _build(path, function)
         names = zipfile.ZipFile(path).namelist() if zipfile.is_zipfile(path) else []
-        if any(name.endswith(("/constants.pkl", "/model.json")) and "/data/" not in name for name in names):
-            return torch.jit.load(path, map_location=self.device)
         if not any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
+            if any(name.endswith(("/constants.pkl", "/model.json")) for name in names):
+                return torch.jit.load(path, map_location=self.device)
             raise BadUsage(
                 "%s is neither TorchScript nor an exported program. If it holds weights, write a function that makes "
                 "the model and loads them, and name it as file.py:function." % os.path.basename(path)
@@ -130,7 +130,7 @@ class _State(object):
         self._tables = [(table, dict(table)) for module in plain for table in (vars(module), module._buffers)]
         self._training = any(getattr(module, "training", False) for module in plain)
         kept = [value for _, was in self._tables for value in was.values() if torch.is_tensor(value)]
-        self._tensors = [[tensor, tensor.detach().clone(), version_of(tensor)] for tensor in kept]
+        self._tensors = [[tensor, tensor.detach().clone(), version_of(tensor)] for tensor in kept]  # type: Any
 
     def restore(self):
         # type: () -> None

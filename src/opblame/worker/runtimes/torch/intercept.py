@@ -18,16 +18,16 @@ MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
-_OPERATORS = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift"
-_SPECIAL = ["__%s%s__" % (form, name) for name in _OPERATORS.split() for form in ("", "r", "i")]
-_SPECIAL += ["__%s__" % name for name in "neg abs invert eq ne lt le gt ge getitem setitem".split()]
+OPERATORS = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift"
+_SPECIAL = ["__%s%s__" % (form, name) for name in OPERATORS.split() for form in ("", "r", "i")]
+_SPECIAL += ["__%s__" % name for name in ("neg", "abs", "invert", "getitem", "setitem")]
+_SPECIAL += ["__%s__" % name for name in ("eq", "ne", "lt", "le", "gt", "ge")]
 # These hand a tensor's values to Python, where nothing can follow them.
-ESCAPES = (
-    "item tolist numpy data_ptr equal allclose is_nonzero __bool__ __nonzero__ __int__ __float__ __index__".split()
-)
+ESCAPES = ["item", "tolist", "numpy", "data_ptr", "equal", "allclose", "is_nonzero"]
+ESCAPES += ["__bool__", "__nonzero__", "__int__", "__float__", "__index__"]
 _IGNORED = """size dim ndimension numel nelement stride storage storage_offset untyped_storage storage_type element_size
 get_device is_contiguous is_floating_point is_complex is_tensor requires_grad_ detach_ register_hook retain_grad
-from_numpy result_type manual_seed share_memory_ record_stream has_names q_scale q_zero_point qscheme""".split()
+from_numpy result_type manual_seed share_memory_ record_stream has_names q_scale q_zero_point qscheme"""
 _VIEWS = ("T", "mT", "H", "mH", "real", "imag")
 # Code that reads these may take another path on the CPU in float64.
 _TRAITS = ("dtype", "device", "is_cuda", "is_cpu")
@@ -67,10 +67,10 @@ def _wrapped(listener, path, function):
 
 def _replacements(listener):
     # type: (Any) -> list[tuple[Any, str, Any]]
-    found = []
+    found, ignored = [], set(_IGNORED.split())
     for owner, name, path in _functions():
         function = getattr(owner, name)
-        if inspect.isroutine(function) and name not in _IGNORED and not name.startswith("_assert"):
+        if inspect.isroutine(function) and name not in ignored and not name.startswith("_assert"):
             found.append((owner, name, _wrapped(listener, path, function)))
 
     def trait(descriptor):
@@ -127,7 +127,7 @@ def intercepted(listener, modules):
     replacements, slots = _replacements(listener), _sequence_slots()
     by_identity = {id(getattr(owner, name)): new for owner, name, new in replacements if inspect.ismodule(owner)}
     # Functions that were taken out of torch earlier: `from torch import cat`, or `self.act = F.gelu`.
-    files = set(sys.modules.get(type(module).__module__) for module in modules)
+    files = {sys.modules.get(type(module).__module__) for module in modules}
     tables = [vars(module) for module in modules]
     tables += [vars(file) for file in files if file is not None and not file.__name__.startswith("torch.")]
     tables.append(getattr(sys.modules.get("torch.nn.modules.rnn"), "_rnn_impls", {}))

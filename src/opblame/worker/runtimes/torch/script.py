@@ -89,18 +89,20 @@ class _Walk(object):
             return list(inputs[0])
         if kind == "prim::ConstantChunk":
             kind, inputs = "aten::chunk", inputs + [node.i("chunks"), node.i("dim")]
-            return list(self._operator(node, kind, inputs, {}))
+            return list(self._operator(node, kind, inputs, {}, ""))
         if kind in _PLAIN:
             return [_PLAIN[kind](*inputs)]
-        declared = torch._C.parse_schema(node.schema()).arguments
-        kwargs = {each.name: value for each, value in zip(declared, inputs) if each.kwarg_only}
-        result = self._operator(node, kind, inputs[: len(inputs) - len(kwargs)], kwargs)
+        schema = torch._C.parse_schema(node.schema())
+        kwargs = {each.name: value for each, value in zip(schema.arguments, inputs) if each.kwarg_only}
+        result = self._operator(node, kind, inputs[: len(inputs) - len(kwargs)], kwargs, schema.overload_name)
         return [result] if node.outputsSize() == 1 else list(result or ())
 
-    def _operator(self, node, kind, args, kwargs):
-        # type: (Any, str, list[Any], dict[str, Any]) -> Any
+    def _operator(self, node, kind, args, kwargs, overload):
+        # type: (Any, str, list[Any], dict[str, Any], str) -> Any
         space, name = kind.split("::")
         function = getattr(getattr(torch.ops, space), name)
+        if "Tensor" not in "".join(str(value.type()) for value in list(node.inputs()) + list(node.outputs())):
+            return getattr(function, overload or "default", function)(*args, **kwargs)  # else 1 + 1 makes a tensor
         scopes = re.findall(r"([^.()]+)\(", node.getModuleHierarchy())
         path = [self._path] + [scope for scope in scopes if scope not in ("SELF", "TOP", "UNKNOWN_INSTANCE")]
         try:

@@ -35,6 +35,7 @@ _WATCHED = sorted(_GETTERS) + [
     "backends.cuda.matmul.allow_tf32",
     "backends.quantized.engine",
 ]
+_PARSERS = {bool: as_bool, int: as_int}  # type: dict[Any, Any]
 
 
 def resolve(path):
@@ -81,7 +82,7 @@ def check(settings):
         now = read(key)
         if not isinstance(now, (numbers.Number, str)) or key.endswith("__"):
             raise unknown("torch %s has no setting" % torch.__version__, key, list(current()))
-        typed[key] = as_bool(key, value) if isinstance(now, bool) else as_int(key, value) if type(now) is int else value
+        typed[key] = _PARSERS[type(now)](key, value) if type(now) in _PARSERS else value
         try:
             with applied({key: typed[key]}):
                 pass

@@ -102,4 +102,4 @@ def distance(first, second):
         return float("inf")
     a, b = a[np.isfinite(b)], b[np.isfinite(b)]
     with np.errstate(all="ignore"):
-        return float(np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-30))
+        return float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-30)

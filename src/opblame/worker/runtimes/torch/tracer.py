@@ -6,6 +6,8 @@ holds the calls inside it. A module without a body is opaque: something in it ca
 
 from __future__ import absolute_import, division
 
+import re
+
 import numpy as np
 import torch
 
@@ -13,7 +15,7 @@ from ...adapter import BadUsage, describe
 from . import script, settings, twin
 from .arguments import Unspeakable, encode, tensors_in
 from .building import version_of
-from .intercept import ESCAPES, intercepted
+from .intercept import ESCAPES, OPERATORS, intercepted
 from .ledger import Ledger
 from .replay import replay
 from .tensors import copy_of, distance, dtype_name, is_float
@@ -23,7 +25,7 @@ if MYPY:
     from typing import Any  # noqa: F401
 
 ROOT = "(model)"
-_AUGMENTED = ["__i%s__" % name for name in "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()]
+_AUGMENTED = ["__i%s__" % name for name in OPERATORS.split()]
 _UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "new")
 
 
@@ -37,6 +39,7 @@ class Frame(object):
     def __init__(self, path, module):
         # type: (str, Any) -> None
         self.path, self.module = path, module
+        self.name = re.sub(r"@\d+", "", path) or ROOT  # an exported program numbers a module's further calls
         self.call = None  # type: dict[str, Any] | None
         self.steps = []  # type: list[dict[str, Any]]
         self.own_calls = []  # type: list[dict[str, Any]]
@@ -50,13 +53,16 @@ class Frame(object):
 
 
 class Tracer(object):
-    """`opaque` are the paths of modules to take whole. If `cautious`, no step runs the target's own kernel."""
+    """`opaque` are the paths of modules to take whole. `failure` is how the model is known to end, if badly.
 
-    def __init__(self, live, weights, opaque=(), cautious=False):
-        # type: (Any, dict[str, Any], Any, bool) -> None
+    After an "error", a step that raises is done by its twin. After a "crash" all are, as any might be the one.
+    """
+
+    def __init__(self, live, weights, opaque=(), failure=None):
+        # type: (Any, dict[str, Any], Any, str | None) -> None
         self.busy, self.live, self.weights = True, live, weights
-        self._opaque, self._cautious = opaque, cautious
-        self._paths = {id(module): path for path, module in live.model.named_modules()}
+        self._opaque, self._failure = opaque, failure
+        self._paths = {id(module): path for path, module in live.modules.items()}
         self._stack, self.frames = [Frame("", live.model)], []  # type: list[Frame], list[Frame]
         self.ledger = Ledger(live.device, self._emit, self._stranger)
         self.strangers = []  # type: list[tuple[str, str, Any]]
@@ -113,7 +119,7 @@ class Tracer(object):
         if step is None:
             frame.opaque |= bool(given)
             return function(*args, **kwargs)
-        step.update(op=op, call=path, name=owner or frame.path or ROOT)
+        step.update(op=op, call=path, name=owner or frame.name)
         in_place = (op.endswith("_") and not op.endswith("__")) or op in _AUGMENTED or op == "__setitem__"
         in_place |= kwargs.get("inplace") is True or (parts[0] == "nn" and _says_in_place(function, args))
         written = tensors_in(kwargs.get("out")) or given[:1] * in_place
@@ -136,8 +142,10 @@ class Tracer(object):
     def _compute(self, step, function, args, kwargs, written):
         # type: (dict[str, Any], Any, Any, dict[str, Any], list[Any]) -> Any
         """Where the target cannot do a step, its float64 twin does, so that the rest of the model is seen too."""
+        if self._failure is None:
+            return function(*args, **kwargs)
         try:
-            if self._cautious:
+            if self._failure == "crash":
                 return twin.in_place_of(function, args, kwargs, written, self.live.device)
         except Exception:
             pass
@@ -145,7 +153,7 @@ class Tracer(object):
             return function(*args, **kwargs)
         except Exception as error:
             message = describe(error)
-        types = sorted(set(dtype_name(tensor) for tensor in tensors_in([args, kwargs]) if is_float(tensor)))
+        types = sorted({dtype_name(tensor) for tensor in tensors_in([args, kwargs]) if is_float(tensor)})
         if len(types) > 1:
             raise BadUsage(
                 "%s is given both %s, and fails: %s. Give --inputs of the type that the model's weights have."
@@ -181,7 +189,7 @@ class Tracer(object):
 
     def _emit(self, step):
         # type: (dict[str, Any]) -> None
-        self._stack[-1].steps.append(dict(step, name=self._stack[-1].path or ROOT))
+        self._stack[-1].steps.append(dict(step, name=self._stack[-1].name))
 
     def _stranger(self, name, value):
         # type: (str, Any) -> None
@@ -228,14 +236,14 @@ class Tracer(object):
             parent.opaque |= frame.opaque
             parent.steps += frame.steps
             return
-        made = set(name for inner in frame.steps for name in inner["outputs"])
+        made = {name for inner in frame.steps for name in inner["outputs"]}
         read = [name for inner in frame.steps for name in inner["inputs"] if name not in made]
         known = set(self.weights).union(name for _, name, _ in self.strangers)
         if not known.union(step["inputs"]).issuperset(read):  # it reads a tensor that was left for it on the side
             parent.opaque |= frame.opaque
             parent.steps += frame.steps
             return
-        step.update(op=type(frame.module).__name__, module=frame.path, name=frame.path or ROOT, random=random)
+        step.update(op=type(frame.module).__name__, module=frame.path, name=frame.name, random=random)
         if frame.opaque or not (random or self._body_is_whole(frame, names)):
             self.ledger.forget(made)
             step["picks"] = [index for index, tensor in enumerate(results) if not _among(tensor, results[:index])]
@@ -247,12 +255,14 @@ class Tracer(object):
             step["writes"] = list(step["inputs"]) * any(inner.get("writes") for inner in frame.steps)
             step["inputs"] += sorted(set(read).difference(step["inputs"]), key=read.index)
             step.update(outputs=[names[index] for index in step["picks"]], body=frame.steps)
+            if step["op"] == "InterpreterModule":  # every module of an exported program is one
+                step["op"] = "+".join(inner["op"] for inner in frame.steps[:3])
         parent.steps += [step] if step["outputs"] else frame.steps
 
     def _body_is_whole(self, frame, names):
         # type: (Frame, list[Any]) -> bool
         """An extension can write into a tensor unseen. Then the calls that were seen give another result."""
-        if frame.is_torchs_own or self._cautious:
+        if frame.is_torchs_own or self._failure == "crash":
             return True
         values = dict(self.weights, **frame.before)
         values.update((name, value) for _, name, value in self.strangers)

@@ -30,13 +30,20 @@ def trace(live, names, arrays, layouts, cautious):
         # type: (Any, Any) -> Tracer
         live.reset()
         seed()
-        tracer = Tracer(live, live.weights, opaque, cautious)
+        tracer = Tracer(live, live.weights, opaque, failure)
         with _eagerly():
-            tracer.run(names, [from_array(change(array), layout, live.device) for array, layout in zip(arrays, layouts)])
+            tracer.run(
+                names, [from_array(change(array), layout, live.device) for array, layout in zip(arrays, layouts)]
+            )
         return tracer
 
+    failure = "crash" if cautious else None
     try:
-        tracer = run()
+        try:
+            tracer = run()
+        except Exception:
+            failure = failure or "error"
+            tracer = run()
     except BadUsage:
         raise
     except Exception as error:
@@ -49,7 +56,7 @@ def trace(live, names, arrays, layouts, cautious):
         tracer = run(opaque) if opaque else tracer
     live.reset()
     steps = _with_leaks_inlined(tracer.steps, tracer.outputs + tracer.escaped)
-    read = set(name for step in steps for name in step["inputs"])
+    read = {name for step in steps for name in step["inputs"]}
     return {
         "steps": steps,
         "outputs": tracer.outputs,
@@ -76,7 +83,7 @@ def _eagerly():
 def _computing_unseen(tracer, run):
     # type: (Tracer, Any) -> set[str]
     """A tensor that no step made is a constant if another input leaves it as it was. Else an extension made it."""
-    read = set(name for step in tracer.steps for name in step["inputs"]).union(tracer.outputs)
+    read = {name for step in tracer.steps for name in step["inputs"]}.union(tracer.outputs)
     if not any(name in read for _, name, _ in tracer.strangers):
         return set()
     try:
@@ -84,11 +91,11 @@ def _computing_unseen(tracer, run):
     except Exception:
         others = []
     again = {(path, name): value for path, name, value in others}
-    return set(
+    return {
         path
         for path, name, value in tracer.strangers
         if name in read and ((path, name) not in again or distance(value, again[path, name]))
-    )
+    }
 
 
 def _disturbed(array):
@@ -156,7 +163,7 @@ def _with_leaks_inlined(steps, wanted):
     read = set(wanted).union(name for step in steps for name in step["inputs"])
     result = []  # type: list[dict[str, Any]]
     for step in steps:
-        hidden = set(name for inner in step.get("body", ()) for name in inner["outputs"]).difference(step["outputs"])
+        hidden = {name for inner in step.get("body", ()) for name in inner["outputs"]}.difference(step["outputs"])
         result += step["body"] if hidden & read else [step]
     return result
 

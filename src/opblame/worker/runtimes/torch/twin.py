@@ -70,9 +70,9 @@ def in_place_of(function, args, kwargs, written, device):
     args, kwargs = mapped([list(args), kwargs], lambda tensor: wide[id(tensor)])
     with twinned(None, floats[0].dtype):
         result = function(*args, **kwargs)
-    if not written and any(getattr(tensor, "_base", None) is not None for tensor in tensors_in(result)):
-        if any(id(tensor._base) in set(id(each._base) for each in wide.values()) for tensor in tensors_in(result)):
-            raise TypeError("a view must be of the tensor itself")
+    bases = {id(tensor._base) for tensor in wide.values() if tensor._base is not None}
+    if not written and any(id(tensor._base) in bases for tensor in tensors_in(result)):
+        raise TypeError("a view must be of the tensor itself")
     for tensor in written:
         tensor.copy_(wide[id(tensor)])
 
