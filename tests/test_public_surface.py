@@ -30,6 +30,8 @@ FLAGS = {
     },
     "explain": {"--out"},
     "versions": {"--from", "--to", "--all", "--out", "--budget"},
+    "record": {"--out", "--calls", "--ssh", "--via", "--env", "--script"},
+    "compare": {"--out", "--shape", "--dtype", "--python", "--budget"},
     "completion": set(),
 }
 REPORT = {

@@ -16,8 +16,9 @@ from opblame.boundary.preprocessing.resampled import SMALLEST_SIDE, Match, match
 from opblame.boundary.preprocessing.values import Line, Story, story_of
 from opblame.formats.values import Array, spell
 
+_MOST_READINGS = 6
 _PHOTOGRAPH = 0.75  # in roughness
-_RELATED = 0.6  # in likeness
+_RELATED = 0.55  # in likeness
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,12 +122,12 @@ def _resampled(frame: Frame, good: Array, bad: Array) -> Fit | NoFit:
     options = [each for each in readings(bad, frame) if min(each.pictures.shape[2:]) >= SMALLEST_SIDE]
     options = [each for each in options if each.kind != "transpose"]
     rough = {each: roughness(each.pictures) for each in options}
-    plausible = [each for each in options if rough[each] <= 1.15 * min(rough.values())]
-    if any(each.recipe for each in plausible):  # Of those, only the right one leaves no pattern behind.
-        smoothest = min(plausible, key=rough.__getitem__)
-        plausible = [smoothest, *(each for each in plausible if not each.recipe and each is not smoothest)]
+    # A photograph is smooth only when read the right way. A recipe that is not its own can make it look smoother.
+    kinds = {each.kind for each in options if rough[each] <= 1.15 * min(rough.values())} | {"same", "order"}
+    plausible = [each for each in options if each.kind in kinds and each.kind != "sides"]
+    plausible = plausible[:_MOST_READINGS] + [each for each in options if each.kind == "sides"][:1]
     likeness = 0.0
-    for reading in plausible[:3]:
+    for reading in plausible:
         found = match(ours, reading.pictures)
         if best := _simplest(found.lines, True):
             return _described(frame, ours, reading, found, *best)

@@ -122,12 +122,16 @@ def _not_interpolation(good: Array, bad: Array, level: float) -> str:
         return "in a few places only"
     if _is_blocky(bad - good):
         return "in blocks of 8 pixels, as after JPEG compression"
-    calm, lively = np.percentile(busy, [12, 94])
-    if lively > 8 * calm:
-        is_noise = edges.mean() < 2.5 * flat.mean()
-    else:  # All is texture. Noise is then told by being unrelated to it.
-        is_noise = _share_explained_by_neighbours(good, bad) < 0.15
-    return "by noise that does not follow the picture's edges" if is_noise else ""
+    if edges.mean() > 2.5 * flat.mean() or _follows_texture(good[0], bad[0]) or _is_a_filter(good[0, 0], bad[0, 0]):
+        return ""
+    return "by noise that does not follow the picture's edges"
+
+
+def _follows_texture(good: Array, bad: Array) -> bool:
+    """For a picture with no flat parts. Noise may follow the slopes of the side that has it, but not the other's."""
+    miss = np.abs(bad - good).mean(axis=0).ravel()
+    slopes = (np.hypot(*np.gradient(picture.mean(axis=0))).ravel() for picture in (good, bad))
+    return all(np.corrcoef(miss, slope)[0, 1] > 0.15 for slope in slopes)
 
 
 def _around(values: Array) -> Array:
@@ -135,13 +139,14 @@ def _around(values: Array) -> Array:
     return np.asarray(np.lib.stride_tricks.sliding_window_view(padded, (4, 4), (1, 2)).mean(axis=(-2, -1)))
 
 
-def _share_explained_by_neighbours(good: Array, bad: Array) -> float:
-    """Of the difference, by a 3x3 filter of the good picture."""
-    windows = np.lib.stride_tricks.sliding_window_view(good[0, 0, :256, :256], (3, 3)).reshape(-1, 9)
-    miss = (bad - good)[0, 0, :256, :256][1:-1, 1:-1].ravel()
-    windows, miss = windows - windows.mean(), miss - miss.mean()
-    left = miss - windows @ np.linalg.lstsq(windows, miss, rcond=None)[0]
-    return float(1 - left.var() / max(miss.var(), 1e-30))
+def _is_a_filter(good: Array, bad: Array) -> bool:
+    """Whether the neighbours of a pixel, on either side, foretell much of the difference there."""
+    miss, shares = (bad - good)[:256, :256][1:-1, 1:-1].ravel(), []
+    for picture in (good, bad):
+        windows = np.lib.stride_tricks.sliding_window_view(picture[:256, :256], (3, 3)).reshape(-1, 9)
+        terms = np.column_stack([windows, np.ones(len(windows))])
+        shares.append(1 - (miss - terms @ np.linalg.lstsq(terms, miss, rcond=None)[0]).var() / miss.var())
+    return bool(min(shares) > 0.12)
 
 
 def _is_blocky(miss: Array) -> bool:

@@ -116,11 +116,13 @@ def _read(kind: Kind, bad: Array, frame: Frame, good: Frame, order: str, swap: b
 
 
 def _normalised_after_reshape(bad: Array, frame: Frame, good: Frame) -> Iterator[Reading]:
+    ends = np.stack([extreme(frame.pictures(bad), axis=(0, 2, 3)) for extreme in (np.min, np.max)])
     for recipe in recipes(frame.sizes[1]):
         if not recipe.is_uniform and recipe.factor >= 1:
             mean, deviation = (part[:, None, None] for part in recipe.arrays(3))
-            pixels = frame.tensor(frame.pictures(bad) * deviation + mean)
-            if pixels.min() > -64 and pixels.max() < 320:
+            reach = ends[:, :, None, None] * deviation + mean
+            if reach.min() > -8 and reach.max() < 263 and np.ptp(reach, axis=0).max() > 16:
+                pixels = frame.tensor(frame.pictures(bad) * deviation + mean)
                 plain = _read("reshape", pixels, _other_order(frame), good, frame.order)
                 pictures = (plain.pictures - mean) / deviation
                 yield Reading("reshape", pictures, plain.stored, plain.axes, frame.order, recipe)

@@ -50,20 +50,25 @@ def grid(axis: Axis, good_size: int, bad_size: int, points: int) -> Grid | None:
     blur = max(0.75 * (high - low) / points, 1.1 * pixel)
     places = np.linspace(low + 1.5 * blur, high - 1.5 * blur, max(4, min(points, int((high - low) / blur))))
     there, width, nudge = axis.scale * places + axis.shift, blur * abs(axis.scale), 1e-4
-    ahead, behind = (_gaussian(there + step, width, good_size) for step in (nudge, -nudge))
-    return Grid(places, (ahead + behind) / 2, _gaussian(places, blur, bad_size), (ahead - behind) / (2 * nudge))
+    start, end = sorted(axis.scale * edge + axis.shift for edge in (low, high))
+    ahead, behind = (_gaussian(there + step, width, good_size, start + step, end + step) for step in (nudge, -nudge))
+    theirs = _gaussian(places, blur, bad_size, low, high)
+    return Grid(places, (ahead + behind) / 2, theirs, (ahead - behind) / (2 * nudge))
 
 
-def _gaussian(places: Array, width: float | Array, size: int) -> Array:
+def _gaussian(places: Array, width: float | Array, size: int, low: float = 0.0, high: float = 1.0) -> Array:
+    """Nothing outside `low` and `high` counts, since the other picture does not show it."""
     distances = (places[..., None] - (np.arange(size) + 0.5) / size) / width
-    weights = np.exp(-0.5 * np.minimum(distances**2, 600))
+    squares = distances**2 - (distances**2).min(axis=-1, keepdims=True)
+    weights = np.where(squares < 30, np.exp(-0.5 * np.minimum(squares, 30)), 0)  # Denormal tails are very slow.
+    weights *= np.minimum(high * size - np.arange(size), np.arange(1, size + 1) - low * size).clip(1e-9, 1)
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 def register(good: Array, bad: Array) -> tuple[Axis, Axis, float]:
     """Rows and columns of two grey pictures, and how well their details then correlate."""
     plain = _refined(good, bad, Axis(), Axis())
-    if plain[2] > 0.9:
+    if plain[2] > 0.93:
         return plain
     return max([plain, *(_refined(good, bad, *start) for start in _starts(good, bad))], key=lambda found: found[2])
 
@@ -129,7 +134,8 @@ def _refined(good: Array, bad: Array, rows: Axis, columns: Axis) -> tuple[Axis, 
         by_row, by_column = down.slope @ good @ across.good.T, left @ across.slope.T
         terms = [ours, np.ones_like(ours), by_row * down.places[:, None], by_row, by_column * across.places, by_column]
         gain, _, *moves = np.linalg.lstsq(np.stack(terms, -1).reshape(-1, 6), theirs.ravel(), rcond=1e-9)[0]
-        likeness = detail_correlation(ours, theirs)
+        # A few samples of any two pictures can be brought to correlate, so what chance gives is taken off.
+        likeness = float(np.tanh(np.arctanh(min(detail_correlation(ours, theirs), 0.999)) - 7 / np.sqrt(ours.size)))
         if gain < 0.05:
             return rows, columns, 0.0
         step = np.clip(np.array(moves) / gain, -0.08, 0.08)

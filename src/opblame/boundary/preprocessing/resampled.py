@@ -13,7 +13,7 @@ from opblame.formats.values import Array
 
 Box = tuple[slice, slice]
 SMALLEST_SIDE = 12
-_SAME_SCENE = 0.8
+_SAME_SCENE = 0.72
 _MOST_CHECKED = 16
 
 
@@ -59,7 +59,7 @@ def match(good: Array, bad: Array) -> Match:
         ):  # A batch may be filled up with blanks.
             other, more = _match_one(ours, theirs)
             if more is None:
-                return replace(first, likeness=min(first.likeness, max(other.likeness, 0.5)))
+                return replace(first, likeness=min(first.likeness, other.likeness))
             gathered.append(more)
     lines, misfit = _lines(*(np.concatenate(part, axis=1) for part in zip(*gathered, strict=True)))
     return replace(first, misfit=misfit, lines=lines)
@@ -113,7 +113,7 @@ def _lines(good: Array, bad: Array, good_busy: Array, bad_busy: Array) -> tuple[
     lines, misfit = [], 1.0
     for order, miss, score in zip(orders, misses, scores, strict=True):
         busy = np.maximum(good_busy / good_spread, (bad_busy / bad_spread)[order])[live]
-        if score > 1.25 * min(scores) + 1e-3 or not _is_interpolation_noise(miss, busy):
+        if score > 1.25 * min(scores) + 1e-3 or not _is_interpolation_noise(miss, busy, ours[live]):
             continue
         misfit = min(misfit, float(miss.std()))
         slope = np.where(live, (bad_spread[order] / good_spread)[:, 0], 1)
@@ -125,7 +125,7 @@ def _lines(good: Array, bad: Array, good_busy: Array, bad_busy: Array) -> tuple[
     return tuple(lines), misfit
 
 
-def _is_interpolation_noise(miss: Array, busy: Array) -> bool:
+def _is_interpolation_noise(miss: Array, busy: Array, values: Array) -> bool:
     """It is small, and lies where neighbouring pixels differ. A tone curve or a moved object shows in flat parts."""
-    excess = np.abs(miss) / (0.6 * busy + 0.025 + 0.5 * np.median(np.abs(miss)))
+    excess = np.abs(miss) / (0.6 * busy + 0.02 + 0.015 * np.abs(values) + 0.5 * np.median(np.abs(miss)))
     return bool(miss.std() < 0.35 and excess.max() < 1.5 and (excess > 1).mean() < 0.005)

@@ -97,7 +97,7 @@ def _tensor(name, value):
 def _introduce(torch, module, fed, arguments, keywords):
     # type: (Any, Any, Any, Any, dict[str, Any]) -> Any
     caller = sys._getframe(3)
-    if isinstance(caller.f_locals.get("self"), torch.nn.Module):
+    if caller.f_code.co_name != "__call__" and isinstance(caller.f_locals.get("self"), torch.nn.Module):
         note("The application calls a model's %s(), so its parts were recorded as models." % caller.f_code.co_name)
     stored = journal.leaves("", module.state_dict(), torch.is_tensor)
     model = journal.new_model(

@@ -1,0 +1,170 @@
+"""`opblame compare` on recordings and tensor files."""
+
+import base64
+import io
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from support.preprocessing import Pipeline, painted
+from support.recordings import MODEL, causes, compared, written
+
+IMAGE, OTHER = (Pipeline(16, 16)(painted(seed, 48, 64)) for seed in (0, 1))
+LEFT, RIGHT = (Pipeline(48, 48)(painted(seed)) for seed in (2, 3))
+SCORES, BOXES = np.random.default_rng(0).random((2, 1, 12), np.float32)
+
+
+def really_run(out, image, model=MODEL, reported=None):
+    (scores,) = onnxruntime.InferenceSession(model).run(None, {"image": np.ascontiguousarray(image)})
+    call = {"image": image if reported is None else reported}, {"scores": scores}
+    shutil.copy(model, written(out, call, file="model.onnx", sha256=str(model)) / "model-1/model.onnx")
+
+
+def test_equal_recordings_agree():
+    written("good", ({"x": IMAGE}, {"y": SCORES}), ({"x": OTHER}, {"y": BOXES}))
+    written(
+        "bad", ({"x": 0 * IMAGE}, {"y": SCORES}), ({"x": OTHER}, {"y": BOXES}), ({"x:0": IMAGE}, {"y": SCORES + 1e-6})
+    )
+    status, report = compared("good", "bad")
+    assert (status, report["summary"]) == (0, "The inputs and outputs agree in 2 calls.")
+
+
+def test_a_replay_confirms_the_correction():
+    really_run("good", IMAGE)
+    really_run("bad", IMAGE[:, ::-1] * 255)
+    status, report = compared("good", "bad")
+    assert status == 1 and causes(report) == [("channel-order", ["image"]), ("input-scale", ["image"])]
+    assert report["details"]["confirmed"] is True
+    assert "Bad input" in Path("compared/report.html").read_text()
+
+
+def test_other_weights_beside_a_scale():
+    model = onnx.load(MODEL)
+    weight = max(model.graph.initializer, key=lambda each: np.prod(each.dims))
+    weight.CopyFrom(onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(weight), weight.name))
+    onnx.save(model, "other.onnx")
+    really_run("good", IMAGE)
+    really_run("bad", IMAGE * 255, "other.onnx")
+    assert causes(compared("good", "bad")[1]) == [("input-scale", ["image"]), ("weights", [weight.name])]
+
+
+def test_another_file_with_the_same_weights_is_not_accused():
+    model = onnx.load(MODEL)
+    model.doc_string = "exported again"
+    onnx.save(model, "again.onnx")
+    really_run("good", IMAGE)
+    really_run("bad", OTHER, "again.onnx", reported=IMAGE)
+    _, report = compared("good", "bad")
+    assert causes(report) == [("unknown", ["scores"])]
+    assert report["next_step"] == "opblame diagnose bad/model-1 --target onnxruntime"
+
+
+def test_strides_are_accused_only_where_they_were_ignored():
+    memory = np.ascontiguousarray(IMAGE.transpose(0, 2, 3, 1))
+    strided = memory.transpose(0, 3, 1, 2)
+    really_run("good", IMAGE)
+    really_run("honoured", strided)
+    really_run("ignored", memory.reshape(IMAGE.shape), reported=strided)
+    assert compared("good", "honoured")[0] == 0
+    assert causes(compared("good", "ignored")[1]) == [("layout", ["image"])]
+
+
+def test_inputs_bound_in_another_order():
+    written("good", ({"left": LEFT, "right": RIGHT}, {"y": SCORES}))
+    written("bad", ({"left": RIGHT, "right": LEFT}, {"y": BOXES}))
+    assert causes(compared("good", "bad")[1]) == [("binding-order", ["left", "right"])]
+    written("bad", ({"left": RIGHT * 255, "right": LEFT}, {"y": BOXES}))
+    assert causes(compared("good", "bad")[1]) == [("binding-order", ["left", "right"]), ("input-scale", ["left"])]
+
+
+def test_outputs_in_another_order():
+    written("good", ({"x": IMAGE}, {"scores": SCORES, "boxes": BOXES}))
+    for outputs in ({"scores": BOXES, "boxes": SCORES}, {"boxes": BOXES, "scores": SCORES}):
+        written("bad", ({"x": IMAGE}, outputs))
+        assert causes(compared("good", "bad")[1]) == [("binding-order", list(outputs))]
+    written("bad", ({"x": IMAGE}, outputs), by_place=False)
+    assert compared("good", "bad")[0] == 0
+
+
+def test_each_model_may_have_its_own_conventions():
+    written("good", ({"x": LEFT}, {"y": SCORES}), runtime="torch", sha256="")
+    written("bad", ({"input": LEFT.transpose(0, 2, 3, 1) * 255}, {"out": SCORES}), runtime="tflite")
+    assert compared("good", "bad")[0] == 0
+    written("bad", ({"input": LEFT.transpose(0, 2, 3, 1) * 255}, {"out": BOXES}), runtime="tflite")
+    assert causes(compared("good", "bad")[1]) == [("input-scale", ["input"])]
+
+
+def test_a_fed_training_switch():
+    written("good", ({"x": IMAGE, "is_training": np.array(False)}, {"y": SCORES}))
+    written("bad", ({"x": IMAGE, "is_training": np.array(True)}, {"y": BOXES}))
+    assert causes(compared("good", "bad")[1]) == [("train-mode", ["is_training"])]
+
+
+def test_two_photographs_are_called_that():
+    written("good", ({"x": LEFT}, {"y": SCORES}))
+    written("bad", ({"x": RIGHT * 255}, {"y": BOXES}))
+    status, report = compared("good", "bad")
+    assert status == 3 and not report["findings"] and "two different photographs" in report["summary"]
+
+
+def test_a_call_that_never_returned():
+    written("good", ({"x": IMAGE}, {"y": SCORES}))
+    written("bad", ({"x": IMAGE}, None), exit=-11)
+    status, report = compared("good", "bad")
+    assert (status, report["verdict"]) == (1, "crashed") and "SIGSEGV" in report["summary"]
+    written("bad", ({"x": IMAGE}, None))
+    assert compared("good", "bad")[0] == 3
+
+
+def test_one_wrong_output_value_is_no_agreement():
+    scores = np.random.default_rng(0).random(100_000, np.float32)
+    written("good", ({"x": IMAGE}, {"y": scores}))
+    for wrong in (0.1, np.nan):
+        written("bad", ({"x": IMAGE}, {"y": np.where(np.arange(len(scores)) == 7, scores + wrong, scores)}))
+        assert causes(compared("good", "bad")[1]) == [("unknown", ["y"])]
+
+
+def polygraphy_json(array):
+    np.save(file := io.BytesIO(), array)
+    return {"array": base64.b64encode(file.getvalue()).decode(), "polygraphy_class": "ndarray"}
+
+
+def test_tensor_files():
+    np.savez("good.npz", image=LEFT, output=SCORES)
+    np.savez("bad.npz", image=LEFT * 255, output=BOXES)
+    np.save("image.npy", LEFT * 255)
+    (LEFT * 255).tofile("image.bin")
+    (LEFT * 255).astype(np.float16).tofile("image.input.1.3.48.48.fp16.raw")
+    Path("inputs.json").write_text(json.dumps([{"image": polygraphy_json(LEFT * 255)}]))
+    for bad in ("bad.npz", "image.npy", "image.bin", "image.input.1.3.48.48.fp16.raw", "inputs.json"):
+        assert causes(compared("good.npz", bad)[1]) == [("input-scale", ["image"])], bad
+    LEFT.transpose(0, 2, 3, 1).astype(np.float16).tofile("a.bin")
+    LEFT.astype(np.float16).tofile("b.bin")
+    assert causes(compared("b.bin", "a.bin", "--shape", "1x3x48x48", "--dtype", "fp16")[1]) == [("layout", ["a"])]
+
+
+def test_output_files():
+    iteration = {"outputs": {"y": {"values": polygraphy_json(SCORES), "polygraphy_class": "LazyArray"}}}
+    Path("results.json").write_text(json.dumps({"lst": [["runner", [iteration]]], "polygraphy_class": "RunResults"}))
+    for values, status in ((SCORES, 0), (BOXES, 1)):
+        Path("trtexec.json").write_text(json.dumps([{"name": "y", "dimensions": "1x12", "values": values[0].tolist()}]))
+        assert compared("results.json", "trtexec.json")[0] == status
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "said"),
+    [
+        ("x.bin", b"123", "Describe it, as in --shape"),
+        ("x.json", b'[{"x": 1}]', "not whole JSON from Polygraphy"),
+        ("x.npy", b"\x93NUMPY", "damaged or cut short"),
+    ],
+)
+def test_files_that_cannot_be_compared(name, data, said, capsys):
+    np.save("good.npy", IMAGE)
+    Path(name).write_bytes(data)
+    assert compared("good.npy", name)[0] == 2
+    assert said in capsys.readouterr().err
