@@ -60,7 +60,8 @@ def test_on_python_2():
     with start(pinned.python_with(*pinned.TORCH_1_4_PYTHON_2)) as target:
         assert diagnose_on(target, "torch_healthy.py:writes").verdict == "agrees"
         report = diagnose_on(target, "torch_planted.py:between_modules", until="fix")
-    assert (blamed(report), report.fix.verified) == ([(("1",), "kernel")], True)
+    assert blamed(report) == [(("1",), "kernel")]
+    assert report.fix.verified, report.fix
 
 
 def test_common_layers_do_not_rest_on_the_releases_own_float64(new, monkeypatch):

@@ -27,6 +27,9 @@ MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
+# Python 2 empties the globals of a module that is replaced, while an earlier model still uses them.
+_imported = []  # type: list[Any]
+
 
 class Live(object):
     """A model on its device. `flags` are the settings that its file changed; `example` is an exported one's input."""
@@ -225,6 +228,7 @@ def _import(path):
     if name in sys.modules and getattr(sys.modules[name], "__file__", None) != path:
         name += "_model"
     module = sys.modules[name] = types.ModuleType(str(name))
+    _imported.append(module)
     vars(module).update(__file__=path, __package__=".".join(package) or None)
     if package:
         importlib.import_module(".".join(package))
