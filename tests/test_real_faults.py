@@ -2,41 +2,66 @@
 
 import json
 import os
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from support.aarch64 import emulated_python
 from support.environments import python_with
 
 import opblame
-from opblame.request import Side
+from opblame.budget import Budget
+from opblame.formats.load import load_model
+from opblame.targets.connect import connect
 
 pytestmark = pytest.mark.slow
 
 CASES = {path.parent: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("cases/*/case.json"))}
-RUNTIMES = ("onnxruntime", "openvino")
 
 
 def side(described, case):
     if described.get("machine") == "aarch64":
-        python = os.environ.get("AARCH64_PYTHON") or pytest.skip("AARCH64_PYTHON names no emulated Python")
+        python = os.environ.get("AARCH64_PYTHON") or emulated_python(*described["pip"])
     else:
         python = python_with(described["python"], *described["pip"])
     env = {**described["env"], **case.get("shows_with", {})}
-    return Side(spec=described["runtime"], python=str(python), settings=described["set"], env=env)
+    return opblame.Side(spec=described["runtime"], python=str(python), settings=described["set"], env=env)
 
 
-@pytest.mark.parametrize(
-    "folder", [f for f in CASES if CASES[f]["target"]["runtime"] in RUNTIMES], ids=lambda f: f.name
-)
-def test_the_culprits_are_named(folder):
+def last_line_of_reproducer(folder, place):
+    env = {**os.environ, **place.env}
+    done = subprocess.run([place.python, "repro.py"], cwd=folder, env=env, capture_output=True, text=True)
+    return done.stdout.splitlines()[-1]
+
+
+def error_with(fix, model, out, folder, target):
+    """Against the case's own expected outputs, and not against the replay that the fix was verified with."""
+    if fix.patch:
+        sources = f"{str(folder / 'model.py')!r}, {str(out / fix.patch)!r}"
+        (out / "patched.py").write_text(
+            f"import runpy\nmodel, patch = map(runpy.run_path, [{sources}])\n"
+            "def build():\n    return patch['apply'](model['build']())\n"
+        )
+    path = f"{out / 'patched.py'}:build" if fix.patch else str(out / fix.model) if fix.model else model
+    feeds, expected = dict(np.load(folder / "inputs.npz")), list(np.load(folder / "expected.npz").values())
+    place = replace(target, settings={**target.settings, **fix.set}, env={**target.env, **fix.env})
+    with connect(place, Budget()) as runner:
+        graph = load_model(path, (), runner).graph_for(feeds)
+        outcome = runner.run(graph, dict(zip((each.name for each in graph.inputs), feeds.values(), strict=True)))
+    pairs = zip(outcome.tensors.values(), expected, strict=True)
+    return max(np.abs(found - true).max() / np.abs(true).max() for found, true in pairs)
+
+
+@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
+def test_a_real_fault_is_located_explained_reproduced_and_fixed(folder, tmp_path):
     case = CASES[folder]
+    target = side(case["target"], case)
+    model = str(folder / case["model"]) + ":build" * (target.spec == "torch")
+    reference = side(case["right_on"], case) if case.get("name_the_reference") else None
     report = opblame.diagnose(
-        str(folder / case["model"]) + ":build" * (case["target"]["runtime"] == "torch"),
-        inputs=folder / "inputs.npz",
-        target=side(case["target"], case),
-        reference=side(case["right_on"], case) if case.get("name_the_reference") else None,
-        runs=case.get("runs"),
-        until="locate",
+        model, inputs=folder / "inputs.npz", target=target, reference=reference, runs=case.get("runs"), out=tmp_path
     )
     if case.get("depends_on_the_processor") and report.verdict == "agrees":
         pytest.skip("the fault does not show on this processor")
@@ -44,3 +69,16 @@ def test_the_culprits_are_named(folder):
     assert report.verdict == case["verdict"]
     assert named <= culprits
     assert len(named) >= min(2, len(culprits))
+    if not culprits:
+        return
+
+    (finding,) = report.findings
+    assert finding.cause in case["causes"]
+    assert last_line_of_reproducer(tmp_path / finding.reproducer, target) == "REPRODUCED"
+    if "right_on" in case:
+        assert last_line_of_reproducer(tmp_path / finding.reproducer, side(case["right_on"], case)) == "NOT REPRODUCED"
+    if finding.cause == "kernel":
+        assert sum(path.stat().st_size for path in (tmp_path / finding.reproducer).iterdir()) < 20_000
+    assert report.fix.verified
+    assert "ORT_DISABLE_ALL" not in report.fix.set.values()
+    assert error_with(report.fix, model, tmp_path, folder, target) <= 1e-4

@@ -1,5 +1,9 @@
 """float16 and int8 models against their originals."""
 
+import contextlib
+import runpy
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -59,27 +63,9 @@ def share_in_float32(report):
 
 
 def detector(folder):
-    """Boxes of 0 to 640 and scores of 0 to 1 in one output, as YOLO heads have them."""
-    network = Network(image=np.abs(noise(1, 3, 32, 32)))
-    add, x, channels = network.add, "image", 3
-    for seed in range(12):
-        x = add(
-            "Relu",
-            add(
-                "Conv",
-                x,
-                noise(8, channels, 3, 3, seed=seed) / np.float32(channels**0.5 * 2.2),
-                noise(8, seed=seed) / 4,
-                pads=[1] * 4,
-            ),
-        )
-        channels = 8
-    boxes = add("Mul", add("Sigmoid", add("Conv", x, noise(4, 8, 1, 1, seed=20) / 8)), np.float32(640))
-    scores = add("Sigmoid", add("Conv", x, noise(6, 8, 1, 1, seed=21) / 4))
-    add("Concat", *(add("Reshape", part, np.array([1, -1, 1024])) for part in (boxes, scores)), axis=1)
-    original = network.save(folder)
-    trained.quantize(original, folder / "int8.onnx", network.feeds)
-    return folder / "int8.onnx", original, network.feeds
+    with contextlib.chdir(folder):
+        feeds = runpy.run_path(Path(__file__).parents[2] / "examples" / "make_detector.py")["feeds"]
+    return folder / "detector.int8.onnx", folder / "detector.onnx", feeds
 
 
 def test_scores_lost_beside_boxes_are_named_and_restored(tmp_path):

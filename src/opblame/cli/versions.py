@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from opblame.knowledge.versions import survey_releases
+    from opblame.versions.survey import survey_releases
     from opblame.report import folder, terminal
 
     given = arguments.reproducer

@@ -13,14 +13,14 @@ from packaging.version import Version
 from opblame.budget import Budget
 from opblame.errors import BudgetSpent, OpblameError, UsageError
 from opblame.findings import Cause, Cost, Finding, Report, Verdict
-from opblame.knowledge.bisection import Spell, next_to_try, spells
-from opblame.knowledge.releases import releases_between
 from opblame.knowledge.sanitizer import files_of
 from opblame.reproducer.manifest import Manifest
 from opblame.reproducer.script import INCONCLUSIVE
 from opblame.request import Progress, Side
 from opblame.targets.connect import connect
 from opblame.text import counted
+from opblame.versions.bisection import Spell, next_to_try, spells
+from opblame.versions.releases import releases_between
 
 
 @dataclass

@@ -8,12 +8,12 @@ from packaging.version import Version
 import opblame
 from opblame.budget import Budget
 from opblame.cli.main import main
-from opblame.knowledge import versions
-from opblame.knowledge.bisection import next_to_try, spells
-from opblame.knowledge.releases import releases_between
 from opblame.reproducer.manifest import Manifest
+from opblame.versions import survey as versions
+from opblame.versions.bisection import next_to_try, spells
+from opblame.versions.releases import releases_between
 
-CASE = Path(__file__).parents[1] / "cases/pad-avgpool-fusion"
+CASE = Path(__file__).parent / "cases/pad-avgpool-fusion"
 
 
 def bisected(states, seen_in=None, every=False):

@@ -1,0 +1,1 @@
+"""Which releases of a runtime show a reproducer's fault."""
