@@ -3,7 +3,8 @@
     python benchmarks/tensorrt_rules.py [--list] [--build]
 
 The node tests feed every operand, axes and scales too, where exporters store them. So each is tried twice: as it is,
-and with all inputs but the first stored as constants. --build compares with a whole engine build instead.
+and with all inputs but the first stored as constants. Only what a rule blocks and the parser takes is also
+built, to see which is right. --build builds them all.
 """
 
 import sys
@@ -17,13 +18,14 @@ from support.tensorrt_parser import PLATFORM, real_parser, rules_broken, with_co
 
 
 def main():
-    with real_parser(build="--build" in sys.argv) as complaint:
+    with real_parser() as complaint:
         for form, make in (("as written", lambda case: case.model), ("with constants", with_constants)):
             counts = Counter()
             for case in node_cases():
                 if case.name.endswith("_expanded") or "_expanded_ver" in case.name or (model := make(case)) is None:
                     continue
-                said, broken = complaint(model, case.feeds), rules_broken(model, case.feeds)
+                broken = rules_broken(model, case.feeds)
+                said = complaint(model, case.feeds, build=bool(broken) or "--build" in sys.argv)
                 kind = ("both refuse" if broken else "miss") if said else ("false blocker" if broken else "both take")
                 counts[kind] += 1
                 if "--list" in sys.argv and not kind.startswith("both"):

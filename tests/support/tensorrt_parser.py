@@ -24,11 +24,13 @@ def rtx(**settings):
 
 
 @contextmanager
-def real_parser(*, build=False):
-    """A function from a model and its feeds to the complaint, which is empty if it has none."""
+def real_parser():
+    """A function from a model and its feeds to the complaint, which is empty if it has none. With `build`, the
+    builder is asked too.
+    """
     with connect(rtx(), Budget()) as target:
 
-        def complaint(model, feeds):
+        def complaint(model, feeds, *, build):
             try:
                 said = target.call("parse", {"model.onnx": [model.SerializeToString()]}, entry="model.onnx")
             except CallFailed as crash:

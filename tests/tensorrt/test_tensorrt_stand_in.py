@@ -122,6 +122,7 @@ def test_a_profile_holds_the_feed_and_keeps_fixed_axes():
     assert profile_range("inner", (-1, 8), (2, 8), settings) == [[2, 8]] * 3
 
 
+@pytest.mark.slow
 def test_an_unwritten_output_is_located_and_reproduced(tmp_path):
     network = layers()
     network.add("Neg", "t1")
