@@ -44,7 +44,8 @@ def _warp(use: Use, images: Array, transforms: Array, sizes: Array, fill: Array 
     if use.attributes["interpolation"] == "NEAREST":
         return read(*(np.copysign(np.floor(np.abs(each) + 0.5), each) for each in (y, x)))
     corners = [(np.floor(y) + down, np.floor(x) + across) for down in (0, 1) for across in (0, 1)]
-    return np.sum([((1 - abs(y - at)) * (1 - abs(x - by)))[..., None] * read(at, by) for at, by in corners], axis=0)
+    terms = [((1 - abs(y - at)) * (1 - abs(x - by)))[..., None] * read(at, by) for at, by in corners]
+    return np.asarray(np.sum(terms, axis=0))
 
 
 def _brought_inside(mode: str, place: Array, size: int) -> Array:
