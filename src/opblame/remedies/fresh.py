@@ -27,7 +27,7 @@ def agrees_on_these_values(bench: Bench, original: Piece, rewritten: Graph) -> b
 
 def agrees_on_other_values(bench: Bench, original: Piece, rewritten: Graph) -> bool | None:
     """None if the original has no result for any that were drawn."""
-    draws = (_redrawn(original.feeds, whole_numbers) for whole_numbers in (True, False))
+    draws = (redrawn(original.feeds, whole_numbers) for whole_numbers in (True, False))
     return _first_answer(bench, original.graph, rewritten, draws)
 
 
@@ -76,7 +76,7 @@ def _replayed(replay: Replay, graph: Graph, feeds: Tensors) -> Tensors | None:
     return outputs
 
 
-def _redrawn(feeds: Tensors, whole_numbers: bool) -> Tensors:
+def redrawn(feeds: Tensors, whole_numbers: bool) -> Tensors:
     """Shuffled, which keeps each tensor's range and its ties, with noise on half of the floats."""
     random = np.random.default_rng(0)
 
