@@ -22,7 +22,7 @@ from opblame.dossier import Dossier
 from opblame.errors import UsageError
 from opblame.formats.load import Model
 from opblame.formats.values import Tensors, is_float
-from opblame.judge.drift import DRIFT, worst_drift
+from opblame.judge.drift import worst_drift
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece, Truth
 from opblame.samples.load import Sample
@@ -120,11 +120,15 @@ class _Check:
                 continue
             pair = Pair(original, exported, dialect, feeds, words, bool(self.dossier.request.outputs))
             tried.append((pair.worst.error if pair.worst else np.inf, wiring, pair))
-            if tried[-1][0] <= DRIFT or (pair.true and not declared):
+            if tried[-1][0] <= _SINGLE or (pair.true and not declared):
                 break
         if not tried:
             raise UsageError(f"The original does not take the model's inputs. {errors[0]}")
-        _, self.wiring, pair = min(tried, key=lambda each: each[0])
+        error_left, self.wiring, pair = min(tried, key=lambda each: each[0])
+        if (
+            error_left > _SINGLE and len(tried) > 1
+        ):  # the outputs are wrong either way, so the tensors before them decide
+            _, self.wiring, pair = max(tried, key=lambda each: (_agreeing(each[2]), -each[0]))
         return pair
 
     def _judge(self, pair: Pair, *, made_up: bool = False) -> list[str]:
@@ -151,27 +155,28 @@ class _Check:
         return doubts
 
     def _accuse(self, pair: Pair, output: Twins, tolerance: float) -> list[str]:
-        apart = f"On {pair.words}, the export's {output.exported} is {output.error:.2%} from the original's"
+        apart = f"On {pair.words}, the output {output.exported} is {rulings.far(output.error)} the original's"
         self.dossier.request.progress("Lining the export's tensors up with the original's")
         nodes = pair.exported.topology.ancestors([output.exported])
         if unjudged := [node for node in nodes if not self.replay.judges(node)]:
             return [f"{apart}, but only the target can compute {unjudged[0].name}, so either may be at fault."]
+        if excuses.magnifies_rounding(pair, output):
+            self.dossier.notes.append(f"{apart}. The model magnifies rounding as much.")
+            return []
         if excuses.framework_disagrees(pair, output):
             return [f"{apart}, but the original's framework departs from its own ops. Diagnose the original itself."]
         if excuses.target_gives_the_original(pair, output, tolerance):
             self.dossier.notes.append(f"{apart} by the specification, yet the target gives the original's values.")
-        elif excuses.magnifies_rounding(pair, output):
-            self.dossier.notes.append(f"{apart}. The model magnifies rounding as much.")
-        else:
-            departure = first_departure(Alignment(pair), output, tolerance / 10)
-            if departure.goes_on:
-                return [
-                    f"The export computes the original's output rightly, and goes on from it to {output.exported}. "
-                    "If that is meant, give as --original the wrapper that was exported."
-                ]
-            if not excuses.is_a_tie(pair, departure):
-                self.dossier.settle(rulings.departed(pair, output, departure, self.passed))
-            self.dossier.notes.append(f"{apart}. Rounding decides the result of {departure.nodes[-1].name}.")
+            return []
+        departure = first_departure(Alignment(pair), output, tolerance / 10)
+        if departure.goes_on:
+            return [
+                f"The export computes the original's output rightly, and goes on from it to {output.exported}. "
+                "If that is meant, give as --original the wrapper that was exported."
+            ]
+        if not excuses.is_a_tie(pair, departure):
+            self.dossier.settle(rulings.departed(pair, output, departure, self.passed))
+        self.dossier.notes.append(f"{apart}. Rounding decides the result of {departure.nodes[-1].name}.")
         return []
 
     def _require_determinism(self, pair: Pair) -> None:
@@ -211,6 +216,10 @@ class _Check:
             return []
         advice = "Run it without --outputs" if pair.inner_outputs else "Give an --original with the same outputs"
         return [f"The original has no output like {', '.join(left)}, so the export was not checked there. {advice}."]
+
+
+def _agreeing(pair: Pair) -> int:
+    return len({twins.original for twins in Alignment(pair).equal(_HALF)})
 
 
 def _unused(truth: Truth) -> Truth:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -41,12 +42,12 @@ def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[P
     differs = (
         f"has the shape {list(found.shape)}, not {list(true.shape)}"
         if found.shape != true.shape
-        else f"is {_far(relative_error(found, true))} the original's"
+        else f"is {far(relative_error(found, true))} the original's"
     )
     tensor = departure.twins.exported.split(";")[0]
     evidence = [
-        f"On {pair.words}, the output {output.exported} is {_far(output.error)} the original's.",
-        f"The two agree up to {_listed(names)}. There the exported tensor {tensor} {differs}.",
+        f"On {pair.words}, the output {output.exported} is {far(output.error)} the original's.",
+        f"They first part at {_spelled(departure.nodes)}, where the exported tensor {tensor} {differs}.",
         *clue,
         f"The exported nodes there: {_spelled(departure.exported)}."
         if departure.exported
@@ -74,8 +75,7 @@ def _explanation(pair: Pair, departure: Departure, passed: Sequence[Pair]) -> tu
         clue = f"Python reads the result of {reader.op} in {reader.name}, and an exporter cannot follow that."
         return "export", "froze a branch or a value in", _BRANCH, [clue]
     steps = [getattr(graph, "steps", {}).get(node, {}) for node in departure.nodes]
-    calls = [call for step in steps for call in step.get("body", [step])]
-    if any("views" in call or (departure.skipped and call.get("writes")) for call in calls):
+    if _lost_a_write(steps, departure):
         clue = "The original writes in place there, to memory that another tensor shares."
         return "export", "lost a write through a view in", _VIEW, [clue]
     if passed and all(_shapes(each) != _shapes(pair) for each in passed):
@@ -85,6 +85,14 @@ def _explanation(pair: Pair, departure: Departure, passed: Sequence[Pair]) -> tu
             return "export", "froze a branch or a value in", _BRANCH, []
         return "export", "first goes wrong at", f"Part of it runs outside PyTorch's ops. {_BRANCH}", []
     return "export", "first goes wrong at", _WEIGHTS, []
+
+
+def _lost_a_write(steps: Sequence[Mapping[str, Any]], departure: Departure) -> bool:
+    calls = [call for step in steps for call in step.get("body", [step])]
+    if any("views" in call or (departure.skipped and call.get("writes")) for call in calls):
+        return True
+    assigns = any(call.get("op") in ("__setitem__", "copy_", "fill_", "zero_") for call in calls)
+    return assigns and not any(re.match("scatter|where|select|concat", node.op.lower()) for node in departure.exported)
 
 
 def _normalises_by_the_batch(departure: Departure) -> bool:
@@ -140,7 +148,7 @@ def cannot_compute(pair: Pair, node: Node, reason: str) -> Ruling:
         summary=f"The export froze a size at or before {name}.",
         evidence=(
             f"The model declares that it takes {pair.words}, and the original computes it.",
-            f"The exported node {_spelled([node])} cannot: {reason}",
+            f"The exported node {_spelled([node])} cannot: {reason.strip()}",
         ),
         advice=(_SIZE,),
         details={"exported_nodes": [node.name]},
@@ -153,7 +161,7 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
     theirs, ours = pair.original.topology.producers, pair.exported.topology.producers
     output = next(twins.exported for twins in pair.outputs if twins.original == drift.output)
     where = drift.where.replace(drift.output, output, 1)
-    evidence = [f"On {pair.words}, {where} is {_far(drift.error)} the original's."]
+    evidence = [f"On {pair.words}, {where} is {far(drift.error)} the original's."]
     evidence += [
         f"{theirs[each.original].name} loses {each.error:.2%} by itself, as {_spelled([ours[each.exported]])}."
         for each in losses
@@ -173,12 +181,15 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
         details={"exported_nodes": [ours[each.exported].name for each in losses]},
     )
     summary = "The export loses too much precision: with no runtime involved, its outputs are not the original's."
-    return Ruling(
-        "differs", summary, "To have the target judged as well, run this again without --original.", (finding,)
-    )
+    next_step = "To have the target judged as well, run this again without --original."
+    if pair.exported.piece.graph.format == "onnx":
+        next_step = (
+            "For the fewest nodes to keep in float32, and a verified model, give a float32 export as --original."
+        )
+    return Ruling("differs", summary, next_step, (finding,))
 
 
-def _far(error: float) -> str:
+def far(error: float) -> str:
     return "unlike" if not math.isfinite(error) else f"{error:.2%} from"
 
 
