@@ -40,7 +40,8 @@ def test_every_rule_is_tried():
     ops = "Conv2D Conv2DBackpropInput MaxPool Sub FusedBatchNormV3 Softmax LRN Mean ArgMax Cumsum MatMul Einsum Tile"
     uses = [draw(op, seed) for op in ops.split() for seed in range(8 if "Conv" in op else 3)]
     uses += [draw("ResizeBilinear", 0), draw("FusedPadConv2D", 0), lowered_dilation(0), constant_product()]
-    assert {name for use in uses for name, _ in rewrites_of(*use)} == {rule.name for rule in rules_for("graphdef")}
+    tested = {name for use in uses for name, _ in rewrites_of(*use)} | {"strip-defaults"}  # which has its own file
+    assert tested == {rule.name for rule in rules_for("graphdef")}
 
 
 def constant_product():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -103,10 +103,15 @@ def set_attribute(node: NodeDef, name: str, value: Any) -> None:
             attribute.type = code_of(value)
 
 
-def strip(node: NodeDef) -> list[str]:
+def late_defaults(node: NodeDef) -> list[str]:
+    """The attributes that are spelled out at their default, and that some release lacks."""
+    late = (name for name in node.attr if (node.op, name) in LATE_DEFAULTS)
+    return [name for name in late if value_of(node.attr[name]) == LATE_DEFAULTS[node.op, name]]
+
+
+def strip(node: NodeDef, keep: Container[tuple[str, str]] = ()) -> list[str]:
     """Removes what says nothing and would stop a cut, or an old release, from loading. Returns the defaults removed."""
-    late = [name for name in node.attr if (node.op, name) in LATE_DEFAULTS]
-    stripped = [name for name in late if value_of(node.attr[name]) == LATE_DEFAULTS[node.op, name]]
+    stripped = [name for name in late_defaults(node) if (node.op, name) not in keep]
     for name in (*stripped, *(name for name in _CONTEXT if name in node.attr)):
         del node.attr[name]
     node.ClearField("experimental_debug_info")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,8 +54,8 @@ class GraphDefGraph:
         self.nodes: Sequence[Node] = list(units)
 
     @staticmethod
-    def from_proto(proto: GraphDef, outputs: Sequence[str]) -> GraphDefGraph:
-        """What lies behind the outputs. The message is left as it was."""
+    def from_proto(proto: GraphDef, outputs: Sequence[str], keep: Container[tuple[str, str]] = ()) -> GraphDefGraph:
+        """What lies behind the outputs, without late default attributes but for the (op, attribute) pairs in `keep`."""
         outputs = [name.removesuffix(":0") for name in outputs]
         needed = behind({node.name: node for node in proto.node}, (split(name)[0] for name in outputs))
         defs, weights = {}, {}
@@ -65,11 +65,11 @@ class GraphDefGraph:
                 kept = {name: value for name, value in node.attr.items() if name != "value"}
                 node = NodeDef(name=node.name, op=node.op, input=node.input, device=node.device, attr=kept)
             defs[node.name] = copied(node)
-            strip(defs[node.name])
+            strip(defs[node.name], keep)
         header = _header(proto, defs.values())
         for function in header.library.function:
             for node in function.node_def:
-                strip(node)
+                strip(node, keep)
         return GraphDefGraph(header, defs, weights, outputs)
 
     def to_proto(self) -> GraphDef:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from opblame.errors import UsageError
 from opblame.formats.graphdef import freezing
-from opblame.formats.graphdef.attributes import LATE_DEFAULTS, value_of
+from opblame.formats.graphdef.attributes import late_defaults
 from opblame.formats.graphdef.ends import sinks
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.nodes import PLACEHOLDERS, VARIABLES
@@ -23,10 +23,10 @@ from opblame.formats.model_file import check_model_file
 def load(source: Source) -> Model:
     if freezing.is_needed(source.path):
         proto, outputs, notes = freezing.freeze(source)
+        graph = _graph_of(proto, outputs, source.path)
     else:
-        proto, outputs, notes = parse(source.path), source.outputs, []
-    graph = _graph_of(proto, outputs, source.path)
-    notes += _notes_on_defaults(proto, graph, source.target)
+        proto, notes = parse(source.path), []
+        graph = _graph_of(proto, source.outputs, source.path, _unknown_defaults(proto, source.target))
     if fixed := [node.name for node in graph.nodes if node.op == "PlaceholderWithDefault"]:
         notes.append(f"These inputs were left at their defaults: {', '.join(fixed)}.")
     model = Model.of(graph, notes)
@@ -59,7 +59,9 @@ def parse(path: Path) -> GraphDef:
     return proto
 
 
-def _graph_of(proto: GraphDef, outputs: Sequence[str], path: Path) -> GraphDefGraph:
+def _graph_of(
+    proto: GraphDef, outputs: Sequence[str], path: Path, keep: Container[tuple[str, str]] = ()
+) -> GraphDefGraph:
     names = [node.name for node in proto.node]
     for name in outputs:
         if (not name.partition(":")[2].isdigit() and ":" in name) or split(name)[0] not in names:
@@ -70,7 +72,7 @@ def _graph_of(proto: GraphDef, outputs: Sequence[str], path: Path) -> GraphDefGr
             node.op, node.input[:] = "Placeholder", []
     if not (outputs := outputs or sinks(proto)):
         raise UsageError(f"Nothing in {path} is computed from an input. Name the nodes to examine with --outputs.")
-    graph = GraphDefGraph.from_proto(proto, list(dict.fromkeys(outputs)))
+    graph = GraphDefGraph.from_proto(proto, list(dict.fromkeys(outputs)), keep)
     if variables := [name for name, node in graph.defs.items() if node.op in VARIABLES]:
         raise UsageError(
             f"{path} is not frozen: it has no values for its variables, such as {variables[0]}. "
@@ -79,22 +81,12 @@ def _graph_of(proto: GraphDef, outputs: Sequence[str], path: Path) -> GraphDefGr
     return graph
 
 
-def _notes_on_defaults(proto: GraphDef, graph: GraphDefGraph, target: Worker) -> list[str]:
-    """Every trial leaves default attributes out, which the user's own application may not do."""
+def _unknown_defaults(proto: GraphDef, target: Worker) -> set[tuple[str, str]]:
+    """These stay in the graph: if the target refuses the file for them, it must be seen to."""
     inner = (node for function in proto.library.function for node in function.node_def)
-    stripped = {
-        (node.op, name)
-        for node in (*(node for node in proto.node if node.name in graph.defs), *inner)
-        for name in node.attr
-        if (node.op, name) in LATE_DEFAULTS and value_of(node.attr[name]) == LATE_DEFAULTS[node.op, name]
+    spelled = {(node.op, name) for node in (*proto.node, *inner) for name in late_defaults(node)}
+    if not spelled or target.runtime != "tensorflow":
+        return set()
+    return {
+        (op, name) for op, name in target.call("unknown_attributes", pairs=[list(pair) for pair in sorted(spelled)])
     }
-    if not stripped or target.runtime != "tensorflow":
-        return []
-    unknown = target.call("unknown_attributes", pairs=[list(pair) for pair in sorted(stripped)])
-    if not unknown:
-        return []
-    listed = ", ".join(f"{name} of {op}" for op, name in unknown[:3])
-    return [
-        f"The file spells out default attributes that {target.label} does not know ({listed}), so that release may "
-        "refuse it as it stands. It was examined without them. Export it with strip_default_attrs=True."
-    ]
