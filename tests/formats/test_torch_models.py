@@ -109,6 +109,28 @@ def test_a_fault_is_explained_reproduced_and_patched(planted, tmp_path, model, c
     assert "def apply(model):" in (tmp_path / report.fix.patch).read_text()
 
 
+def test_an_overflow_inside_a_module_is_not_blamed_on_a_kernel(new):
+    assert blamed(diagnose_on(new, "torch_planted.py:overflowing")) == [(("1",), "overflow")]
+
+
+def test_a_lazy_module_must_have_its_weights(new):
+    with pytest.raises(UsageError, match="Run the model once"):
+        diagnose_on(new, "torch_planted.py:lazy")
+
+
+def test_sketching_with_torch_matches_numpy(new):
+    """The code that a GPU runs, on the CPU."""
+    script = b"""
+import numpy as np, torch
+from opblame_worker.runtimes.torch.sketches import sketch, sketches
+tensors = [torch.randn(3, 50001).t(), torch.randn(7).half(), torch.randn(65536), torch.tensor([1, np.inf])]
+for found, tensor in zip(sketches(tensors), tensors):
+    np.testing.assert_allclose(found.sketch, sketch.sketch(tensor.numpy()), atol=1e-9)
+"""
+    result = new.call("script", {"check.py": script}, entry="check.py")
+    assert result["exit"] == 0, result["output"]
+
+
 def test_training_mode_is_the_finding(old):
     report = diagnose_on(old, "torch_planted.py:training")
     assert report.verdict == "differs"

@@ -80,3 +80,13 @@ def other_weights():
     model = small()
     model[2].bias.data += float(os.environ.get("PLANTED_BIAS", 0))
     return model
+
+
+def overflowing():
+    """Not a fault of the runtime: the squares pass float16's range inside one module."""
+    normalise = Lambda(lambda self, x: x / (x * x).mean(-1, keepdim=True).sqrt())
+    return nn.Sequential(Lambda(lambda self, x: (x * 300).half()), normalise, nn.Tanh()).eval()
+
+
+def lazy():
+    return nn.LazyLinear(3)

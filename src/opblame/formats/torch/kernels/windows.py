@@ -215,7 +215,7 @@ def unfold(c: Call, input: Value, kernel_size: Any, dilation: Any = 1, padding: 
     def columns(x: Any) -> Any:
         x = np.pad(x, [(0, 0), (0, 0), *zip(pads, pads, strict=True)])
         spans = tuple((size - 1) * step + 1 for size, step in zip(sizes, dilations, strict=True))
-        views = np.lib.stride_tricks.sliding_window_view(x, spans, (2, 3))  # type: ignore[call-overload]
+        views = np.lib.stride_tricks.sliding_window_view(x, spans, (2, 3))
         taken = views[:, :, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]
         return taken.transpose(0, 1, 4, 5, 2, 3).reshape(len(x), x.shape[1] * math.prod(sizes), -1)
 

@@ -48,6 +48,9 @@ class Live(object):
             raise
         except (Exception, SystemExit) as error:
             raise BadUsage(_failure(error, path))
+        lazy = [name for name, module in self.model.named_modules() if hasattr(module, "_initialize_hook")]
+        if lazy:
+            raise BadUsage("The lazy module '%s' has no weights yet. Run the model once before returning it." % lazy[0])
         self.parameter_names = self._read_parameter_names()  # before a patch hides them
         if patch is not None:
             scope = {"__name__": "patch"}  # type: dict[str, Any]
@@ -128,8 +131,6 @@ class _State(object):
     def __init__(self, model):
         # type: (Any) -> None
         plain = [module for module in model.modules() if isinstance(module._buffers, dict)]
-        # A lazy module rebuilds itself on its first call, for good.
-        plain = [module for module in plain if not hasattr(module, "_initialize_hook")]
         self._tables = [(table, dict(table)) for module in plain for table in (vars(module), module._buffers)]
         self._training = any(getattr(module, "training", False) for module in plain)
         kept = [value for _, was in self._tables for value in was.values() if torch.is_tensor(value)]
@@ -164,7 +165,7 @@ def weights_of(model):
     for path, module in model.named_modules():
         for table in (module._parameters, module._buffers, vars(module)):
             for name, value in table.items():
-                if torch.is_tensor(value) and "Uninitialized" not in type(value).__name__:
+                if torch.is_tensor(value):
                     found[(path + "." if path else "") + name] = value
     return found
 

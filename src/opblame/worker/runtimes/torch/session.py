@@ -7,6 +7,7 @@ import torch
 from ...adapter import Session, refusals
 from . import settings
 from .arguments import tensors_in
+from .marking import mark_free_memory
 from .replay import replay
 from .sketches import can_sketch, sketches
 from .tensors import from_array, to_array
@@ -14,8 +15,6 @@ from .tensors import from_array, to_array
 MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
-
-_SMALLEST_BLOCK = 512
 
 
 class TorchSession(Session):
@@ -27,6 +26,7 @@ class TorchSession(Session):
         self._plan, self._layouts = model.arguments, model.arguments["layouts"]
         self._constants = {name: self._tensor(name, array) for name, array in self._plan["constants"].items()}
         self._constants.update((name, live.weights[name]) for name in self._plan["weights"])
+        self._plugs = []  # type: list[Any]
         with settings.applied(flags):
             self.precision = {"contraction": "tf32"} if settings.uses_tf32(live.device) else {}
 
@@ -43,7 +43,8 @@ class TorchSession(Session):
         with settings.applied(self._flags), torch.no_grad(), refusals():
             live.reset()
             if "marker" in self._options and live.device.type == "cuda":
-                self._mark_free_blocks()
+                self._plugs = []
+                self._plugs = mark_free_memory(live.device, self._options["marker"], self._options.get("outputs", ()))
             replay(self._plan["steps"], values, live, self._layouts, keep=set(outputs))
             if forward:
                 live.reset()
@@ -58,28 +59,3 @@ class TorchSession(Session):
     def _inputs(self):
         # type: () -> list[str]
         return list(self._plan.get("forward", {}).get("inputs", ()))
-
-    def _mark_free_blocks(self):
-        # type: () -> None
-        """Leaves the caching allocator no free block but marked ones, in both its pool of small and of large blocks."""
-        outputs = [each for each in self._options.get("outputs", ()) if each]
-        sizes = [8 * int(torch.Size(each["shape"]).numel()) + _SMALLEST_BLOCK for each in outputs]
-        torch.cuda.empty_cache()
-        blocks = []
-        for size in sizes + [64 << 20]:
-            blocks.append(self._marked(size))
-        # Gaps between live tensors are found by asking for ever smaller blocks until the allocator must grow.
-        for size in (16 << 20, (1 << 20) + _SMALLEST_BLOCK, 1 << 20, 32 << 10, _SMALLEST_BLOCK):
-            reserved = _reserved()
-            while _reserved() == reserved:
-                blocks.append(self._marked(size))
-        del blocks[:]
-
-    def _marked(self, size):
-        # type: (int) -> Any
-        return torch.empty(size, dtype=torch.uint8, device=self._live.device).fill_(self._options["marker"])
-
-
-def _reserved():
-    # type: () -> int
-    return int((getattr(torch.cuda, "memory_reserved", None) or torch.cuda.memory_cached)())

@@ -55,7 +55,7 @@ def trace(live, names, arrays, layouts, cautious):
         opaque = _computing_unseen(tracer, run) | _unlike_their_twins(tracer, live, names, arrays)
         tracer = run(opaque) if opaque else tracer
     live.reset()
-    steps = _with_leaks_inlined(tracer.steps, tracer.outputs + tracer.escaped)
+    steps = _with_bodies_inlined(tracer.steps, tracer.outputs + tracer.escaped, tracer.ledger.layouts)
     read = {name for step in steps for name in step["inputs"]}
     return {
         "steps": steps,
@@ -157,14 +157,15 @@ def _calls(frame):
     return [json.dumps([step["call"], bare(step["args"]), bare(step["kwargs"])], sort_keys=True) for step in steps]
 
 
-def _with_leaks_inlined(steps, wanted):
-    # type: (list[dict[str, Any]], list[str]) -> list[dict[str, Any]]
-    """A leaf may store a tensor, or write to its input, for others to read. Its calls then take its place."""
+def _with_bodies_inlined(steps, wanted, layouts):
+    # type: (list[dict[str, Any]], list[str], dict[str, Any]) -> list[dict[str, Any]]
+    """A leaf's calls take its place where a tensor inside it matters: others read it, or it may overflow."""
     read = set(wanted).union(name for step in steps for name in step["inputs"])
     result = []  # type: list[dict[str, Any]]
     for step in steps:
         hidden = {name for inner in step.get("body", ()) for name in inner["outputs"]}.difference(step["outputs"])
-        result += step["body"] if hidden & read else [step]
+        matters = any(name in read or layouts[name]["dtype"] == "float16" for name in hidden)
+        result += step["body"] if matters else [step]
     return result
 
 

@@ -1,0 +1,75 @@
+"""PyTorch on a real GPU. This Python needs torch with CUDA, torchvision and transformers, and the example nvcc."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.torch_models import diagnose_on, graph_on, start
+
+from opblame.worker.sketch import sketch
+
+pytestmark = pytest.mark.gpu
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "cuda_space_to_batch" / "model.py"
+IMAGE = {"x": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+WORDS = {
+    "input_ids": np.random.default_rng(0).integers(0, 1000, (2, 32)),
+    "attention_mask": (np.arange(32) < np.array([[32], [20]])).astype(np.int64),
+}
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    with start(sys.executable, "cuda") as target:
+        yield target
+
+
+def has_tf32(target):
+    return float(target.fingerprint["compute_capability"]) >= 8
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "ops"), [("resnet50", IMAGE, 170), ("bert", WORDS, 60)], ids=["resnet", "bert"]
+)
+def test_healthy_models_agree_with_tf32_noted(gpu, model, inputs, ops):
+    report = diagnose_on(gpu, f"torch_large.py:{model}", inputs)
+    assert report.verdict == "agrees", report
+    assert sum(op.budgets is not None for op in report.profile) >= ops
+    assert any("tf32" in note for note in report.notes) == has_tf32(gpu)
+
+
+@pytest.mark.parametrize("model", ["layers", "writes", "sequences", "mixed_precision"])
+def test_every_kind_of_step_agrees(gpu, model):
+    report = diagnose_on(gpu, f"torch_healthy.py:{model}")
+    assert report.verdict == "agrees", report
+
+
+def test_a_fault_planted_in_one_cuda_module_is_found(gpu):
+    report = diagnose_on(gpu, "torch_large.py:planted_resnet50", IMAGE)
+    assert [finding.nodes for finding in report.findings] == [("layer3.2.conv2",)], report
+
+
+def test_sketches_made_on_the_device_match_the_hosts(gpu):
+    feeds = {"x": np.random.default_rng(0).standard_normal((301, 4, 9, 10), np.float32)}
+    graph = graph_on(gpu, "torch_healthy.py:small", feeds)
+    for special in (0, np.inf):
+        feeds["x"][0, 0, 0, 0] = special
+        (whole,), (found,) = (
+            gpu.run(graph, feeds).tensors.values(),
+            gpu.run(graph, feeds, sketch=graph.outputs).sketches.values(),
+        )
+        np.testing.assert_allclose(found, sketch(whole), rtol=1e-9, atol=1e-9)
+
+
+def test_the_unchecked_launch_is_named_proven_bounded_and_fixed(gpu, tmp_path):
+    image = {"x": np.random.default_rng(0).random((1, 3, 32, 32), np.float32)}
+    report = diagnose_on(gpu, f"{EXAMPLE}:build", image, until="fix", out=tmp_path)
+    (finding,) = report.findings
+    assert (finding.nodes, finding.cause) == (("space_to_batch",), "unwritten"), report
+    assert finding.details["unwritten"] == {"elements": 640 * 32 * 32, "of": 640 * 32 * 32}
+    threshold = finding.details["threshold"]
+    assert (threshold["axis"], max(threshold["right"]), min(threshold["wrong"])) == (1, 542, 543)
+    assert finding.reproducer, report
+    assert any("compute-sanitizer" in line and "LaunchOutOfResources" in line for line in finding.evidence), report
+    assert report.fix.verified and "542 channels" in report.fix.summary, report.fix
