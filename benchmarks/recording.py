@@ -24,7 +24,7 @@ for index in range(int(sys.argv[3])):
 
 
 def measure(inferences: int = 1000) -> float:
-    """Recorded over plain, in wall time. They run in the order plain, recorded, recorded, plain, which cancels drift."""
+    """Recorded over plain, in wall time. The order plain, recorded, recorded, plain cancels a steady drift."""
     with tempfile.TemporaryDirectory() as folder:
         np.save(images := Path(folder, "images.npy"), trained.photographs(8)["image"])
         plain = [sys.executable, "-c", APP, trained.resnet50(), images, str(inferences)]

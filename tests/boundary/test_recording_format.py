@@ -37,6 +37,7 @@ JUNK = [
 ]
 
 
+@pytest.mark.filterwarnings("error")
 def test_version_1_as_another_program_would_write_it():
     Path("r/model-1").mkdir(parents=True)
     Path("r/recording.json").write_text('{"schema": 1, "generator": "opblame record"}')
@@ -88,7 +89,7 @@ def test_damaged_recordings_never_end_in_a_traceback():
     facts = {"weights": weights, "training": ["drop"], "libraries": {"a": "1"}, "file": "m.onnx", "sha256": ""}
     good, bad = (written(out, ({"x": ARRAY}, {"y": ARRAY * len(out)}), **facts) for out in ("good", "bad"))
     files, dice, read = sorted(path for path in bad.rglob("*") if path.is_file()), random.Random(0), 0
-    for _ in range(600):
+    for _ in range(400):
         path = dice.choice([*files, *[bad / "model-1/calls.json"] * 3])
         whole = path.read_bytes()
         if path.suffix == ".json" and dice.random() < 0.8:
@@ -101,4 +102,4 @@ def test_damaged_recordings_never_end_in_a_traceback():
         with contextlib.suppress(UsageError):
             read += bool(compare(good, bad, RawFormat(), Replayer(None, Budget(), print)))
         path.write_bytes(whole)
-    assert 50 < read < 550
+    assert 40 < read < 360

@@ -12,7 +12,7 @@ from opblame.boundary.dumps import RawFormat, is_raw, read_dumps
 from opblame.boundary.inputs import Inputs, are_equal, compare_inputs
 from opblame.boundary.pairing import paired
 from opblame.boundary.replaying import Replayer
-from opblame.boundary.verdict import Judgement, judge
+from opblame.boundary.verdict import Judgement, judge, judge_models_alone
 from opblame.boundary.weights import Weights, compare_weights
 from opblame.errors import UsageError
 from opblame.findings import Finding, Report, Verdict
@@ -109,9 +109,11 @@ def _first_difference(
     good: Recorded, bad: Recorded, recording: Recording, replayer: Replayer, tally: _Tally
 ) -> tuple[Verdict, Judgement] | None:
     weights = compare_weights(good, bad) if good.runtime and bad.runtime else Weights(False)
-    for inputs in _paired_calls(telling_calls(good), telling_calls(bad)):
+    for inputs in _paired_calls(telling_calls(good), telling_calls(bad), tally.notes):
         if inputs.unrelated and inputs.unrelated.kind == "photographs":
             tally.doubts.append(f"The inputs {inputs.unrelated.reason}, so nothing was fitted.")
+            if findings := judge_models_alone(good, bad, weights):
+                return "differs", Judgement(findings, tally.doubts[-1:])
             continue
         result = judge(good, bad, inputs, weights, replayer)
         if not result.findings and inputs.bad.outputs is None and inputs.good.outputs and recording.exit:
@@ -135,7 +137,7 @@ def _first_difference(
     return None
 
 
-def _paired_calls(good: Sequence[Call], bad: Sequence[Call]) -> Iterator[Inputs]:
+def _paired_calls(good: Sequence[Call], bad: Sequence[Call], notes: list[str]) -> Iterator[Inputs]:
     """Either side may begin with a warm-up, or read its files in another order."""
     ours, theirs, matched = list(good), list(bad), False
     for call in bad:
@@ -157,16 +159,19 @@ def _paired_calls(good: Sequence[Call], bad: Sequence[Call]) -> Iterator[Inputs]
         else:
             strangers += tried
     strangers = [each for each in strangers if each.good in ours]
-    # Unrelated noise beside calls that do match is a warm-up. Two photographs are worth a doubt.
-    rank = {None: 0, "photographs": 1, "unrelated": 2}
-    best = min(strangers, key=lambda each: rank[each.unrelated and each.unrelated.kind], default=None)
+    rank = ["", "photographs", "unrelated"].index
+    best = min(strangers, key=lambda each: rank(each.unrelated.kind if each.unrelated else ""), default=None)
     if best and not (matched and _is_warm_up(best, good, bad)):
         yield best
+    elif ours or theirs:
+        notes.append(f"Left out: {counted(len(ours) + len(theirs), 'call')} with no partner, such as a warm-up.")
 
 
 def _is_warm_up(inputs: Inputs, good: Sequence[Call], bad: Sequence[Call]) -> bool:
-    is_first = inputs.good is good[0] or inputs.bad is bad[0]
-    return is_first and inputs.unrelated is not None and inputs.unrelated.kind == "unrelated"
+    """Unrelated floats in both sides' first calls, as from randn."""
+    are_floats = all(each.array.dtype.kind == "f" for each in (*inputs.good.inputs, *inputs.bad.inputs))
+    are_first = inputs.good is good[0] and inputs.bad is bad[0]
+    return are_first and are_floats and inputs.unrelated is not None and inputs.unrelated.kind == "unrelated"
 
 
 def _unfinished(status: int) -> tuple[Verdict, Judgement]:

@@ -84,7 +84,12 @@ def compare_inputs(good: Call, bad: Call) -> Inputs:
 
 def _add_fit(result: Inputs, slot: str, pair: Pair, found: Fit) -> None:
     good, bad = pair.arrays
-    result.findings += findings_of(pair.name, found, good, bad)
+    findings = findings_of(pair.name, found, good, bad)
+    if not findings and found.misfit is not None:
+        findings = [_unknown(pair, NoFit("unexplained", "differ in a few places"))]
+    elif not findings and good.shape == bad.shape:
+        result.notes.append(f"The values of {pair.name!r} differ by no more than rounding to 8 bits or to their type.")
+    result.findings += findings
     counts = found.frame.sizes[0], len(found.reading.pictures)
     if counts[0] != counts[1]:
         result.is_whole = False

@@ -44,8 +44,7 @@ def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, repla
     if good.runtime and bad.runtime and not weights.are_comparable:
         _excuse_conventions(result, inputs, outputs_agree=bool(pairs) and not wrong)
     if wrong or not pairs:
-        result.findings += [weights_finding(weights, good, bad)] if weights.changed else []
-        result.findings += filter(None, [mode_finding(good, bad)])
+        result.findings += judge_models_alone(good, bad, weights)
     elif weights.changed or good.training or bad.training:
         what = "Some weights differ" if weights.changed else "A model is in training mode"
         result.notes.append(f"{what}, though the outputs agree for this input.")
@@ -58,6 +57,12 @@ def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, repla
     else:
         result.findings += filter(None, [_reordered_outputs(inputs.good, inputs.bad)])
     return result
+
+
+def judge_models_alone(good: Recorded, bad: Recorded, weights: Weights) -> list[Finding]:
+    """What holds whatever the inputs were."""
+    findings = [weights_finding(weights, good, bad)] if weights.changed else []
+    return [*findings, *filter(None, [mode_finding(good, bad)])]
 
 
 def _excuse_conventions(result: Judgement, inputs: Inputs, outputs_agree: bool) -> None:
@@ -105,8 +110,8 @@ def _explain_outputs(
             return
         if misread is None:
             result.notes.append(
-                f"{listed(repr(each.name) for each in strided)} is not contiguous on the bad side. Code that passes its "
-                f"address would misread it. That was not tested ({replayer.obstacle}): try x.contiguous()."
+                f"{listed(repr(each.name) for each in strided)} is not contiguous on the bad side. Code that passes "
+                f"its address would misread it. That was not tested ({replayer.obstacle}): try x.contiguous()."
             )
     result.blames_runtime = bool(inputs.good.inputs and inputs.bad.inputs)
     ours, theirs = wrong[0].arrays
@@ -124,7 +129,7 @@ def _explain_outputs(
 def _in_memory_order(array: Array) -> Array:
     """What a reader sees who takes the array's address and ignores its strides."""
     if min(array.strides, default=0) < 0:
-        return np.flip(array, [axis for axis, stride in enumerate(array.strides) if stride < 0]).copy()
+        return np.flip(array, tuple(axis for axis, stride in enumerate(array.strides) if stride < 0)).copy()
     return np.lib.stride_tricks.as_strided(array, (array.size,), (array.itemsize,)).reshape(array.shape).copy()
 
 

@@ -59,7 +59,7 @@ def _are_alike(one: Weight, other: Weight) -> bool:
     # A copy that has been through half precision has other bits, and all but the same values.
     with np.errstate(all="ignore"):
         is_rounded = bool(np.allclose(one.sample, other.sample, rtol=2.0**-8, atol=1e-7, equal_nan=True))
-        is_coarse = [not (np.float32(each.sample).view(np.uint32) & 0x1FFF).any() for each in (one, other)]
+        is_coarse = [not (np.array(each.sample, np.float32).view(np.uint32) & 0x1FFF).any() for each in (one, other)]
     return is_rounded and (one.dtype != other.dtype or is_coarse[0] != is_coarse[1])
 
 
@@ -97,7 +97,7 @@ def weights_finding(weights: Weights, good: Recorded, bad: Recorded) -> Finding:
     return Finding(
         nodes=weights.changed[:_MOST_NAMED],
         cause="weights",
-        summary=f"The model has other weights: {len(weights.changed):,} of its {counted(weights.count, 'tensor')} differ.",
+        summary=f"The weights differ, in {len(weights.changed):,} of {counted(weights.count, 'tensor')}.",
         evidence=("Here {}, and on the good side {}.".format(*hashes),) if len(hashes) == 2 else (),
         advice=("Load the good side's weights. Look for a stale file or cache, or a load with strict=False.",),
         details={"changed": len(weights.changed)},

@@ -6,6 +6,7 @@ import io
 import math
 import re
 import tokenize
+import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -102,7 +103,8 @@ def _parse(data: bytes, path: Path) -> list[Given]:
 def _read_npy(file: IO[bytes], origin: str) -> Array:
     npy = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    with warnings.catch_warnings(action="ignore"):  # numpy remarks on files from Python 2.
+        shape, _, dtype = read_header(file)
     if dtype.hasobject:
         raise UsageError(
             f"{origin} holds pickled Python objects, and loading those could run code. "
@@ -110,7 +112,8 @@ def _read_npy(file: IO[bytes], origin: str) -> Array:
         )
     check_size(math.prod(shape) * dtype.itemsize, origin)
     file.seek(0)
-    return np.asarray(npy.read_array(file, allow_pickle=False))
+    with warnings.catch_warnings(action="ignore"):
+        return np.asarray(npy.read_array(file, allow_pickle=False))
 
 
 def _read_npz(data: bytes, origin: str) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import os
@@ -114,13 +115,13 @@ def called_models(recording: Recording, path: Path) -> list[Recorded]:
 
 
 def telling_calls(model: Recorded) -> list[Call]:
-    """Without warm-ups on a constant input, unless there is nothing else."""
+    """Without the warm-ups on a constant input that it begins with, unless there is nothing else."""
 
     def varies(call: Call) -> bool:
         arrays = [each.array for each in call.inputs if each.array.size > 1]
         return not arrays or any((array != array.flat[0]).any() for array in arrays)
 
-    return list(filter(varies, model.calls)) or list(model.calls)
+    return list(itertools.dropwhile(lambda call: not varies(call), model.calls)) or list(model.calls)
 
 
 class _Room:

@@ -20,7 +20,9 @@ def epsilon_of(array: Array) -> float:
     if array.dtype.kind in "biu":
         return 0.0
     sample = array.reshape(-1)[:: max(1, array.size // _SAMPLED)].astype(np.float32)
-    if array.dtype.itemsize == 2 or (len(np.unique(sample)) > 32 and (sample != np.rint(sample)).any()):
+    if array.dtype.itemsize == 2:
+        return 2.0**-10
+    if len(np.unique(sample)) > 32 and not _step(sample):  # Pixels over 256 have few bits too, and are exact.
         if not (sample.view(np.uint32) & 0xFFFF).any():
             return 2.0**-8
         if not (sample.view(np.uint32) & 0x1FFF).any():

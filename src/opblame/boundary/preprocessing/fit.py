@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -57,7 +56,7 @@ def fit(good: Array, bad: Array) -> Fit | NoFit:
     good, bad = good.astype(np.float64), bad.astype(np.float64)
     with np.errstate(all="ignore"):
         for frame in [*frames, flat_frame(good.shape)]:
-            found = _exact(frame, good, bad, epsilons)
+            found = min(_exact_fits(frame, good, bad, epsilons), key=_cost_of_all, default=None)
             if found and not (are_indices and found.story.kind != "same"):
                 return found
         if good.ndim > 1 and good.shape == bad.shape and _rows(good) == _rows(bad):
@@ -84,13 +83,14 @@ def _rows(tensor: Array) -> list[bytes]:
     return sorted(row.tobytes() for row in tensor)
 
 
-def _simplest(lines: Iterator[Line] | tuple[Line, ...], is_picture: bool) -> tuple[Line, Story] | None:
+def _cost(order: tuple[int, ...], story: Story) -> float:
     """Several orders of the channels fit a grey picture, and RGB against BGR is the likely one."""
+    return story.cost + (order != tuple(sorted(order))) * (1.0 if order[:3] == (2, 1, 0) else 1.05)
 
-    def cost(pair: tuple[Line, Story]) -> float:
-        return pair[1].cost + pair[0].is_reordered * (1.0 if pair[0].order[:3] == (2, 1, 0) else 1.05)
 
-    return min(((line, story_of(line, is_picture)) for line in lines), key=cost, default=None)
+def _simplest(lines: Iterable[Line], is_picture: bool) -> tuple[Line, Story] | None:
+    told = ((line, story_of(line, is_picture)) for line in lines)
+    return min(told, key=lambda pair: _cost(pair[0].order, pair[1]), default=None)
 
 
 def _flipped(pictures: Array, flips: tuple[bool, bool]) -> Array:
@@ -101,9 +101,14 @@ def _undone(pictures: Array, order: tuple[int, ...], slope: Array, offset: Array
     return np.asarray((pictures[:, list(order)] - offset[:, None, None]) / slope[:, None, None])
 
 
-def _exact(frame: Frame, good: Array, bad: Array, epsilons: tuple[float, float]) -> Fit | None:
+def _cost_of_all(found: Fit) -> float:
+    """A test pattern has several fits: a ramp that is flipped is also negated."""
+    return _cost(found.order, found.story) + any(found.flips) + (found.reading.kind != "same")
+
+
+def _exact_fits(frame: Frame, good: Array, bad: Array, epsilons: tuple[float, float]) -> Iterator[Fit]:
     ours = frame.pictures(good)
-    every_flip = [(rows, columns) for rows, columns in itertools.product((False, True), repeat=2)]
+    every_flip = [(False, False), (False, True), (True, False), (True, True)]
     for reading in readings(bad, frame):
         count = min(len(ours), len(reading.pictures))
         for flips in every_flip[: 4 if frame.order else 1] if reading.pictures.shape[1:] == ours.shape[1:] else ():
@@ -113,8 +118,7 @@ def _exact(frame: Frame, good: Array, bad: Array, epsilons: tuple[float, float])
                 undone = _undone(theirs, line.order, story.slope, story.offset)
                 corrected = frame.tensor(undone) if undone.shape == ours.shape else None
                 changes = geometry.flip_change(flips, reading.kind == "sides")
-                return Fit(frame, reading, flips, line.order, story, corrected, tuple(changes))
-    return None
+                yield Fit(frame, reading, flips, line.order, story, corrected, tuple(changes))
 
 
 def _resampled(frame: Frame, good: Array, bad: Array) -> Fit | NoFit:
@@ -126,6 +130,8 @@ def _resampled(frame: Frame, good: Array, bad: Array) -> Fit | NoFit:
     kinds = {each.kind for each in options if rough[each] <= 1.15 * min(rough.values())} | {"same", "order"}
     plausible = [each for each in options if each.kind in kinds and each.kind != "sides"]
     plausible = plausible[:_MOST_READINGS] + [each for each in options if each.kind == "sides"][:1]
+    if plausible and min(rough.values()) > _PHOTOGRAPH:  # In noise there is nothing to line up but the plain way.
+        plausible = plausible[:1]
     likeness = 0.0
     for reading in plausible:
         found = match(ours, reading.pictures)
@@ -135,6 +141,8 @@ def _resampled(frame: Frame, good: Array, bad: Array) -> Fit | NoFit:
     for other in frames_of(bad.shape) if not options else ():
         if min(other.sizes[2:]) >= SMALLEST_SIDE and match(ours, other.pictures(bad)).likeness > _RELATED:
             return NoFit("unexplained", f"show one picture, in {other.sizes[1]} channels against {frame.sizes[1]}")
+    if good.shape == bad.shape and _agree_in_part(good, bad):
+        return NoFit("unexplained", f"differ in a part of the picture only ({(good != bad).mean():.0%} of it)")
     if likeness > _RELATED:
         turned_grey = frame.sizes[1] == 3 and _is_grey(ours) != _is_grey(plausible[0].pictures)
         reason = "only one is in colour" if turned_grey else "no scale, layout or resize turns one into the other"
@@ -146,12 +154,19 @@ def _resampled(frame: Frame, good: Array, bad: Array) -> Fit | NoFit:
     return NoFit("unrelated", "are unrelated" if good.shape == bad.shape else "have different shapes")
 
 
+def _agree_in_part(good: Array, bad: Array) -> bool:
+    """Padding and a plain background, which two photographs may share, do not count."""
+    axis = int(np.argmax(good.shape))
+    is_varied = np.diff(good, axis=axis) != 0
+    return bool((np.delete(good == bad, 0, axis) & is_varied).sum() > 0.5 * is_varied.sum())
+
+
 def _is_grey(pictures: Array) -> bool:
     return bool(np.corrcoef(pictures[0].reshape(pictures.shape[1], -1)).min() > 0.9999)
 
 
 def _described(frame: Frame, ours: Array, reading: Reading, found: Match, line: Line, story: Story) -> Fit:
-    flips = found.rows.scale < 0, found.columns.scale < 0
+    flips = found.flips
     undone = _undone(_flipped(reading.pictures, flips), line.order, story.slope, story.offset)
     changes, remainder = geometry.changes_of(found, ours, undone)
     changes = geometry.flip_change(flips, reading.kind == "sides") + changes

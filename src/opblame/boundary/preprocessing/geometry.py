@@ -11,6 +11,7 @@ from opblame.boundary.preprocessing.resampled import Box, Match, energy
 from opblame.formats.values import Array
 
 _FLIPS = {(False, True): "flipped left to right", (True, False): "upside down", (True, True): "turned by 180 degrees"}
+_MOST_EXAMINED = 4
 _SAME_RESIZE = "Resize both sides with the same function, size and options."
 
 
@@ -41,7 +42,7 @@ def changes_of(found: Match, good: Array, bad: Array) -> tuple[list[Change], str
     if good.shape[2:] != bad.shape[2:]:
         sizes = f"{_size(bad.shape[2:])} where the good one is {_size(good.shape[2:])}"
         return [Change("size", sizes, f"Resize to height {good.shape[2]} and width {good.shape[3]}.")], ""
-    count = min(len(good), len(bad), 4)
+    count = min(len(good), len(bad))
     ours, theirs = good[:count, :, *found.good_box], bad[:count, :, *found.good_box]
     changes = _padding_colour(found.good_box, good[0], bad[0])
     miss, level = theirs - ours, np.ptp(ours) / 255
@@ -113,15 +114,20 @@ def _padding_colour(box: Box, good: Array, bad: Array) -> list[Change]:
 def _not_interpolation(good: Array, bad: Array, level: float) -> str:
     """Another interpolation changes edges and texture everywhere, and leaves flat parts alone."""
     miss = ((bad - good) ** 2).mean(axis=1)
+    if len(good) > _MOST_EXAMINED:
+        worst = np.argsort(miss.mean(axis=(1, 2)))[-_MOST_EXAMINED:]
+        good, bad, miss = good[worst], bad[worst], miss[worst]
     busy = np.minimum(_around(energy(good).mean(axis=1)), _around(energy(bad).mean(axis=1)))
     ranked = miss.ravel()[np.argsort(busy, axis=None, kind="stable")]
     flat, edges = ranked[: len(ranked) // 4], ranked[-len(ranked) // 8 :]
     if np.abs(bad - good).max() <= 1.6 * level and edges.mean() < 2 * flat.mean():
         return "by about one grey level, as between two decoders or two ways of rounding"
-    if (edges > (0.05 * level) ** 2).mean() < 0.25:
+    if (edges > (0.05 * level) ** 2).mean() < 0.1:
         return "in a few places only"
-    if _is_blocky(bad - good):
+    if _is_blocky(good[0].mean(axis=0), bad[0].mean(axis=0)):
         return "in blocks of 8 pixels, as after JPEG compression"
+    if _is_chroma_noise(good[0], bad[0], level):
+        return "in fine detail of colour, as after JPEG or video compression"
     if edges.mean() > 2.5 * flat.mean() or _follows_texture(good[0], bad[0]) or _is_a_filter(good[0, 0], bad[0, 0]):
         return ""
     return "by noise that does not follow the picture's edges"
@@ -149,15 +155,30 @@ def _is_a_filter(good: Array, bad: Array) -> bool:
     return bool(min(shares) > 0.12)
 
 
-def _is_blocky(miss: Array) -> bool:
-    if min(miss.shape[2:]) < 48:
+def _is_blocky(good: Array, bad: Array) -> bool:
+    """JPEG zeroes the high frequencies of the blocks on its own grid, and not of those half a block off."""
+    if min(good.shape) < 48:
         return False
-    for axis, others in ((2, (0, 1, 3)), (3, (0, 1, 2))):
-        steps = np.abs(np.diff(miss, axis=axis)).mean(axis=others)
-        phases = np.array([steps[phase::8].mean() for phase in range(8)])
-        if phases[7] < 1.04 * phases[:7].max() or phases[:7].max() > 1.35 * phases[:7].min():
-            return False
-    return True
+    cosines = np.cos(np.outer(np.arange(4, 8), np.arange(8) + 0.5) * np.pi / 8)
+
+    def detail(picture: Array) -> float:
+        rows, columns = (size // 8 for size in picture.shape)
+        blocks = picture[: 8 * rows, : 8 * columns].reshape(rows, 8, columns, 8).swapaxes(1, 2)
+        return float(np.sqrt(np.abs(cosines @ blocks @ cosines.T)).mean() ** 2) + 1e-30
+
+    one, other = (detail(picture[:-4, :-4]) / detail(picture[4:, 4:]) for picture in (good, bad))
+    return min(one, other) < 0.8 * min(1, max(one, other))
+
+
+def _is_chroma_noise(good: Array, bad: Array, level: float) -> bool:
+    """What interpolation changes is as alike across the channels as the picture's own details are."""
+    miss = bad[:3] - good[:3]
+    beyond_rounding = np.abs(miss).max(axis=0) > 1.6 * level
+    if len(good) < 3 or beyond_rounding.sum() < 50:
+        return False
+    bends = sum(np.gradient(np.gradient(good[:3] + bad[:3], axis=axis), axis=axis) for axis in (1, 2))
+    of_miss, of_picture = (np.corrcoef(np.asarray(each)[:, beyond_rounding]).min() for each in (miss, bends))
+    return bool(of_miss < of_picture - 0.35)
 
 
 def _interpolation(good: Array, bad: Array, move: float) -> Change:

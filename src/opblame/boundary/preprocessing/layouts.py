@@ -55,9 +55,7 @@ class Reading:
 
 
 def frames_of(shape: tuple[int, ...]) -> list[Frame]:
-    core = shape
-    while len(core) > 4 and core[0] == 1:
-        core = core[1:]
+    core = shape if len(shape) <= 4 else (int(np.prod(shape[:-3])), *shape[-3:])
     found = []
     if 3 <= len(core) <= 4:
         batch, first, middle, last = (1, *core)[-4:]

@@ -14,7 +14,7 @@ from opblame.formats.values import Array
 Box = tuple[slice, slice]
 SMALLEST_SIDE = 12
 _SAME_SCENE = 0.72
-_MOST_CHECKED = 16
+_MOST_CHECKED = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,10 @@ class Match:
     misfit: float = 0.0
     lines: tuple[Line, ...] = ()
 
+    @property
+    def flips(self) -> tuple[bool, bool]:
+        return self.rows.scale < 0, self.columns.scale < 0
+
 
 def content_of(picture: Array) -> Box:
     """Without borders of one colour."""
@@ -48,21 +52,23 @@ def content_of(picture: Array) -> Box:
 
 
 def match(good: Array, bad: Array) -> Match:
-    """The geometry is that of the first pictures. The others may have their own, but share the map of values."""
+    """Each pair of a batch has its own geometry, and the most changed one is told. All share their flips and values."""
     first, samples = _match_one(good[0], bad[0])
     if samples is None or good.shape[1] != bad.shape[1]:
         return first
-    gathered = [samples]
+    gathered, matches = [samples], [first]
     for ours, theirs in list(zip(good, bad, strict=False))[1:_MOST_CHECKED]:
         if (
             np.ptp(ours, axis=(1, 2)).any() or np.ptp(theirs, axis=(1, 2)).any()
         ):  # A batch may be filled up with blanks.
             other, more = _match_one(ours, theirs)
-            if more is None:
+            if more is None or other.flips != first.flips:
                 return replace(first, likeness=min(first.likeness, other.likeness))
             gathered.append(more)
+            matches.append(other)
     lines, misfit = _lines(*(np.concatenate(part, axis=1) for part in zip(*gathered, strict=True)))
-    return replace(first, misfit=misfit, lines=lines)
+    most_changed = max(matches, key=lambda each: abs(abs(each.rows.scale) - 1) + abs(abs(each.columns.scale) - 1))
+    return replace(most_changed, misfit=misfit, lines=lines)
 
 
 def _match_one(good: Array, bad: Array) -> tuple[Match, tuple[Array, ...] | None]:
@@ -128,4 +134,14 @@ def _lines(good: Array, bad: Array, good_busy: Array, bad_busy: Array) -> tuple[
 def _is_interpolation_noise(miss: Array, busy: Array, values: Array) -> bool:
     """It is small, and lies where neighbouring pixels differ. A tone curve or a moved object shows in flat parts."""
     excess = np.abs(miss) / (0.6 * busy + 0.02 + 0.015 * np.abs(values) + 0.5 * np.median(np.abs(miss)))
-    return bool(miss.std() < 0.35 and excess.max() < 1.5 and (excess > 1).mean() < 0.005)
+    if miss.std() > 0.35 or excess.max() > 1.5 or (excess > 1).mean() > 0.005:
+        return False
+    straight, curved = (
+        np.mean([_left_by_curve(*pair, degree) for pair in zip(values, miss, strict=True)]) for degree in (1, 3)
+    )
+    return bool(curved > 0.6 * straight or straight - curved < 0.004**2)
+
+
+def _left_by_curve(values: Array, miss: Array, degree: int) -> float:
+    powers = np.vander(values, degree + 1)
+    return float((miss - powers @ np.linalg.lstsq(powers, miss, rcond=None)[0]).var())

@@ -25,7 +25,7 @@ def findings_of(name: str, fit: Fit, good: Array, bad: Array) -> list[Finding]:
     proof = "The fit explains every value to within rounding."
     if fit.misfit is not None:
         proof = f"Blurred alike, the two then differ by {fit.misfit:.1%} of the picture's contrast."
-    found = []
+    found: list[Finding] = []
     for cause, phrase, evidence, advice, details in _causes(fit, good, bad):
         code = [details["undo"]] if details.get("undo") else []
         finding = Finding(
@@ -124,16 +124,18 @@ def _values(fit: Fit, good: Array, bad: Array) -> _Told:
     ]
     if story.good and story.bad:
         evidence.append(f"That is {story.bad}, where the good side has {story.good}.")
-    code = f"x = (x - {_constant(story.offset, frame)}) / {_constant(story.slope, frame)}"
+    code = f"x = (x - {_constant(story.offset, frame)}) / {_constant(story.slope, frame)}".replace("- -", "+ ")
     details: dict[str, Any] = {"slope": story.slope.tolist(), "offset": story.offset.tolist(), "undo": code}
     if story.kind == "normalization":
         mean, deviation = _numbers(-story.offset / story.slope, 4), _numbers(1 / story.slope, 4)
-        phrase = f"is normalised otherwise: it is (good - {mean}) / {deviation}"
+        formula = f"(good - {mean}) / {deviation}".replace("- -", "+ ")
+        phrase = f"is normalised otherwise: it is {formula}"
         if story.good and story.bad:
             phrase = f"has {story.bad} where the good one has {story.good}"
-            evidence[1] = f"It is (good - {mean}) / {deviation}."
+            evidence[1] = f"It is {formula}."
         elif np.abs(story.offset).max() > 1e-4 * np.abs(story.slope * np.abs(good).max()).max():
-            evidence.append(f"The good one is (bad - {_numbers(story.offset, 4)}) / {_numbers(story.slope, 4)}.")
+            inverse = f"(bad - {_numbers(story.offset, 4)}) / {_numbers(story.slope, 4)}".replace("- -", "+ ")
+            evidence.append(f"The good one is {inverse}.")
         return "input-normalization", phrase, evidence, [], details
     size = abs(story.factor)
     phrase = f"is {max(size, 1 / size):.5g} times {'larger' if size > 1 else 'smaller'}"

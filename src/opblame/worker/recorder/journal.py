@@ -30,7 +30,7 @@ _models = []  # type: list[Model]
 
 def tensor(name, value, **facts):
     # type: (Any, Any, **Any) -> dict[str, Any]
-    """`facts` may give the "dtype" and "strides" (in elements) that were lost on the way to numpy, or "quantization"."""
+    """`facts` may give "quantization", or the "dtype" and "strides" (in elements) lost on the way to numpy."""
     array = np.asarray(value)
     strides = [stride // max(array.itemsize, 1) for stride in array.strides]
     entry = {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), "strides": strides}
@@ -106,7 +106,7 @@ class Model(object):
         self.identity = None  # type: Any
         self._lock, self._repeats = threading.RLock(), 0
         self._seen = set()  # type: set[Any]
-        self._manifest = dict(facts, runtime=runtime, name=name, python=sys.executable, calls=[])
+        self._manifest = dict(facts, runtime=runtime, name=name, python=sys.executable, calls=[])  # type: Any
         self._process, self.folder = os.getpid(), folder.new_model(settings["out"])
         self.update(environment=guarded("the machine", surroundings.machine, facts.get("device", "cpu")) or {})
         atexit.register(guarded, "the libraries", self._note_libraries)
@@ -210,7 +210,7 @@ class Model(object):
             entry, array = {key: value for key, value in each.items() if key != "array"}, each["array"]
             if _can_store(array):
                 entry["file"] = "%s-%d.npy" % (stem, place)
-                plain = np.array(array, order="C")
+                plain = np.asarray(array, order="C")
                 self._store(entry["file"], lambda file, plain=plain: np.save(file, plain, allow_pickle=False))
             else:
                 note(

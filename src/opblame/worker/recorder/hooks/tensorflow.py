@@ -99,10 +99,7 @@ def _short(name):
 
 def _device(session=None):
     # type: (Any) -> str
-    if session is None:
-        devices = sys.modules["tensorflow"].config.get_visible_devices()
-    else:
-        devices = session.list_devices()
+    devices = session.list_devices() if session else sys.modules["tensorflow"].config.get_visible_devices()
     return "gpu" if any(each.device_type == "GPU" for each in devices) else "cpu"
 
 

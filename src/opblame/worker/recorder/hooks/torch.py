@@ -16,6 +16,7 @@ if MYPY:
 
 MODULES = ("torch",)
 _known = Attached()
+_MOST_KEYS = 6
 _MODE_MATTERS = ("Dropout", "BatchNorm", "DropPath", "StochasticDepth", "RReLU")
 
 
@@ -39,9 +40,13 @@ def _called(*arguments, **keywords):
     key = "training" if training else _version(known["first"])
     if key in known and not (known[key] and known[key].wants_more):
         return None
+    if key not in known and len(known) >= _MOST_KEYS:  # Validation between epochs would save a model each time.
+        return None
     fed = inputs_of(torch, module, arguments, keywords)
     if not fed or torch._C._get_tracing_state() or any(_is_symbolic(value) for _, value in fed):
         return None
+    if fed[0][1].is_cuda and getattr(torch.cuda, "is_current_stream_capturing", bool)():
+        return None  # A copy to the host would spoil the CUDA graph.
     if key not in known:
         known[key] = None  # A failure is not tried again at every call.
         known[key] = _introduce(torch, getattr(module, "_orig_mod", module), fed, arguments, keywords)
