@@ -32,6 +32,9 @@ Cause = Literal[
     "export",
 ]
 
+# Begins each piece of advice that repeats an entry of `details["known_issues"]`.
+KNOWN_ISSUE = "If it is the known issue: "
+
 
 @dataclass(frozen=True, kw_only=True)
 class Op:

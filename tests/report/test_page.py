@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from support.reports import AWKWARD_NAME, finding, report
 
-from opblame.findings import Exhibit, Fix, OpError
+from opblame.findings import KNOWN_ISSUE, Exhibit, Fix, OpError
 from opblame.report.charts import size_marks
 from opblame.report.folder import publish
 from opblame.report.page import to_html
@@ -145,3 +145,11 @@ def test_a_browser_draws_the_wrong_region(tmp_path):
     screen = np.asarray(Image.open(tmp_path / "page.png").convert("RGB"))
     red = (screen == (190, 25, 35)).all(axis=2)
     assert (red.sum(axis=1) > 160).sum() > 70, "half of a 176-pixel square is red"
+
+
+def test_nothing_is_said_twice():
+    issue = {"title": "Launch fails", "source": "", "advice": "Pad the batch."}
+    known = finding(advice=(KNOWN_ISSUE + "Pad the batch.",), details={"known_issues": [issue]})
+    text = Page(to_html(report(findings=(known,), summary="A doubt.", notes=("A doubt.",)))).text
+    assert (text.count("Pad the batch."), "Notes" in text) == (1, False)
+    assert "Launch fails\nPad the batch." in text

@@ -1,10 +1,12 @@
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.reports import AWKWARD_NAME, finding, report
 
 from opblame.report.terminal import as_text, show
+from opblame.report.wording import share
 
 
 class Terminal(io.StringIO):
@@ -63,3 +65,12 @@ def test_colour_obeys_no_color(monkeypatch, no_color):
         monkeypatch.setenv("NO_COLOR", "1")
     show(report(), stream=(terminal := Terminal()))
     assert ("\x1b[1;31m" in terminal.getvalue()) != no_color
+
+
+@pytest.mark.parametrize(("error", "shown"), [(0.242, "24.2%"), (2e-5, "0.002%"), (8.68e-9, "8.68e-09"), (0.0, "0%")])
+def test_a_percentage_has_no_exponent(error, shown):
+    assert share(error) == shown
+
+
+def test_a_name_in_a_fix_cannot_start_a_line():
+    assert "At a\\nb, pad." in as_text(report(fix=replace(report().fix, summary="At a\nb, pad.")))

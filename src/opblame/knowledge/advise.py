@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from opblame.errors import UsageError
-from opblame.findings import Finding
+from opblame.findings import KNOWN_ISSUE, Finding
 from opblame.knowledge import issues, sanitizer
 from opblame.knowledge.logs import FAILURES, Event, read_log
 from opblame.search.case import Case
@@ -56,7 +56,7 @@ def _advised(case: Case, fault: Fault, finding: Finding) -> Finding:
     return replace(
         finding,
         evidence=(*finding.evidence, *(f"From the target's output: {_told(event)}" for event in events)),
-        advice=(*_advice(finding, events), *(f"If it is the known issue: {issue.told()}" for issue in known)),
+        advice=(*_advice(finding, events), *(KNOWN_ISSUE + issue.told() for issue in known)),
         details={**finding.details, "known_issues": [issue.shown() for issue in known]} if known else finding.details,
     )
 

@@ -108,7 +108,7 @@ def _render(report: Report, out: Path | None, sheet: Sheet, in_full: int, in_bri
         sheet.gap()
     differences = [f"{key}: {one} against {other}" for key, (one, other) in report.differences.items()]
     sheet.remarks("Setups  ", differences if report.verdict != "agrees" else (), most)
-    sheet.remarks("Notes   ", report.notes, most)
+    sheet.remarks("Notes   ", wording.untold_notes(report), most)
     sheet.add("Next    ", report.next_step)
     if out:
         sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)
@@ -137,7 +137,9 @@ def _finding(sheet: Sheet, place: int, finding: Finding, out: Path | None, most:
 
 def _fix(sheet: Sheet, fix: Fix, out: Path | None, most: int) -> None:
     state = "Verified" if fix.verified else "Not verified"
-    sheet.add("Fix     ", f"{state}. {fix.summary}", label_style="bold green" if fix.verified else "bold yellow")
+    sheet.add(
+        "Fix     ", f"{state}. {printable(fix.summary)}", label_style="bold green" if fix.verified else "bold yellow"
+    )
     under = " " * 8
     for kind, name in (("model", fix.model), ("patch", fix.patch)):
         if name:

@@ -4,12 +4,27 @@ import json
 import math
 import shlex
 
-from opblame.findings import Cost, Deviation, Finding, Fix, Op
+from opblame.findings import KNOWN_ISSUE, Cost, Deviation, Finding, Fix, Op, Report
 from opblame.text import counted, printable
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
+
+
+def share(value: float) -> str:
+    """A percentage where that needs no exponent, and otherwise the plain ratio."""
+    return f"{number(100 * value)}%" if not value or 1e-5 <= value < 1e5 else f"{value:.3g}"
+
+
+def untold_notes(report: Report) -> list[str]:
+    """A doubt that makes the verdict inconclusive is its summary already."""
+    return [note for note in report.notes if note != report.summary]
+
+
+def own_advice(finding: Finding) -> list[str]:
+    """For a view that shows the known issues in full."""
+    return [text for text in finding.advice if not text.startswith(KNOWN_ISSUE)]
 
 
 def shorten(text: str, longest: int) -> str:
@@ -38,7 +53,7 @@ def how_wrong(deviation: Deviation) -> str:
     else:
         parts.append(f"off by up to {number(deviation.largest)}")
         if math.isfinite(deviation.relative_l2):
-            parts.append(f"relative error {number(100 * deviation.relative_l2)}%")
+            parts.append(f"relative error {share(deviation.relative_l2)}")
     if 1 < deviation.budgets < 1e12:
         parts.append(f"{number(deviation.budgets)} times what rounding explains")
     return ", ".join(parts)
