@@ -92,6 +92,11 @@ class Dossier:
             details={**self.details, "healed": bool(search and search.faults and search.healed)},
         )
 
+    @property
+    def _reference_is_suspect(self) -> bool:
+        faults = self.search.faults if self.search else []
+        return bool(faults) and all(fault.only_by_reference for fault in faults)
+
     def _summary(self, verdict: Verdict) -> str:
         search = self.search
         if search is None and self.findings:
@@ -105,7 +110,10 @@ class Dossier:
         if not self.findings:
             return f"The target {does}. {self._stopped} The nodes were not found."
         if search.faults[0].is_drift:
-            return "The target computes every op right, and the outputs are not the original's."
+            whose = "original's" if self.request.original else "true ones"
+            return f"The target computes every op right, and the outputs are not the {whose}."
+        if self._reference_is_suspect:
+            return "The target differs from the reference, but only where the reference departs from the specification."
         summary = f"The target {does}: {counted(len(self.findings), 'fault')}."
         if search.healed:
             summary += f" With true values in {'its' if len(self.findings) == 1 else 'their'} place, the rest is right."
@@ -121,10 +129,12 @@ class Dossier:
             return "Run it on the device, with --ssh if need be, to have the values judged." * built
         if self.search is None:
             return "Mend that, and run it again."
+        if self._reference_is_suspect:
+            return "Diagnose the reference as a target, or leave --reference out to judge by the specification."
         if self.fix is not None and self.fix.verified:
-            return "Deploy the fix above."
+            return "Deploy the verified fix."
         if self.fix is not None and self.fix.model is not None:
             return f"Verify the fix: diagnose {self.fix.model} on a device that can run it."
         if self.request.until != "fix":
             return f"Run it again without --until {self.request.until} for a fix verified on the target."
-        return "Try another release of the runtime, or replace the nodes above in the model's source."
+        return "Try another release of the runtime, or replace the nodes at fault in the model's source."

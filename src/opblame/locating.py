@@ -58,7 +58,7 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     export_doubts = check_export(dossier, stack, model, samples, replay, home) if exported_from else []
     if built_from and (ruling := judge_engine(bench, in_place_of(pieces[0].graph, path), pieces)):
         dossier.settle(ruling)
-    for index, search in searches(bench, pieces, request.runs):
+    for index, search in searches(bench, pieces, request.runs, every=original is not None):
         if misfit := search.untouched.details.get("misfit"):
             raise UsageError(str(misfit))
         if search.untouched.status == "ran" and (why := search.untouched.details.get("outputs_only")):

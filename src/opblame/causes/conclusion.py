@@ -6,6 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from opblame.findings import OpError, Verdict
 from opblame.formats.graph import Node
 from opblame.search.locate import Search
@@ -64,6 +66,9 @@ def observations(search: Search) -> list[str]:
         notes.append(
             f"Ops were cleared by sketch: exposed, each tensor is within {SKETCH_EPSILONS} epsilons of the truth."
         )
+    if verdict_of(search) == "agrees":
+        notes += [told for _, told in sorted(search.bench.drifts)[-1:]]
+        notes += _blind_spots(search)
     if (
         verdict_of(search) == "agrees"
         and not random
@@ -73,6 +78,17 @@ def observations(search: Search) -> list[str]:
         notes.append(
             f"The outputs are {far} the float64 ones: the model magnifies rounding, or a tie fell the other way."
         )
+    return notes
+
+
+def _blind_spots(search: Search) -> list[str]:
+    """Outputs on which these inputs could not have shown a fault."""
+    outputs = {name: true for name, true in search.truth.survey.outputs.items() if isinstance(true, np.ndarray)}
+    notes = []
+    if undefined := [name for name, true in outputs.items() if true.dtype.kind == "f" and np.isnan(true).any()]:
+        notes.append(f"The true {', '.join(undefined[:8])} has NaN for these inputs, and any value passes there.")
+    if empty := [name for name, true in outputs.items() if not true.size]:
+        notes.append(f"The true {', '.join(empty[:8])} is empty for these inputs. Inputs that fill it test more.")
     return notes
 
 

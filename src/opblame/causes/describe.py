@@ -59,8 +59,11 @@ def _summary(fault: Fault) -> str:
     if fault.cause == "overflow":
         return f"{subject} overflows."
     if fault.is_drift:
-        where = "in the conversion" if fault.cause == "export" else "in this precision"
-        return f"The outputs drift from the original's {where}."
+        if fault.cause == "export":
+            return "The outputs drift from the original's in the conversion."
+        return "The outputs drift in this precision."
+    if fault.only_by_reference:
+        return f"{subject} follows the specification on the target, and gives other values on the reference."
     if comparison.wrong is None and comparison.expected.items is None:
         return f"{subject} gives the shape {list(np.shape(comparison.actual))}, not {list(comparison.expected.shape)}."
     return f"{subject} gives wrong values" + (", and not the same on every run." if fault.symptom.unstable else ".")

@@ -14,6 +14,8 @@ Tensors = Mapping[str, Array]
 
 # The opset whose spelling `Calculator.op` uses.
 CANONICAL_OPSET = 21
+# The largest tensor that a model may make.
+MOST_ELEMENTS = 2**32
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

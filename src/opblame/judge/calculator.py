@@ -13,6 +13,7 @@ from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.kernels.call import KERNELS, Call, radius_of
 from opblame.judge.kernels.opaque import loosely, measure
 from opblame.judge.kernels.tail import by_reference
+from opblame.judge.sizes import check_request, check_shape
 
 
 @dataclass
@@ -44,12 +45,16 @@ class Float64Calculator:
         )
         try:
             with np.errstate(all="ignore"):
+                check_request(call)
                 result = kernel(call)
         except (ValueError, IndexError) as error:
             raise InvalidOperands(f"{name}: {error}") from error
         except (TypeError, AttributeError, KeyError, ArithmeticError, MemoryError) as error:
+            check_shape(getattr(error, "shape", ()))  # numpy says what it could not allocate
             raise NotReplayable(f"{name}: {error}") from error
         results = [result] if isinstance(result, Value) else list(result)
+        for value in results:  # a broadcast is free until it is read
+            check_shape(value.shape)
         if any(value.any_shape for value in call.given):
             return [replace(value, any_shape=True) for value in results]
         return results

@@ -150,6 +150,11 @@ def relative_error(actual: Any, true: Any) -> float:
     actual, true = np.asarray(actual), np.asarray(true)
     if actual.shape != true.shape:
         return math.inf
+    if true.size and all(isinstance(each.flat[0], dict) for each in (actual, true)):  # ZipMap's scores by label
+        labels = list(true.flat[0])
+        return relative_error(
+            *(np.array([[row.get(label, np.nan) for label in labels] for row in each.flat]) for each in (actual, true))
+        )
     if true.dtype.kind in "OSU":
         return 0.0 if np.array_equal(actual.astype(str), true.astype(str)) else math.inf
     actual, true = actual.astype(np.float64, copy=False), true.astype(np.float64, copy=False)

@@ -17,6 +17,7 @@ from opblame.judge.arithmetic import SINGLE, Arithmetic
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import Comparison, compare
 from opblame.judge.lookalikes import sharpened
+from opblame.judge.sizes import TooLarge
 
 Lender = Literal["reference", "stand-in", "target", "nobody"]
 
@@ -34,6 +35,7 @@ class Loan:
     label: str
     reason: str
     invalid: bool = False
+    too_large: bool = False
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,9 @@ class Replay:
                 results = list(graph.meaning(node, inputs, calculator))
                 self.loans.pop(node, None)
                 return results
+            except TooLarge as error:
+                self.loans[node] = Loan(node, "nobody", "", str(error), too_large=True)
+                raise NoValue from error
             except NotReplayable as error:
                 reason, invalid = str(error), isinstance(error, InvalidOperands)
         for lender, runner in self._lenders(graph, node):

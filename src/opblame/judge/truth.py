@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -51,14 +51,17 @@ class Survey:
 
 
 class Truth:
-    def __init__(self, piece: Piece, replay: Replay) -> None:
-        self.piece, self.replay = piece, replay
+    """`between_steps` is called as the survey goes, and may end it with an exception."""
+
+    def __init__(self, piece: Piece, replay: Replay, between_steps: Callable[[], object] = lambda: None) -> None:
+        self.piece, self.replay, self._between_steps = piece, replay, between_steps
         self.topology = Topology(piece.graph)
 
     @cached_property
     def survey(self) -> Survey:
         graph, survey, in_window = self.piece.graph, Survey(), 0
         for step in self.replay.sweep(graph, self.piece.feeds, bounded=False):
+            self._between_steps()
             if not step.values:
                 survey.out_of_reach.append(step.node)
                 continue

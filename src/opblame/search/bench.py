@@ -23,13 +23,17 @@ _EXPECTED_SIGHTINGS = 10
 
 @dataclass
 class Bench:
-    """`runs` is how often each trial is repeated. It grows once a fault has shown on some runs only."""
+    """`runs` is how often each trial is repeated. It grows once a fault has shown on some runs only.
+
+    `drifts` has the size and the wording of each sample's harmless loss of precision.
+    """
 
     target: Runner
     replay: Replay
     runs: int = 1
     progress: Progress = lambda doing: None
     notes: list[str] = field(default_factory=list)
+    drifts: list[tuple[float, str]] = field(default_factory=list)
 
     def note(self, text: str) -> None:
         if text not in self.notes:

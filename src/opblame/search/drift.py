@@ -35,9 +35,11 @@ def find_drift(search: Search, original: Original | None = None) -> Fault | None
     if (drift := worst_drift(outcome.tensors, true)) is None:
         return None
     reduced = bool(lowered) or not truth.survey.is_single_precision or _has_reduced_weights(truth)
+    whose = "the original's" if original else "its true value"
     if drift.excess <= 1 and (reduced or drift.error <= _CONVERSION):
         if reduced:
-            search.bench.note(f"In this precision {drift.where} is {drift.error:.2%} from the original's.")
+            told = f"In this precision {drift.where} is {drift.error:.2%} from {whose}."
+            search.bench.drifts.append((drift.error, told))
         return None
     search.proven = "differs"
     inquiry = _Inquiry(search, first, true, drift)
@@ -48,7 +50,7 @@ def find_drift(search: Search, original: Original | None = None) -> Fault | None
     expected = true[drift.output].astype(np.float64)
     radius = np.nan_to_num(np.abs(expected), posinf=0) * min(DRIFT, drift.error / 2) / 3
     comparison = compare(drift.output, outcome.tensors[drift.output], Value(expected, expected.dtype, radius))
-    evidence = [*inquiry.told(), *evidence]
+    evidence = [*inquiry.told(whose), *evidence]
     return Fault(tuple(nodes), truth.piece, Symptom(outcome, comparison), cause, tuple(evidence), is_drift=True)
 
 
@@ -63,10 +65,10 @@ class _Inquiry:
     true: Tensors
     drift: Drift
 
-    def told(self) -> list[str]:
+    def told(self, whose: str) -> list[str]:
         drift, result = self.drift, self.search.untouched.tensors
         far = f"{drift.error:.1%} from" if np.isfinite(drift.error) else "unlike"
-        told = [f"Every op is right in its own precision, yet {drift.where} is {far} the original's."]
+        told = [f"Every op is right in its own precision, yet {drift.where} is {far} {whose}."]
         if drift.is_slice:
             true = self.true[drift.output]
             overall = float(np.linalg.norm(result[drift.output] - true) / np.linalg.norm(true))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from opblame.errors import UsageError
 from opblame.formats.topology import narrowed
 from opblame.formats.trial import Outcome
 from opblame.judge.truth import Piece, Truth
@@ -18,8 +19,13 @@ from opblame.search.outputs import matches, output_error
 _SPARE_SECONDS = 0.1
 
 
-def searches(bench: Bench, pieces: Sequence[Piece], runs: int | None) -> Iterator[tuple[int, Search]]:
-    """The worst sample first, then every other whose outputs are not plainly right."""
+def searches(
+    bench: Bench, pieces: Sequence[Piece], runs: int | None, *, every: bool = False
+) -> Iterator[tuple[int, Search]]:
+    """The worst sample first, then every other whose outputs are not plainly right.
+
+    `every` keeps those too: outputs that are true to this model may still be far from its original's.
+    """
     spare_seconds = 0 if runs else _SPARE_SECONDS / len(pieces)
     if len(pieces) == 1:
         bench.progress(f"Running the untouched model on {bench.target.label}")
@@ -33,18 +39,28 @@ def searches(bench: Bench, pieces: Sequence[Piece], runs: int | None) -> Iterato
         ranked.append((error, matches(outcome, truth.survey.outputs), index, outcome))
     ranked.sort(key=lambda entry: -entry[0])
     for place, (_, right, index, outcome) in enumerate(ranked):
-        if not (place and right):
+        if every or not (place and right):
             yield index, _search(bench, Truth(pieces[index], bench.replay), outcome)
 
 
 def _look(bench: Bench, piece: Piece, runs: int | None, spare_seconds: float) -> tuple[Truth, Outcome]:
     """The target loads and runs the model while the host replays it."""
-    truth = Truth(piece, bench.replay)
     pool = ThreadPoolExecutor(1)
     running = pool.submit(partial(bench.run, piece, runs=runs or 2, spare_seconds=spare_seconds))
     pool.shutdown(wait=False)  # on Ctrl-C it is the target's closing that ends the trial
-    _ = truth.survey
+    # An error on the target, such as an unknown setting, does not wait for the end of the replay.
+    truth = Truth(piece, bench.replay, lambda: running.done() and running.result())
+    _refuse_oversized(truth)
     return truth, running.result()
+
+
+def _refuse_oversized(truth: Truth) -> None:
+    for node in truth.survey.out_of_reach:
+        if (loan := truth.replay.loans.get(node)) is not None and loan.too_large:
+            raise UsageError(
+                f"{node.name} ({node.op}) would make {loan.reason}. "
+                "Give smaller --inputs, or check the sizes that the model gives this node."
+            )
 
 
 def _search(bench: Bench, truth: Truth, outcome: Outcome) -> Search:

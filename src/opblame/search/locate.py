@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 from opblame.findings import Verdict
 from opblame.formats.graph import Node
@@ -16,7 +17,7 @@ from opblame.search.failures import find_failure
 from opblame.search.kernels import find_kernel_faults
 from opblame.search.outputs import distance, matches, output_error
 from opblame.search.overflow import find_overflows
-from opblame.search.reference import sides_with_target
+from opblame.search.reference import only_departs_from_reference, sides_with_target
 from opblame.search.regions import find_region_faults
 from opblame.search.symptom import Fault, Symptom
 
@@ -76,7 +77,7 @@ class Search:
                     f"The nodes up to {fault.nodes[-1].name} depart from the specification on the reference too."
                 )
             else:
-                self.faults.append(fault)
+                self.faults.append(replace(fault, only_by_reference=only_departs_from_reference(self.bench, fault)))
                 self.proven = self.proven or fault.symptom.verdict
 
     def _rest(self) -> Piece | None:
@@ -122,8 +123,9 @@ class Search:
         if matches(outcome, truth.survey.outputs) or (clean and matches(outcome, exposure.outputs)):
             return []
         error = output_error(truth, outcome)
-        suspect = not clean or error > 4 * distance(exposure.outputs, truth.survey.outputs) + 16 * SINGLE
-        faults = find_region_faults(bench, truth, outcome, suspect=suspect)
+        exposed_error = distance(exposure.outputs, truth.survey.outputs)
+        suspect = not clean or error > 4 * exposed_error + 16 * SINGLE
+        faults = find_region_faults(bench, truth, outcome, suspect=suspect, blind=math.isinf(exposed_error))
         if not faults and suspect and error > _NOTICEABLE and not _rounding_explains(truth, outcome):
             self.doubts.append(
                 f"The outputs are {error:.2%} from the true ones, and no part of the model is wrong when cut out."

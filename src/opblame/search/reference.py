@@ -22,8 +22,9 @@ def calibrate(bench: Bench, reference: Runner, truth: Truth) -> Outcome:
     own = replace(bench, target=reference, runs=1, notes=[])
     outcome = own.run(truth.piece)
     if outcome.status != "ran":
+        why = (outcome.message or outcome.status).rstrip(". \n")
         raise TargetError(
-            f"The reference, {reference.label}, cannot run the model: {outcome.message or outcome.status}. "
+            f"The reference, {reference.label}, cannot run the model: {why}. "
             "Name a reference that runs it, or leave --reference out."
         )
     replay = bench.replay
@@ -38,6 +39,15 @@ def calibrate(bench: Bench, reference: Runner, truth: Truth) -> Outcome:
     if faults or replay.readings:
         truth.forget()
     return outcome
+
+
+def only_departs_from_reference(bench: Bench, fault: Fault) -> bool:
+    """Whether the target's result is right by the specification, at nodes where the reference overrules that."""
+    replay = bench.replay
+    if replay.deferred.isdisjoint(fault.nodes) or fault.symptom.comparison is None or fault.symptom.unstable:
+        return False
+    by_specification = replace(replay, deferred=set(), loans={}, readings=dict(replay.readings))
+    return replace(bench, replay=by_specification).judge(fault.piece, fault.symptom.outcome) is None
 
 
 def sides_with_target(runner: Runner, fault: Fault) -> bool:

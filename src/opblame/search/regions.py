@@ -23,8 +23,11 @@ _WIDE, _NARROW = 32, 8
 _SMALL = 48
 
 
-def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect: bool) -> list[Fault]:
-    """`suspect` says that the untouched outputs are much further from the truth than the exposed ones."""
+def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect: bool, blind: bool) -> list[Fault]:
+    """`suspect` says that the untouched outputs are much further from the truth than the exposed ones.
+
+    `blind` says that the outputs cannot tell: even the exposed ones have no distance, as text or another shape.
+    """
     active = [node for node in truth.topology.depth_first() if node not in truth.topology.static_nodes]
     small = len(active) <= _SMALL
     if small and (faults := _from_whole(bench, truth, outcome)):
@@ -35,7 +38,7 @@ def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect:
             if fault := _from_sketches(bench, truth, _bordered(truth, active, width, offset)):
                 return [fault]
     plans.reverse()
-    if suspect:  # some faults show only when the region's very first input is exact
+    if suspect or blind:  # some faults show only when the region's very first input is exact
         plans += [(_NARROW, offset) for offset in range(_NARROW) if offset % (_NARROW // 2)]
     for width, offset in plans:
         bench.progress(f"Judging runs of {width} nodes")

@@ -53,6 +53,8 @@ class Fault:
     evidence: tuple[str, ...] = ()
     # The runtime is right, and the model's precision or conversion is what moves the outputs.
     is_drift: bool = False
+    # The target follows the specification, and is wrong only by the reference that the user named.
+    only_by_reference: bool = False
 
     @staticmethod
     def shown_by(piece: Piece, symptom: Symptom, *evidence: str) -> Fault:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from opblame.formats.trial import Outcome
 from opblame.judge.drift import DRIFT
 from opblame.search.locate import Search
@@ -13,6 +15,11 @@ def remaining_doubts(search: Search, on_reference: Outcome | None) -> list[str]:
     replay, piece, untouched = search.bench.replay, search.truth.piece, search.untouched
     if untouched.status != "ran":
         return []
+    if _is_all_undefined(search):
+        return [
+            "Every true output is NaN for these inputs, so any answer would pass. "
+            "Give --inputs in the range that the model was made for, and check its weights for NaN."
+        ]
     deterministic = not any(node.random for node in piece.graph.nodes)
     if unjudged := [node for node in piece.graph.nodes if not node.random and not replay.judges(node)]:
         other = on_reference
@@ -34,3 +41,12 @@ def remaining_doubts(search: Search, on_reference: Outcome | None) -> list[str]:
                 "untouched run departs from its own ops. Diagnose the reference as a target."
             ]
     return []
+
+
+def _is_all_undefined(search: Search) -> bool:
+    """The judge excuses an element whose truth is NaN, so it has seen nothing of the ops from the first NaN on."""
+    outputs = search.truth.survey.outputs.values()
+    return bool(outputs) and all(
+        isinstance(true, np.ndarray) and true.dtype.kind == "f" and true.size > 1 and np.isnan(true).all()
+        for true in outputs
+    )

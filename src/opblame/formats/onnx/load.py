@@ -15,6 +15,8 @@ from opblame.formats.onnx.nodes import subgraphs
 from opblame.formats.onnx.weights import Weight
 from opblame.formats.topology import narrowed
 
+_LARGEST_FILE = 2 * 2**30  # protobuf's own limit
+
 
 def load(source: Source) -> Model:
     return Model.of(narrowed(read(source.path), source.outputs))
@@ -23,6 +25,8 @@ def load(source: Source) -> Model:
 def read(path: Path) -> OnnxGraph:
     if path.is_dir():
         path = _only_model_in(path)
+    if path.stat().st_size > _LARGEST_FILE:
+        raise UsageError(f"{path} is over the limit of 2 GiB for an ONNX file. Save its weights as external data.")
     model = ModelProto()
     try:
         model.ParseFromString(path.read_bytes())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTen
 
 from opblame.errors import UsageError
 from opblame.formats.graph import Node
-from opblame.formats.values import Array, Tensors
+from opblame.formats.values import MOST_ELEMENTS, Array, Tensors
 
 Functions = Mapping[tuple[str, str], FunctionProto]
 
@@ -44,6 +45,11 @@ def captured(node: NodeProto) -> list[str]:
 
 
 def densify(sparse: SparseTensorProto) -> Array:
+    if math.prod(sparse.dims) > MOST_ELEMENTS:
+        raise UsageError(
+            f"The sparse tensor {sparse.values.name!r} has the shape {list(sparse.dims)}, over the limit of "
+            f"{MOST_ELEMENTS:,} elements. Export a smaller model."
+        )
     values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     dense[np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)] = values

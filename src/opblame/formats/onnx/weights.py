@@ -43,7 +43,13 @@ class Weight:
         dtype = np.dtype(helper.tensor_dtype_to_np_dtype(self.header.data_type))
         packed = dtype.kind == "O" or self.blob.data.nbytes != math.prod(self.header.dims) * dtype.itemsize
         if packed or dtype.name.endswith(("int2", "int4")) or dtype.name.startswith("float4"):
-            return numpy_helper.to_array(self.whole())
+            try:
+                return numpy_helper.to_array(self.whole())
+            except ValueError as error:
+                raise UsageError(
+                    f"The weight {self.header.name!r} has {self.blob.data.nbytes:,} bytes, which do not fit its shape "
+                    f"{list(self.header.dims)}. The model is damaged: export or copy it again."
+                ) from error
         return np.frombuffer(self.blob.data, dtype).reshape(tuple(self.header.dims))
 
     def whole(self) -> TensorProto:
