@@ -34,6 +34,18 @@ class Branch(nn.Module):
         return self.loud(x) if x.abs().mean() > 1 else self.calm(x)
 
 
+class Checked(nn.Module):
+    """Python reads a value, and nothing depends on it."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 1)
+
+    def forward(self, x):
+        assert x.isfinite().all()
+        return self.second(self.first(x))
+
+
 class Peak(nn.Module):
     def forward(self, x):
         return x / x.abs().max().item()
@@ -124,6 +136,16 @@ def plain():
 def retrained():
     model = plain()
     model.body[2].weight.data[0] *= -1
+    return model
+
+
+def checked():
+    return settled(Around(Checked()))
+
+
+def rechecked():
+    model = checked()
+    model.body[1].second.weight.data[0] *= -1
     return model
 
 

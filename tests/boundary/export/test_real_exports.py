@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 TESTS = Path(__file__).parents[2]
 MODELS = TESTS / "models" / "torch_exported.py"
 HEALTHY = ["resnet50-traced", "resnet50-dynamo", "encoder-traced", "encoder-dynamo", "view-dynamo", "plain-half"]
+HEALTHY += ["checked-traced"]
 FAULTY = {
     "branch-traced": ("export", "body.1", "froze a branch", "/body/body.1/calm/Conv"),
     "peak-traced": ("export", "body.1", "froze a branch or a value", "/body/body.1/Div"),
@@ -92,6 +93,11 @@ def test_a_faulty_pytorch_export_is_traced_to_its_module(from_torch, export):
 def test_other_weights_are_found_past_a_folded_batch_norm(from_torch, export):
     (finding,) = from_torch(export, "retrained").findings
     assert (finding.cause, finding.nodes) == ("export", ("body.2",))
+
+
+def test_a_value_that_python_reads_harmlessly_is_not_blamed(from_torch):
+    (finding,) = from_torch("checked-traced", "rechecked").findings
+    assert finding.nodes == ("body.1.second",)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 from support.environments import ONNXRUNTIME_1_20, python_with
 from support.graphdefs import Fed, Net
 from support.networks import Network, noise
@@ -103,9 +104,21 @@ def test_the_layer_with_a_coarse_scale_loses_most(diagnose):
         scale = (np.float32(step), np.int8(0))
         return lambda net, y: net.add("DequantizeLinear", net.add("QuantizeLinear", y, *scale), *scale)
 
-    assert diagnose(original(), exported(after_leak=quantised(0.02))).verdict == "agrees"
+    fine = exported()
+    (scores,) = ReferenceEvaluator(fine.model()).run(None, fine.feeds)
+    quantised(np.abs(scores).max() / 127)(fine, "t4")
+    assert diagnose(original(), fine).verdict == "agrees"
     coarse = exported(after_leak=quantised(0.04), after_pool=quantised(0.1))
     assert blamed(diagnose(original(), coarse))[:2] == ("quantization", ("pool",))
+
+
+def test_a_range_that_stands_in_for_a_relu_misleads_no_later_layer(diagnose):
+    x, net = noise(64, 6), Net()
+    net.add("MatMul", net.add("Relu", net.add("Sub", Fed(x), 1.0), name="relu"), MATRIX, name="head")
+    model, levels = Network(x=x), (np.float32(0.2), np.uint8(0))
+    clipped = model.add("QuantizeLinear", model.add("Sub", "x", np.float32(1)), *levels)
+    model.add("MatMul", model.add("DequantizeLinear", clipped, *levels), MATRIX)
+    assert blamed(diagnose(net, model))[:2] == ("quantization", ("relu",))
 
 
 def test_half_precision_that_cancels_is_found(diagnose):

@@ -50,6 +50,7 @@ def check_export(
         dossier.settle(Ruling("differs", summary, "Mend that, and run it again.", tuple(findings)))
     check = _Check(dossier, source, replace(replay, readings={}, loans={}))
     check.run(model, samples)
+    dossier.notes += check.doubts  # they hold whatever is then found on the target
     return list(dict.fromkeys(check.doubts))
 
 
@@ -196,7 +197,7 @@ class _Check:
         drift = worst_drift(pair.like_the_original(rounded.exported.survey.outputs), pair.true)
         if drift is not None and drift.excess > 1:
             self.dossier.request.progress("Finding the layers that lose the most")
-            self.dossier.settle(rulings.drifted(pair, drift, losing_most(rounded)))
+            self.dossier.settle(rulings.drifted(pair, drift, losing_most(rounded, by_slice=drift.is_slice)))
         self.worst = max(self.worst, drift.error if drift else 0.0)
 
     def _uncompared(self, pair: Pair) -> list[str]:

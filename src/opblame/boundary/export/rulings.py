@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Sequence
 
 from opblame.boundary.export.departure import Departure, values_of
+from opblame.boundary.export.kinds import EVAL, SIZE, explanation, steering
 from opblame.boundary.export.pair import Pair, Twins
-from opblame.boundary.export.source import is_steered, read_by_python
 from opblame.findings import Cause, Exhibit, Finding
 from opblame.formats.graph import Node
 from opblame.formats.values import is_float
@@ -22,22 +18,14 @@ from opblame.search.sealed import Ruling
 _MOST_NAMED = 6
 _BROKEN = "The export is at fault: with no runtime involved, the model does not compute what the original does."
 _AGAIN = "Export it again as advised above, and run this again to have the target judged."
-_EVAL = "Export for inference: call model.eval() first and leave `training` at its default, or pass training=False."
-_BRANCH = (
-    "Tracing keeps only what its example did. Keep the value a tensor (no .item(), float() or `if`), and write a "
-    "branch with torch.where or torch.cond."
-)
-_SIZE = "Keep sizes symbolic (no int(), len() or Python loop over them), or export that axis with a fixed size."
-_VIEW = "Make a new tensor, with torch.cat or torch.where, in place of the write through a view or through .data."
-_WEIGHTS = "Check that the original loads the checkpoint that was exported. If it does, try another exporter or opset."
 
 
 def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[Pair]) -> Ruling:
     """`passed` are the inputs on which the export was right."""
     true, found = values_of(pair, departure.twins)
     names = _names(departure.nodes)
-    cause, what, advice, clue = _explanation(pair, departure, passed)
-    if reader := _steering(pair, departure):
+    cause, what, advice, clue = explanation(pair, departure, passed)
+    if reader := steering(pair, departure, passed):
         names = (reader.name,)
     differs = (
         f"has the shape {list(found.shape)}, not {list(true.shape)}"
@@ -66,67 +54,6 @@ def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[P
     return Ruling("differs", _BROKEN, _AGAIN, (finding,))
 
 
-def _explanation(pair: Pair, departure: Departure, passed: Sequence[Pair]) -> tuple[Cause, str, str, list[str]]:
-    graph = pair.original.piece.graph
-    if _normalises_by_the_batch(departure):
-        clue = "The original uses its stored mean and variance, and the export those of the batch."
-        return "train-mode", "is in training mode at", _EVAL, [clue]
-    if reader := _steering(pair, departure):
-        clue = f"Python reads the result of {reader.op} in {reader.name}, and an exporter cannot follow that."
-        return "export", "froze a branch or a value in", _BRANCH, [clue]
-    steps = [getattr(graph, "steps", {}).get(node, {}) for node in departure.nodes]
-    if _lost_a_write(steps, departure):
-        clue = "The original writes in place there, to memory that another tensor shares."
-        return "export", "lost a write through a view in", _VIEW, [clue]
-    if passed and all(_shapes(each) != _shapes(pair) for each in passed):
-        return "export", "froze a size in", _SIZE, []
-    if is_steered(graph) and any("module" in step and "body" not in step for step in steps):
-        if passed:
-            return "export", "froze a branch or a value in", _BRANCH, []
-        return "export", "first goes wrong at", f"Part of it runs outside PyTorch's ops. {_BRANCH}", []
-    return "export", "first goes wrong at", _WEIGHTS, []
-
-
-def _lost_a_write(steps: Sequence[Mapping[str, Any]], departure: Departure) -> bool:
-    calls = [call for step in steps for call in step.get("body", [step])]
-    if any("views" in call or (departure.skipped and call.get("writes")) for call in calls):
-        return True
-    assigns = any(call.get("op") in ("__setitem__", "copy_", "fill_", "zero_") for call in calls)
-    return assigns and not any(re.match("scatter|where|select|concat", node.op.lower()) for node in departure.exported)
-
-
-def _normalises_by_the_batch(departure: Departure) -> bool:
-    def is_training(node: Node) -> bool:
-        return bool(node.attributes.get("training_mode") or node.attributes.get("is_training"))
-
-    norms = [node for node in departure.nodes if re.search("batch_?norm", f"{node.op} {node.name}".lower())]
-    if not norms or any(is_training(node) or _averages(node) for node in departure.nodes):
-        return False
-    return any(is_training(node) or _averages(node) for node in departure.exported)
-
-
-def _averages(node: Node) -> bool:
-    return node.op.lower() in ("mean", "reducemean", "globalaveragepool")
-
-
-def _steering(pair: Pair, departure: Departure) -> Node | None:
-    """The last tensor that Python read before the departure, in a module that holds the departure."""
-    topology = pair.original.topology
-    read = [topology.producers[name] for name in read_by_python(topology.graph)]
-    before = topology.ordered([*read, departure.nodes[-1]]) if departure.nodes else []
-    for node in reversed(before[: before.index(departure.nodes[-1])] if before else []):
-        inside = any(f"{each.name}.".startswith(f"{node.name}.") for each in departure.nodes)
-        # The model's own forward holds everything, so there the read must come just before.
-        between = topology.graph.nodes[topology.graph.nodes.index(node) + 1]
-        if inside or between in departure.nodes:
-            return node
-    return None
-
-
-def _shapes(pair: Pair) -> list[tuple[int, ...]]:
-    return [np.shape(array) for array in pair.exported.piece.feeds.values()]
-
-
 def left_random(pair: Pair, nodes: Sequence[Node]) -> Ruling:
     names = tuple(dict.fromkeys(pair.dialect.origins(node)[0] for node in nodes))
     finding = Finding(
@@ -134,7 +61,7 @@ def left_random(pair: Pair, nodes: Sequence[Node]) -> Ruling:
         cause="train-mode",
         summary=f"The export is in training mode at {_listed(names)}.",
         evidence=(f"The original draws no random numbers, and these exported nodes do: {_spelled(nodes)}.",),
-        advice=(_EVAL,),
+        advice=(EVAL,),
         details={"exported_nodes": [node.name for node in nodes]},
     )
     return Ruling("differs", _BROKEN, _AGAIN, (finding,))
@@ -150,7 +77,7 @@ def cannot_compute(pair: Pair, node: Node, reason: str) -> Ruling:
             f"The model declares that it takes {pair.words}, and the original computes it.",
             f"The exported node {_spelled([node])} cannot: {reason.strip()}",
         ),
-        advice=(_SIZE,),
+        advice=(SIZE,),
         details={"exported_nodes": [node.name]},
     )
     return Ruling("differs", _BROKEN, _AGAIN, (finding,))
