@@ -45,7 +45,12 @@ def test_tflite():
 @pytest.mark.parametrize("environment", [pinned.OPENVINO_2024, pinned.OPENVINO_2026], ids=["2024", "2026"])
 def test_openvino_agrees_with_onnxruntime(environment, inputs):
     _, (model,) = recorded("bad", pinned.python_with(*environment), APPS / "openvino_app.py", MODEL, inputs)
-    assert [len(call.outputs) for call in model.calls] == [1, 1, 1] and model.file.read_bytes() == MODEL.read_bytes()
+    assert [len(call.outputs or ()) for call in model.calls] == [
+        1,
+        1,
+        1,
+        0,
+    ] and model.file.read_bytes() == MODEL.read_bytes()
     recorded("good", sys.executable, APPS / "onnx_app.py", MODEL, inputs)
     status, report = compared("good", "bad")
     assert status == 0 and "3 calls" in report["summary"]
@@ -75,19 +80,27 @@ def test_a_live_session_is_frozen_on_python_2(inputs):
 @slow
 def test_keras_and_functions_are_frozen(inputs):
     python = pinned.python_with(*pinned.TENSORFLOW_2)
-    done, (keras, function) = recorded("out", python, APPS / "keras_app.py", inputs)
-    assert len(done.stdout.splitlines()) == 3 and b"eligible GPUs" not in done.stderr
+    done, (keras, function, training, signature) = recorded("out", python, APPS / "keras_app.py", inputs)
+    assert len(done.stdout.splitlines()) == 5 and done.stderr.count(b"eligible GPUs") == 0
     assert [[each.name for each in call.inputs] for call in keras.calls] == [["image"], ["image"]]
     assert replays(keras, python) and function.file and function.calls[0].inputs[0].name == "pixels"
+    assert training.training == ("dropout",) and signature.file
+    program = (
+        "import numpy; from ai_edge_litert.interpreter import Interpreter; "
+        "runner = Interpreter('model.tflite').get_signature_runner(); "
+        f"runner(pixels=numpy.load('{inputs}')[:1].transpose(0, 2, 3, 1))"
+    )
+    recorded("lite", sys.executable, "-c", program)
+    assert compared(signature.origin, "lite")[0] == 0
 
 
 @slow
 def test_pytorch_models_are_traced_out_of_sight(inputs):
     python = pinned.python_with(*pinned.TORCH_2)
-    done, (net, nested, compiled) = recorded("out", python, APPS / "torch_app.py", inputs, "more")
+    done, (net, nested, compiled, scripted) = recorded("out", python, APPS / "torch_app.py", inputs, "more")
     assert done.stdout.count(b"forward") == 3
     assert [each.name for each in nested.calls[0].inputs] == ["image", "gain"] and nested.file
-    assert replays(net, python) and compiled.file
+    assert replays(net, python) and compiled.file and scripted.file
 
 
 @slow

@@ -63,7 +63,7 @@ def test_every_way_to_launch(launcher, inputs):
     command, how = {
         "module": ([sys.executable, "-m", "onnx_app"], "bytes"),
         "console script": (["./app"], "binding"),
-        "shell": (["sh", "-c", 'cd / && "$@"', "sh", sys.executable, APP], "run"),
+        "shell": (["sh", "-c", 'cd / && "$@"', "sh", sys.executable, APP], "values"),
     }[launcher]
     assert record("out", *command, MODEL, inputs, how, flags=["--env", f"PYTHONPATH={APPS}"]).returncode == 0
     assert_has_the_calls("out", inputs)

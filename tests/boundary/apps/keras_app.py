@@ -13,3 +13,12 @@ print(model(samples[1:2]).numpy().sum())
 weight = tf.Variable(np.ones((3, 2), np.float32))
 project = tf.function(lambda pixels: tf.nn.relu(pixels @ weight))
 print(project(samples[:1]).numpy().sum())
+print(model(samples[:1], training=True).numpy().sum())
+
+module = tf.Module()
+module.weight, signature = weight, project.get_concrete_function(tf.TensorSpec((1, 16, 16, 3), name="pixels"))
+tf.saved_model.save(module, "saved", signature)
+loaded = tf.saved_model.load("saved")
+print(loaded.signatures["serving_default"](pixels=tf.constant(samples[:1]))["output_0"].numpy().sum())
+with open("model.tflite", "wb") as file:
+    file.write(tf.lite.TFLiteConverter.from_saved_model("saved").convert())

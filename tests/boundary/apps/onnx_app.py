@@ -28,6 +28,9 @@ for sample in samples:
         binding.bind_output(output)
         session.run_with_iobinding(binding)
         results = binding.copy_outputs_to_cpu()
+    elif how == "values":
+        fed = {name: onnxruntime.OrtValue.ortvalue_from_numpy(sample[None])}
+        results = [value.numpy() for value in session.run_with_ort_values([output], fed)]
     else:
         results = session.run(output_names=None, input_feed={name: sample[None]})
     print(results[0].sum(), flush=True)

@@ -31,3 +31,4 @@ with torch.no_grad():
         print(Nested().eval()(samples, gain=torch.ones(1))["scores"].sum().item())
         linear = torch.compile(torch.nn.Sequential(torch.nn.Linear(16, 2)).eval(), backend="eager", fullgraph=True)
         print(linear(samples).sum().item())
+        print(torch.jit.script(torch.nn.Linear(16, 2))(samples).sum().item())
