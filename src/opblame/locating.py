@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from opblame.boundary.export.check import check_export
@@ -15,14 +16,15 @@ from opblame.formats.load import format_of, load_model, split_function
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
 from opblame.request import Request
-from opblame.samples.load import load_samples
+from opblame.samples.load import Sample, load_samples
 from opblame.search.bench import Bench
 from opblame.search.case import Case
 from opblame.search.drift import find_drift
 from opblame.search.first_look import searches
+from opblame.search.locate import Search
 from opblame.search.original import Original
 from opblame.search.reference import calibrate
-from opblame.search.sealed import judge_engine, judge_quantized
+from opblame.search.sealed import Ruling, judge_engine, judge_quantized
 from opblame.search.whole_run import remaining_doubts
 from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
@@ -58,23 +60,40 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     export_doubts = check_export(dossier, stack, model, samples, replay, home) if exported_from else []
     if built_from and (ruling := judge_engine(bench, in_place_of(pieces[0].graph, path), pieces)):
         dossier.settle(ruling)
-    for index, search in searches(bench, pieces, request.runs, every=original is not None):
+    search = _search(dossier, bench, samples, pieces, original, export_doubts)
+    dossier.finish("locate")
+    return Case(request, budget, target, reference, pieces, search, original)
+
+
+def _search(
+    dossier: Dossier,
+    bench: Bench,
+    samples: Sequence[Sample],
+    pieces: Sequence[Piece],
+    original: Original | None,
+    export_doubts: Sequence[str],
+) -> Search:
+    """Sample by sample, up to the first that does not agree."""
+    reference = bench.replay.reference
+    for index, search in searches(bench, pieces, dossier.request.runs, every=original is not None):
         if misfit := search.untouched.details.get("misfit"):
             raise UsageError(str(misfit))
         if search.untouched.status == "ran" and (why := search.untouched.details.get("outputs_only")):
-            dossier.settle(judge_quantized(bench, pieces, why))
+            ruling = judge_quantized(bench, pieces, why)
+            dossier.settle(
+                Ruling("inconclusive", export_doubts[0]) if export_doubts and not ruling.findings else ruling
+            )
         dossier.search = search
         dossier.sample = f"{index + 1} of {len(samples)}, {samples[index].name}" if len(samples) > 1 else None
         on_reference = calibrate(bench, reference, search.truth) if reference else None
         search.run()
-        if not search.faults and (drift := find_drift(search, original)):
-            search.faults, search.proven = [drift], "differs"
+        if not search.faults and (drift := find_drift(search, original, made_up=samples[index].generated)):
+            search.faults = [drift]
         if not search.faults:
             search.doubts += [*export_doubts, *remaining_doubts(search, on_reference)]
         if verdict_of(search) != "agrees":
             break
-    dossier.finish("locate")
-    return Case(request, budget, target, reference, pieces, search, original)
+    return search
 
 
 def _original(

@@ -144,3 +144,20 @@ def test_a_dynamically_quantised_product_is_restored_from_the_original(tmp_path)
     assert "n3_quant" in report.findings[0].nodes
     assert {op.type for op in report.findings[0].ops} == {"MatMulInteger"}
     assert report.fix.verified
+
+
+def test_made_up_inputs_do_not_convict_a_quantised_model(tmp_path):
+    model, original, _ = detector(tmp_path)
+    report = opblame.diagnose(model, original=original, target="onnxruntime")
+    assert (report.verdict, report.findings) == ("inconclusive", ())
+    assert "--inputs" in report.summary
+
+
+def test_other_labels_than_the_original_gives_do_not_agree(tmp_path):
+    for seed, name in enumerate(("original", "converted")):
+        network = Network(x=noise(32, 16))
+        network.add("ArgMax", network.add("MatMul", "x", noise(16, 16, seed=seed)), axis=1)
+        onnx.save(network.model(), tmp_path / f"{name}.onnx")
+    report = opblame.diagnose(tmp_path / "converted.onnx", original=tmp_path / "original.onnx", target="onnxruntime")
+    assert report.verdict == "inconclusive"
+    assert "--outputs" in report.summary

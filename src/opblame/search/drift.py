@@ -21,17 +21,23 @@ from opblame.search.symptom import Fault, Symptom
 _MOST_NAMED = 3
 # Two float32 models that should be the same may differ by this, and no more.
 _CONVERSION = 1e-3
+_FLIPPED = 0.05
 
 
-def find_drift(search: Search, original: Original | None = None) -> Fault | None:
+def find_drift(search: Search, original: Original | None = None, *, made_up: bool = False) -> Fault | None:
+    """Where the comparison cannot be made, that is added to the search's doubts."""
     truth, outcome = search.truth, search.untouched
     lowered = search.bench.replay.arithmetic.lowered
-    if outcome.status != "ran" or not (lowered or original) or any(node.random for node in truth.piece.graph.nodes):
+    if outcome.status != "ran" or not (lowered or original):
+        return None
+    if any(node.random for node in truth.piece.graph.nodes):
+        search.doubts += ["The model is random, so it cannot be compared with its original."] * bool(original)
         return None
     first = original.truth(truth.piece) if original else truth
     true = original.outputs(truth.piece, first) if original else truth.survey.outputs
     if len(true) < len(outcome.tensors):
         search.doubts.append("The original's outputs could not be computed here. Name a --reference that runs it.")
+    search.doubts += _other_labels(outcome.tensors, true) if original else []
     if (drift := worst_drift(outcome.tensors, true)) is None:
         return None
     reduced = bool(lowered) or not truth.survey.is_single_precision or _has_reduced_weights(truth)
@@ -41,17 +47,36 @@ def find_drift(search: Search, original: Original | None = None) -> Fault | None
             told = f"In this precision {drift.where} is {drift.error:.2%} from {whose}."
             search.bench.drifts.append((drift.error, told))
         return None
+    quantized = any(dtype.itemsize == 1 and dtype != np.bool_ for dtype, _ in truth.survey.types.values())
+    if quantized and made_up:
+        search.doubts.append(
+            f"On made-up inputs {drift.where} is {drift.error:.1%} from {whose}, which proves nothing: a quantised "
+            "model holds only for the range that it was calibrated on. Give real --inputs."
+        )
+        return None
     search.proven = "differs"
     inquiry = _Inquiry(search, first, true, drift)
     mixer = mixer_for(truth.piece.graph, truth.survey.types, original.graph) if original else None
     nodes, evidence = (mixer and inquiry.fewest_to_lift(mixer)) or inquiry.losing_most()
-    quantized = any(dtype.itemsize == 1 and dtype != np.bool_ for dtype, _ in truth.survey.types.values())
     cause: Cause = "quantization" if quantized else "precision" if reduced else "export"
     expected = true[drift.output].astype(np.float64)
     radius = np.nan_to_num(np.abs(expected), posinf=0) * min(DRIFT, drift.error / 2) / 3
     comparison = compare(drift.output, outcome.tensors[drift.output], Value(expected, expected.dtype, radius))
     evidence = [*inquiry.told(whose), *evidence]
     return Fault(tuple(nodes), truth.piece, Symptom(outcome, comparison), cause, tuple(evidence), is_drift=True)
+
+
+def _other_labels(result: Tensors, true: Tensors) -> list[str]:
+    """A few labels flip at ties. Many may be a fault, and give no measure to search by."""
+    labels = (name for name in true if isinstance(true[name], np.ndarray) and not is_float(true[name].dtype))
+    changed = {
+        name: np.mean(result[name] != true[name]) if result[name].shape == true[name].shape else 1 for name in labels
+    }
+    return [
+        f"{share:.0%} of {name} is not as in the original. Name the scores that it is chosen from with --outputs."
+        for name, share in changed.items()
+        if share > _FLIPPED
+    ]
 
 
 def _has_reduced_weights(truth: Truth) -> bool:

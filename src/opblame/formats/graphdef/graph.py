@@ -16,7 +16,8 @@ from opblame.formats.graphdef.flow import Flow, behind, role
 from opblame.formats.graphdef.meaning import Interpreter
 from opblame.formats.graphdef.nodes import PLACEHOLDERS, Units, code_for, describe, is_handle, reachable, stored
 from opblame.formats.graphdef.protos import GraphDef, NodeDef, copied, data_inputs, new_name, renamed, split, types_pb2
-from opblame.formats.graphdef.tensors import Arrays, Weight, constant, dtype_of, placeholder
+from opblame.formats.graphdef.tensors import Weight, constant, dtype_of, placeholder
+from opblame.formats.stored import Arrays
 from opblame.formats.trial import Blob, Package
 from opblame.formats.values import Array, Calculator, InvalidOperands, Tensors, Value
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from opblame.formats.graphdef.protos import AttrValue, GraphDef, NodeDef, TensorProto, renamed
 from opblame.formats.graphdef.tensors import Weight
+from opblame.formats.stored import field_start
 from opblame.formats.trial import Blob
 
 Parts = list[bytes | Blob]
@@ -34,7 +35,7 @@ def parts(header: GraphDef, nodes: Sequence[NodeDef], weights: Mapping[str, Weig
         if weight is not None:
             size = weight.blob.data.nbytes if weight.blob else 0
             body += _value(weight.header, size)
-        pending += _field(GraphDef.NODE_FIELD_NUMBER, len(body) + size) + body
+        pending += field_start(GraphDef.NODE_FIELD_NUMBER, len(body) + size) + body
         if weight is not None and weight.blob is not None:
             found += [bytes(pending), weight.blob]
             pending.clear()
@@ -43,20 +44,13 @@ def parts(header: GraphDef, nodes: Sequence[NodeDef], weights: Mapping[str, Weig
 
 def _value(header: TensorProto, size: int) -> bytes:
     """The attribute `value`, up to where its `size` bytes of content begin."""
-    start: bytes = header.SerializeToString() + (_field(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, size) if size else b"")
+    start: bytes = header.SerializeToString() + (
+        field_start(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, size) if size else b""
+    )
     for number in (AttrValue.TENSOR_FIELD_NUMBER, NodeDef.AttrEntry.VALUE_FIELD_NUMBER):
-        start = _field(number, len(start) + size) + start
+        start = field_start(number, len(start) + size) + start
     start = NodeDef.AttrEntry(key="value").SerializeToString() + start
-    return _field(NodeDef.ATTR_FIELD_NUMBER, len(start) + size) + start
-
-
-def _field(number: int, length: int) -> bytes:
-    """The start of a length-delimited field."""
-    encoded = bytearray([number << 3 | 2])
-    while length > 0x7F:
-        encoded.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*encoded, length])
+    return field_start(NodeDef.ATTR_FIELD_NUMBER, len(start) + size) + start
 
 
 def joined(file: Parts) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -124,22 +123,3 @@ def placeholder(name: str, code: int, shape: tuple[int | None, ...] | None) -> N
     for size in shape or ():
         node.attr["shape"].shape.dim.add(size=-1 if size is None else size)
     return node
-
-
-class Arrays(Mapping[str, Array]):
-    """Weights, decoded on first use."""
-
-    def __init__(self, weights: Mapping[str, Weight]) -> None:
-        self._weights = weights
-
-    def __getitem__(self, name: str) -> Array:
-        return self._weights[name].array
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._weights
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._weights)
-
-    def __len__(self) -> int:
-        return len(self._weights)

@@ -13,7 +13,8 @@ from opblame.formats.graph import Input, Node
 from opblame.formats.onnx import packing, types
 from opblame.formats.onnx.meaning import Interpreter, versions
 from opblame.formats.onnx.nodes import attribute_value, constant_value, densify, describe, in_running_order
-from opblame.formats.onnx.weights import Arrays, Weight
+from opblame.formats.onnx.weights import Weight
+from opblame.formats.stored import Arrays
 from opblame.formats.trial import Blob, Package
 from opblame.formats.values import Calculator, Tensors, Value
 

@@ -12,6 +12,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from opblame.formats.onnx.weights import Weight
+from opblame.formats.stored import field_start
 from opblame.formats.trial import Blob
 
 Parts = list[bytes | Blob]
@@ -36,9 +37,9 @@ def files(skeleton: ModelProto, weights: Sequence[Weight], name: str) -> dict[st
     parts: Parts = [model.SerializeToString()]
     for weight in large:
         size = weight.blob.data.nbytes
-        prefix = weight.header.SerializeToString() + _field(TensorProto.RAW_DATA_FIELD_NUMBER, size)
+        prefix = weight.header.SerializeToString() + field_start(TensorProto.RAW_DATA_FIELD_NUMBER, size)
         for number in (GraphProto.INITIALIZER_FIELD_NUMBER, ModelProto.GRAPH_FIELD_NUMBER):
-            prefix = _field(number, len(prefix) + size) + prefix
+            prefix = field_start(number, len(prefix) + size) + prefix
         parts += [prefix, weight.blob]
     return {name: parts}
 
@@ -57,15 +58,6 @@ def _with_external_data(model: ModelProto, weights: Sequence[Weight], name: str)
         data += [weight.blob, bytes(padding)]
         offset += size + padding
     return {name: [model.SerializeToString()], f"{name}.data": data}
-
-
-def _field(number: int, length: int) -> bytes:
-    """The start of a length-delimited field."""
-    encoded = bytearray([number << 3 | 2])
-    while length > 0x7F:
-        encoded.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*encoded, length])
 
 
 def is_foreign_to_numpy(element_type: int) -> bool:

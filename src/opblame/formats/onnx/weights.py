@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -58,25 +57,6 @@ class Weight:
         if self.header.data_type != TensorProto.STRING:
             tensor.raw_data = bytes(self.blob.data)
         return tensor
-
-
-class Arrays(Mapping[str, Array]):
-    """Weights by name, decoded when asked for."""
-
-    def __init__(self, weights: Mapping[str, Weight]) -> None:
-        self._weights = weights
-
-    def __getitem__(self, name: str) -> Array:
-        return self._weights[name].array
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._weights
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._weights)
-
-    def __len__(self) -> int:
-        return len(self._weights)
 
 
 def _mapped(tensor: TensorProto, folder: Path | None) -> memoryview:

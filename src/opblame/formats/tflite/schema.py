@@ -24,7 +24,7 @@ def schema() -> Any:
     spec = importlib.util.spec_from_file_location("_tflite_schema", path) if folders and path.is_file() else None
     if spec is None or spec.loader is None:
         raise UsageError(
-            "Reading a TFLite model needs the tflite extra. Run `pip install 'opblame[tflite]'` on this machine; "
+            "Reading a TFLite model needs the tflite extra. Run `pip install ai-edge-litert` beside opblame; "
             "the target does not need it."
         )
     module = importlib.util.module_from_spec(spec)
