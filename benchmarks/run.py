@@ -142,7 +142,8 @@ class Benchmark:
     def recording(self):
         import recording
 
-        row("Recording 1,000 inferences", recording.measure())
+        added = recording.measure() - 1
+        row("Recording 1,000 inferences of ResNet-50", f"{added:+.1%}", "5%", added < 0.05)
 
 
 if __name__ == "__main__":

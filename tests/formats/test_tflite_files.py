@@ -122,7 +122,7 @@ def test_a_file_that_is_cut_short_is_a_usage_error(kept, tmp_path):
 
 def test_without_the_extra_the_message_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"opblame\[tflite\]"):
+    with pytest.raises(UsageError, match="pip install ai-edge-litert"):
         schema.schema.__wrapped__()
 
 

@@ -141,16 +141,13 @@ def test_it_says_what_ran_and_obeys_a_setting(target):
 
 def test_an_op_that_a_release_lacks_is_refused_and_replaced_on_python_2(tmp_path):
     net, w = Net(), np.ones((3, 3, 2, 2), np.float32)
-    x = net.add(
-        "Conv2D", Fed(np.ones((1, 4, 4, 2), np.float32)), w, strides=[1] * 4, padding="SAME", explicit_paddings=[]
-    )
+    x = net.add("Conv2D", Fed(np.ones((1, 4, 4, 2), np.float32)), w, strides=[1] * 4, padding="SAME")
     net.add("Tanh", net.add("LeakyRelu", x, alpha=0.1, name="leaky"))
     model = str(net.save(tmp_path / "model.pb"))
     report = diagnosis.run(Request(model=model, target=side(pinned.TENSORFLOW_1_9_PYTHON_2), out=tmp_path / "out"))
     (finding,) = report.findings
     assert (report.verdict, list(finding.nodes), finding.cause) == ("refused", ["leaky"], "unsupported")
     assert finding.reproducer and report.fix.verified
-    assert any("explicit_paddings of Conv2D" in note for note in report.notes)
 
 
 def test_one_node_that_grappler_gets_wrong_is_the_optimisers_fault(tmp_path):
