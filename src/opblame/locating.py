@@ -33,13 +33,14 @@ from opblame.targets.target import Target
 
 def locate(dossier: Dossier, stack: ExitStack) -> Case:
     request, budget = dossier.request, dossier.budget
+    path = split_function(request.model)[0]
+    format = format_of(path)  # before a target is started, which can take minutes
     target = dossier.target = stack.enter_context(connect(request.target, budget, request.progress))
     reference = stack.enter_context(connect(request.reference, budget, request.progress)) if request.reference else None
     exported_from, home = original_format(request), None
     if reference is not None and exported_from in reference.formats:  # it runs the original, and not the model
         home, reference = reference, None
-    path = split_function(request.model)[0]
-    built_from = request.original if request.original and format_of(path) == "engine" else None
+    built_from = request.original if request.original and format == "engine" else None
     model = load_model(built_from or request.model, request.outputs, target, reference)
     if model.findings:
         dossier.introduce(target, reference)

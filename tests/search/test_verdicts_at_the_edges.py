@@ -51,6 +51,12 @@ def test_drift_from_the_original_is_looked_for_on_every_sample(tmp_path):
     assert (fine.verdict, sum("In this precision" in note for note in fine.notes)) == ("agrees", 1)
 
 
+def test_a_missing_model_starts_no_target(tmp_path, monkeypatch):
+    monkeypatch.delattr(locating, "connect")
+    with pytest.raises(UsageError, match="There is no model"):
+        diagnose(tmp_path / "absent.onnx", ())
+
+
 def test_undefined_outputs_are_not_called_right(tmp_path):
     network = Network(x=np.float32([-1, -2, -3]))
     network.add("Tanh", network.add("Log", "x"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import cast
 
-from opblame.findings import Finding, Report, Verdict
+from opblame.findings import KNOWN_ISSUE, Finding, Report, Verdict
 from opblame.knowledge import issues
 from opblame.knowledge.logs import FAILURES, Event, Reading, read_log
 from opblame.text import counted
@@ -44,7 +44,7 @@ def _finding(event: Event, facts: Mapping[str, str]) -> Finding:
         cause=event.pattern.cause,
         summary=event.title,
         evidence=(*event.meaning, *called),
-        advice=(*event.advice, *(f"If it is the known issue: {issue.told()}" for issue in known)),
+        advice=(*event.advice, *(KNOWN_ISSUE + issue.told() for issue in known)),
         details={
             "pattern": event.pattern.id,
             "source": event.pattern.source,
@@ -61,7 +61,7 @@ def _unrecognised(reading: Reading) -> Finding:
         nodes=(),
         cause="unknown",
         summary=f"Not recognised: {counted(len(reading.unrecognised), 'error message')}.",
-        advice=tuple(f"If it is the known issue: {issue.told()}" for issue in known),
+        advice=tuple(KNOWN_ISSUE + issue.told() for issue in known),
         details={"lines": [_line(event) for event in events], "known_issues": [issue.shown() for issue in known]},
     )
 
