@@ -39,7 +39,7 @@ class Polygraphy:
         steps = [
             [*self.command, "surgeon", "sanitize", model, "-o", "folded.onnx", *fixed],
             self._run("folded.onnx", inputs, *MARK_ALL, "--save-inputs", "in.json", "--save-outputs", "golden.json"),
-            [*self.command, "data", "to-input", "in.json", "golden.json", "-o", "layerwise.json"],
+            [*self.command, "data", "merge", "in.json", "golden.json", "-o", "layerwise.json"],
             [*self.command, *reduce, "--load-inputs", "layerwise.json", "--check", *check],
         ]
         seconds = sum(processes.seconds(step, self.folder, repeats=1) for step in steps)
