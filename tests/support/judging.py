@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.trial import Outcome
+from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.replay import Replay
 
 
@@ -27,8 +28,8 @@ class Verdict:
         return max((comparison.deviation.budgets for comparison in self.comparisons), default=0.0)
 
 
-def judge(model, feeds, observed):
-    replay = Replay(Nobody())
+def judge(model, feeds, observed, lowered=None):
+    replay = Replay(Nobody(), arithmetic=Arithmetic(lowered or {}))
     steps = list(replay.sweep(OnnxGraph.from_proto(model), feeds, observed))
     return Verdict(
         [comparison for step in steps for comparison in step.comparisons],

@@ -28,9 +28,11 @@ def contract(call: Call, product: Bilinear, x: Value, w: Value, terms: int, bias
     arithmetic, per_term, of_result = call.arithmetic, 0.0, 0.0
     if is_float(x.dtype):
         operands = arithmetic.operands(x.dtype)
-        per_term = arithmetic.summation(terms) + 0.3 * operands
-        # TF32 may truncate its operands, which shrinks every term alike.
-        of_result = arithmetic.drift(terms) + (operands if operands > arithmetic.storage(x.dtype) else 0.0)
+        per_term, of_result = arithmetic.summation(terms) + 0.3 * operands, arithmetic.drift(terms)
+        if operands > arithmetic.storage(x.dtype):
+            # A kernel that narrows both operands errs by 0.3 epsilons a term on average, and the worst of millions of
+            # results by five times that. It may also truncate them, which shrinks every term alike.
+            per_term, of_result = per_term + 0.3 * operands, of_result + operands
     variance = product(np.square(spread(x, per_term)), np.square(w.array, dtype=np.float64))
     if w.radius is not None:
         variance += product(np.square(x.array, dtype=np.float64), np.square(w.radius))
