@@ -224,8 +224,9 @@ def test_switches_are_accepted_and_taken_back(new):
 @pytest.mark.parametrize("release", ["old", "new"])
 def test_every_wrapper_is_equivalent(request, release):
     folder = Path(patch.__file__).parent
-    source = (folder / "source" / "wrappers.py").read_text()
-    files = {"wrappers.py": source.encode(), "check.py": (MODELS / "torch_equivalence.py").read_bytes()}
+    files = {path.name: path.read_bytes() for path in (folder / "source").glob("*.py")}
+    source = b"".join(files.values()).decode()
+    files["check.py"] = (MODELS / "torch_equivalence.py").read_bytes()
     result = request.getfixturevalue(release).call("script", files, entry="check.py")
     assert result["exit"] == 0, result["output"]
     rules = "".join(path.read_text() for path in folder.glob("*.py"))

@@ -1,14 +1,16 @@
 """Every wrapper of a patch against the function that it wraps, in float64, on seeded shapes and attributes.
 
-Run as a script beside wrappers.py, on any release. It prints the name of each wrapper that held.
+Run as a script beside wrappers.py and resampling.py, on any release. It prints the name of each wrapper that held.
 """
 
 import numpy as np
+import resampling as r
 import torch
 import wrappers as w
 from torch import nn
 from torch.nn import functional as F
 
+IS_NEW = hasattr(F, "scaled_dot_product_attention")
 rng = np.random.RandomState(0)
 
 
@@ -55,6 +57,34 @@ def max_pool():
     rank = pick(1, 3)
     geometry = [picks(2, 3, rank), picks(1, 2, rank), picks(0, 1, rank), picks(1, 2, rank)]
     return [getattr(F, "max_pool%dd" % rank), values(2, 5, *picks(5, 7, rank)).contiguous()] + geometry
+
+
+def pool(kind):
+    """Some padding on each axis, without which old releases keep a window too many."""
+    geometry = [picks(2, 4, 2), picks(1, 3, 2), [1, 1]] + [[1, 1]] * (kind == "max") + [pick(0, 1) == 1]
+    counted = [pick(0, 1) == 1] * (kind == "avg")
+    return [getattr(F, kind + "_pool2d"), values(2, 3, *picks(5, 8, 2))] + geometry + counted
+
+
+def adaptive(kind):
+    return [getattr(F, "adaptive_%s_pool2d" % kind), values(2, 3, *picks(5, 8, 2)), picks(1, 9, 2)]
+
+
+def resize(by_factor=False):
+    modes = ["nearest", "area", "bilinear", "bicubic", "nearest-exact"]
+    mode = modes[pick(2, 3) if by_factor else pick(0, len(modes) - 1)]
+    sizes = [None, [1.7, 0.6]] if by_factor else [[[2, 11, 13][pick(0, 2)] for _ in range(2)], None]
+    return [F.interpolate, values(2, 3, 5, 7)] + sizes + [mode, pick(0, 1) == 1 if mode.startswith("bi") else None]
+
+
+def pad():
+    mode = ["constant", "reflect", "replicate", "circular"][pick(0, 2 + IS_NEW)]
+    return [F.pad, values(2, 3, 5, 7), picks(0, 3, 4), mode, 2.0 * (mode == "constant")]
+
+
+def instance_norm():
+    statistics = [None, None] if pick(0, 1) else [values(6), values(6).abs()]
+    return [F.instance_norm, image()] + statistics + [values(6), values(6), statistics[0] is None]
 
 
 def image():
@@ -104,8 +134,17 @@ CASES = [
     (w.batch_norm_spelled_out, lambda: [F.batch_norm, image(), values(6), values(6).abs(), maybe(values(6))], {}),
     (w.softmax_spelled_out, lambda: [F.softmax, image() * 50, pick(-1, 2)], {}),
     (w.log_softmax_spelled_out, lambda: [F.log_softmax, image() * 50, pick(-1, 2)], {}),
+    (w.instance_norm_spelled_out, instance_norm, {}),
+    (w.triangle_by_mask, lambda: [[torch.triu, torch.tril][pick(0, 1)], values(4, 5), pick(-2, 2)], {}),
+    (r.avg_pool_by_tables, lambda: pool("avg"), {}),
+    (r.max_pool_by_tables, lambda: pool("max"), {}),
+    (r.adaptive_avg_pool_by_tables, lambda: adaptive("avg"), {"rank": 2}),
+    (r.adaptive_max_pool_by_tables, lambda: adaptive("max"), {}),
+    (r.pad_by_tables, pad, {}),
 ]
-if hasattr(F, "scaled_dot_product_attention"):
+if IS_NEW:
+    CASES += [(r.interpolate_by_tables, resize, {})]
+    CASES += [(r.interpolate_by_tables, lambda: resize(True), {"by_factor": True})]
     CASES += [(w.gelu_spelled_out, lambda: [F.gelu, image()], {}), (w.attention_spelled_out, attention, {})]
 
 

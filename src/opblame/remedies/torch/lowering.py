@@ -21,6 +21,14 @@ _SPELLED_OUT = {
     r"log_softmax": ("spell the softmax out", "log_softmax_spelled_out"),
     r"gelu": ("spell the GELU out", "gelu_spelled_out"),
     r"scaled_dot_product_attention": ("spell the attention out", "attention_spelled_out"),
+    r"instance_norm": ("spell the normalisation out", "instance_norm_spelled_out"),
+    r"triu|tril": ("mask the triangle out", "triangle_by_mask"),
+}
+_BY_TABLES = {
+    "avg_pool": "avg_pool_by_tables",
+    "max_pool": "max_pool_by_tables",
+    "adaptive_avg_pool": "adaptive_avg_pool_by_tables",
+    "adaptive_max_pool": "adaptive_max_pool_by_tables",
 }
 
 
@@ -52,3 +60,20 @@ def spell_out(site: Site) -> Iterator[Candidate]:
     if isinstance(attributes.get("padding"), str) or ("softmax" in culprit.op and "dim" not in attributes):
         raise Declined("its padding or axis is implicit")
     yield culprit.with_function(*found)
+
+
+@rule("tables", Rank.LOWER)
+def tables(site: Site) -> Iterator[Candidate]:
+    culprit = Culprit.at(site)
+    if culprit.call is None or not culprit.call["call"].startswith("nn.") or len(culprit.call["outputs"]) != 1:
+        return
+    attributes = attributes_of(culprit.step)
+    if (pool := re.fullmatch(r"(\w+_pool)(\d)d", culprit.op)) and pool[1] in _BY_TABLES:
+        yield culprit.with_function("pool one axis at a time, by gathering", _BY_TABLES[pool[1]], rank=int(pool[2]))
+    elif culprit.op == "pad":
+        yield culprit.with_function("pad by gathering", "pad_by_tables")
+    elif culprit.op in ("interpolate", "upsample") and not attributes.get("antialias"):
+        yield culprit.with_function("resize one axis at a time, by gathering", "interpolate_by_tables")
+        if "scale_factor" in attributes:
+            summary = "resize one axis at a time, by gathering at steps of the factor"
+            yield culprit.with_function(summary, "interpolate_by_tables", by_factor=True)

@@ -93,14 +93,17 @@ def source(lines: Sequence[str]) -> str:
         used = {node.id for node in ast.walk(ast.parse(pending.pop())) if isinstance(node, ast.Name)} - needed
         needed |= used
         pending += [text for name, text in _functions().items() if name in used]
-    imports = "".join(f"import {name}\n" for name in ("contextlib", "functools", "itertools") if name in needed)
+    imports = "".join(f"import {name}\n" for name in ("contextlib", "functools", "itertools", "math") if name in needed)
     head = "\n".join(filter(None, [f"{_HEAD}\n", imports, "import torch\n" * ("torch" in needed)])).rstrip()
     return "\n\n\n".join([head, *(text for name, text in _functions().items() if name in needed), apply]) + "\n"
 
 
 @cache
 def _functions() -> dict[str, str]:
-    text = (Path(__file__).parent / "source" / "wrappers.py").read_text("utf-8")
-    found = (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef))
-    lines = text.splitlines()
-    return {node.name: "\n".join(lines[node.lineno - 1 - len(node.decorator_list) : node.end_lineno]) for node in found}
+    functions = {}
+    for name in ("wrappers.py", "resampling.py"):
+        text = (Path(__file__).parent / "source" / name).read_text("utf-8")
+        lines = text.splitlines()
+        for node in (node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)):
+            functions[node.name] = "\n".join(lines[node.lineno - 1 - len(node.decorator_list) : node.end_lineno])
+    return functions

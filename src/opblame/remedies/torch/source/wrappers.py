@@ -221,6 +221,18 @@ def batch_norm_spelled_out(_, x, mean, variance, weight=None, bias=None, trainin
     return plus_bias(plus_bias(x, -mean) * scale.view([-1] + [1] * (x.dim() - 2)), bias)
 
 
+def instance_norm_spelled_out(
+    _, x, running_mean=None, running_var=None, weight=None, bias=None, use_input_stats=True, momentum=0.1, eps=1e-5
+):
+    if use_input_stats:
+        return group_norm_spelled_out(None, x, x.shape[1], weight, bias, eps)
+    return batch_norm_spelled_out(None, x, running_mean, running_var, weight, bias, eps=eps)
+
+
+def triangle_by_mask(triangle, x, *args, **kwargs):
+    return x.masked_fill(triangle(x.new_ones(x.shape[-2:]), *args, **kwargs) == 0, 0)
+
+
 def softmax_spelled_out(_, x, dim, *args, **kwargs):
     raised = (x - x.max(dim, keepdim=True)[0]).exp()
     return raised / raised.sum(dim, keepdim=True)
