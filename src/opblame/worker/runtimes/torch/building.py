@@ -43,7 +43,9 @@ class Live(object):
         seed()
         try:
             self.model = self._load(path, source.get("function"))
-            self.model = self.model.to(device)
+            # Loading has placed a TorchScript file, and in PyTorch 1.0 it cannot be moved.
+            if path.endswith(".py") or not isinstance(self.model, torch.jit.ScriptModule):
+                self.model = self.model.to(device)
         except BadUsage:
             raise
         except (Exception, SystemExit) as error:

@@ -44,7 +44,9 @@ def _functions():
     for path in ("nn.functional", "linalg", "fft", "special"):
         owner = sys.modules.get("torch." + path)
         for name, value in list(vars(owner).items()) if owner else ():
-            is_own = inspect.isbuiltin(value) or getattr(value, "__module__", "") == "torch." + path
+            home = getattr(value, "__module__", "")
+            is_own = inspect.isbuiltin(value) or home == "torch." + path
+            is_own |= home == "torch._jit_internal" and "pool" in name  # where old releases make their max pools
             if is_own and not name.startswith(("_", "has_torch", "handle_torch")):
                 yield owner, name, path + "." + name
     for owner in filter(None, map(sys.modules.get, ("torch._VF", "torch.nn._VF"))):
