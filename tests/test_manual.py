@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.environments import ONNXRUNTIME_1_20, python_with
+from support.environments import ONNXRUNTIME_1_20, TORCH_2, packages_for, python_with
+from support.exporters import FOR_TORCH
 from support.sshd import running_sshd
 
 ROOT = Path(__file__).parent.parent
@@ -20,6 +21,11 @@ def commands(page):
     return [line.rsplit("  # ", 1) for block in blocks for line in block.splitlines()]
 
 
+def write_program(path, command):
+    path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    path.chmod(0o755)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_commands_of_a_symptom_page(page, tmp_path):
@@ -29,9 +35,11 @@ def test_the_commands_of_a_symptom_page(page, tmp_path):
     for name in ("examples", "tests"):
         (clone / name).symlink_to(ROOT / name)
     (board / "venv").symlink_to(python_with(*ONNXRUNTIME_1_20).parent.parent)
-    (programs / "ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {board}/ssh_config "$@"\n')
-    (programs / "ssh").chmod(0o755)
+    write_program(programs / "ssh", f"{shutil.which('ssh')} -F {board}/ssh_config")
     env = {**os.environ, "PATH": f"{programs}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    if "$TORCH" in page.read_text():
+        python, env["TORCH"] = python_with(*TORCH_2), str(programs / "torch-python")
+        write_program(programs / "torch-python", f"env PYTHONPATH={packages_for(python, *FOR_TORCH)} {python}")
     with running_sshd(board):
         for command, statuses in commands(page):
             done = subprocess.run(command, shell=True, cwd=clone, env=env, capture_output=True, text=True)

@@ -50,12 +50,15 @@ def python_with(version: str, *pins: str) -> Path:
 
 def packages_for(python: Path, *pins: str) -> Path:
     """A folder for that Python's PYTHONPATH, with these packages and none of their dependencies."""
-    home = HOME / "-".join(["beside", python.parents[1].name.partition("-")[0], *pins]).replace("==", "")
+    version = python.parents[1].name.partition("-")[0]
+    home = HOME / "-".join(["beside", version, *pins]).replace("==", "")
+    install = [uv.find_uv_bin(), "pip", "install", "-p", python]
+    if version in ("2.7", "3.5", "3.6"):
+        install = [python, "-m", "pip", "install", "--prefer-binary"]
     with FileLock(HOME / f".{home.name}.lock"):
         if not (home / "ready").exists():
             shutil.rmtree(home, ignore_errors=True)
-            install = [python, "-m", "pip", "install", "-q", "--no-deps", "--prefer-binary", "--target", home, *pins]
-            subprocess.run(install, check=True, stdin=subprocess.DEVNULL)
+            subprocess.run([*install, "-q", "--no-deps", "--target", home, *pins], check=True, stdin=subprocess.DEVNULL)
             (home / "ready").touch()
     return home
 
