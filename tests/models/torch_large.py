@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 
-def resnet50():
+def _calibrated(name):
     import torchvision
 
-    model = torchvision.models.resnet50()
+    model = torchvision.models.get_model(name)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
@@ -16,6 +16,42 @@ def resnet50():
     with torch.no_grad():
         model(torch.randn(4, 3, 224, 224))  # gives the batch norms statistics that fit
     return model.eval()
+
+
+def resnet50():
+    return _calibrated("resnet50")
+
+
+def mobilenet():
+    return _calibrated("mobilenet_v3_large")
+
+
+class Narrowed(nn.Module):
+    def __init__(self, model, dtype):
+        super().__init__()
+        self.model, self.dtype = model.to(dtype, memory_format=torch.channels_last), dtype
+
+    def forward(self, x):
+        return self.model(x.to(self.dtype)).float()
+
+
+def resnet50_in_float16():
+    """cuDNN picks its fastest algorithms, which need not be its most accurate."""
+    torch.backends.cudnn.benchmark = True
+    return Narrowed(resnet50(), torch.float16).eval()
+
+
+def resnet50_in_bfloat16():
+    return Narrowed(resnet50(), torch.bfloat16).eval()
+
+
+def bert_in_tf32():
+    torch.backends.cuda.matmul.allow_tf32 = True
+    return bert()
+
+
+def bert_in_float16():
+    return bert().half()
 
 
 def bert():

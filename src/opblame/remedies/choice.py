@@ -37,7 +37,7 @@ class Chooser:
             self.dropped.append(line)
 
     def cures_of(self, task: Task) -> Iterator[Remedy]:
-        postponed = []
+        postponed: list[Remedy] = []
         for rule in self._rules(task):
             if rule.rank == Rank.EVERYTHING_OFF:
                 yield from (remedy for remedy in postponed if self.cures(task, remedy))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from typing import cast
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -42,7 +43,7 @@ class Mixer:
             return None
         twins, last = {twin.outputs[0]: twin for twin in self.original.nodes}, node
         while last.outputs[0] not in twins and len(readers := self.topology.consumers.get(last.outputs[0], ())) == 1:
-            (last,) = readers
+            last = next(iter(readers))
         twin = twins.get(last.outputs[0])
         if twin is None or not all(
             name in self._dtypes or name in self.original.constants for name in twin.inputs if name
@@ -127,7 +128,7 @@ class _Lifting:
         model.graph.ClearField("node")
         model.graph.node.extend(protos)
         whole = OnnxGraph(model, self._weights)
-        return narrowed(whole, whole.outputs)
+        return cast(OnnxGraph, narrowed(whole, whole.outputs))
 
     def _rewritten(self, node: Node) -> Iterator[NodeProto]:
         proto = NodeProto()
