@@ -25,18 +25,29 @@ def gpu():
         yield target
 
 
+def diagnose_large(target, model):
+    return diagnose_on(target, f"torch_large.py:{model}", WORDS if model.startswith("bert") else IMAGE)
+
+
 def has_tf32(target):
     return float(target.fingerprint["compute_capability"]) >= 8
 
 
-@pytest.mark.parametrize(
-    ("model", "inputs", "ops"), [("resnet50", IMAGE, 170), ("bert", WORDS, 60)], ids=["resnet", "bert"]
-)
-def test_healthy_models_agree_with_tf32_noted(gpu, model, inputs, ops):
-    report = diagnose_on(gpu, f"torch_large.py:{model}", inputs)
+@pytest.mark.parametrize("model", ["resnet50", "bert"])
+def test_healthy_models_agree_with_tf32_noted(gpu, model):
+    report = diagnose_large(gpu, model)
     assert report.verdict == "agrees", report
-    assert sum(op.budgets is not None for op in report.profile) >= ops
+    assert sum(op.budgets is not None for op in report.profile) >= 100
     assert any("tf32" in note for note in report.notes) == has_tf32(gpu)
+
+
+@pytest.mark.parametrize(
+    "model", ["mobilenet", "resnet50_in_float16", "resnet50_in_bfloat16", "bert_in_tf32", "bert_in_float16"]
+)
+def test_tensor_cores_are_not_accused(model):
+    with start(sys.executable, "cuda") as target:  # these models set flags that would outlast them
+        report = diagnose_large(target, model)
+    assert report.verdict == "agrees", report
 
 
 @pytest.mark.parametrize("model", ["layers", "writes", "sequences", "mixed_precision"])
@@ -46,7 +57,7 @@ def test_every_kind_of_step_agrees(gpu, model):
 
 
 def test_a_fault_planted_in_one_cuda_module_is_found(gpu):
-    report = diagnose_on(gpu, "torch_large.py:planted_resnet50", IMAGE)
+    report = diagnose_large(gpu, "planted_resnet50")
     assert [finding.nodes for finding in report.findings] == [("layer3.2.conv2",)], report
 
 

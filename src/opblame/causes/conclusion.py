@@ -17,7 +17,7 @@ from opblame.text import counted
 
 _FAMILIES = {
     "all": "everything",
-    "contraction": "convolutions and matrix products",
+    "contraction": "float32 convolutions and matrix products",
     "accumulation": "the sums of convolutions and matrix products",
 }
 # Float32 outputs further than this from the truth deserve a word, though every op is right.
@@ -71,7 +71,7 @@ def observations(search: Search) -> list[str]:
         notes += _blind_spots(search)
     if (
         verdict_of(search) == "agrees"
-        and not random
+        and not (random or search.bench.drifts)
         and (error := output_error(search.truth, search.untouched)) > _MAGNIFIED
     ):
         far = f"{error:.2%} from" if math.isfinite(error) else "unlike"
