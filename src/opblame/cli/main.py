@@ -1,7 +1,7 @@
 """The `opblame` command.
 
-A verb is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`. All are imported for
-`--help`, so each imports anything heavy inside `run`.
+A verb is a module of this package with `add_arguments(parser)` and `run(arguments) -> int`. It is imported for its
+`--help` too, so it imports anything heavy inside `run`.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import importlib
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from opblame.cli.output import CANNOT_RUN, INCONCLUSIVE, INTERRUPTED, complain, describe
@@ -27,8 +27,9 @@ VERBS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
-    arguments = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    parser = build_parser(with_flags=words)
+    arguments = parser.parse_args(words)
     if arguments.verb is None:
         parser.print_help(sys.stderr)
         return CANNOT_RUN
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INCONCLUSIVE if isinstance(error, BudgetSpent) else CANNOT_RUN
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(with_flags: Collection[str] = VERBS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="opblame",
         description="Finds where and why a neural network goes wrong on a runtime or device.",
@@ -52,10 +53,12 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     verbs = parser.add_subparsers(dest="verb", metavar="COMMAND")
     for name, purpose in VERBS.items():
-        module = importlib.import_module(f"opblame.cli.{name}")
-        verb = verbs.add_parser(name, help=purpose, description=module.__doc__, allow_abbrev=False)
-        module.add_arguments(verb)
-        verb.set_defaults(run=module.run)
+        verb = verbs.add_parser(name, help=purpose, allow_abbrev=False)
+        if name in with_flags:
+            module = importlib.import_module(f"opblame.cli.{name}")
+            verb.description = module.__doc__
+            module.add_arguments(verb)
+            verb.set_defaults(run=module.run)
     return parser
 
 
