@@ -168,3 +168,40 @@ def test_files_that_cannot_be_compared(name, data, said, capsys):
     Path(name).write_bytes(data)
     assert compared("good.npy", name)[0] == 2
     assert said in capsys.readouterr().err
+
+
+def detections(count=50):
+    """Boxes in pixels, then a score and a class."""
+    random = np.random.default_rng(0)
+    columns = random.uniform(100, 600, (count, 4)), random.uniform(0.3, 1, (count, 1)), np.ones((count, 1))
+    return np.concatenate(columns, axis=1).astype(np.float32)[np.newaxis]
+
+
+def test_boxes_do_not_hide_wrong_scores():
+    true = detections()
+    noise = np.random.default_rng(1).normal(1, 3e-4, true.shape).astype(np.float32)
+    written("good", ({"x": IMAGE}, {"y": true}))
+    written("bad", ({"x": IMAGE}, {"y": true * noise}))
+    assert compared("good", "bad")[0] == 0
+    written("bad", ({"x": IMAGE}, {"y": true * np.float32([1, 1, 1, 1, 0.5, 1])}))
+    assert causes(compared("good", "bad")[1]) == [("unknown", ["y"])]
+
+
+@pytest.mark.parametrize("masked", [-1e9, np.finfo(np.float32).min])
+def test_masked_values_do_not_hide_the_others(masked):
+    mask = np.arange(12) % 3 == 0
+    one, other = (np.where(mask, np.float32(masked), each) for each in (SCORES, BOXES))
+    written("good", ({"x": IMAGE}, {"y": one}))
+    written("bad", ({"x": IMAGE}, {"y": other}))
+    assert causes(compared("good", "bad")[1]) == [("unknown", ["y"])]
+    written("good", ({"x": one}, {"y": SCORES}))
+    written("bad", ({"x": other}, {"y": BOXES}))
+    assert causes(compared("good", "bad")[1]) == [("unknown", ["x"])]
+
+
+def test_a_larger_batch_is_compared_on_the_samples_that_both_have():
+    written("good", ({"x": LEFT}, {"y": SCORES}))
+    written("bad", ({"x": np.concatenate([LEFT, RIGHT])}, {"y": np.concatenate([SCORES, BOXES])}))
+    assert (compared("good", "bad")[0], compared("bad", "good")[0]) == (0, 0)
+    written("bad", ({"x": np.concatenate([LEFT, RIGHT])}, {"y": np.concatenate([BOXES, BOXES])}))
+    assert causes(compared("good", "bad")[1]) == [("unknown", ["y"])]

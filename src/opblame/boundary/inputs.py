@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from opblame.boundary.pairing import Pair, input_deviation, paired, rebound
+from opblame.boundary.pairing import Pair, input_deviation, masked, paired, rebound
 from opblame.boundary.preprocessing.fit import Fit, NoFit, fit
 from opblame.boundary.preprocessing.telling import findings_of
 from opblame.findings import Exhibit, Finding
@@ -24,6 +24,7 @@ class Inputs:
     """`corrected` has the bad side's inputs by their names, with what could be undone undone.
 
     `unrelated` says why the calls may simply be of different samples, and is empty where they are of one.
+    `batches` has the good and the bad side's numbers of samples, where those differ.
     """
 
     good: Call
@@ -34,6 +35,7 @@ class Inputs:
     borrowed: list[str] = field(default_factory=list)
     unrelated: NoFit | None = None
     is_whole: bool = True
+    batches: tuple[int, int] | None = None
 
 
 def are_equal(good: Call, bad: Call) -> bool:
@@ -87,12 +89,14 @@ def _add_fit(result: Inputs, slot: str, pair: Pair, found: Fit) -> None:
     findings = findings_of(pair.name, found, good, bad)
     if not findings and found.misfit is not None:
         findings = [_unknown(pair, NoFit("unexplained", "differ in a few places"))]
+    elif not findings and good.shape == bad.shape and masked(good).any():  # The fit's rounding is the mask's.
+        findings = [_unknown(pair, NoFit("unexplained", "differ where they are not masked"))]
     elif not findings and good.shape == bad.shape:
         result.notes.append(f"The values of {pair.name!r} differ by no more than rounding to 8 bits or to their type.")
     result.findings += findings
     counts = found.frame.sizes[0], len(found.reading.pictures)
     if counts[0] != counts[1]:
-        result.is_whole = False
+        result.is_whole, result.batches = False, counts
         result.notes.append(f"{pair.name!r} is a batch of {counts[1]} against {counts[0]}: the first were compared.")
     if found.corrected is None or found.misfit is not None:  # A resize cannot be undone.
         result.borrowed.append(slot)

@@ -12,11 +12,16 @@ import numpy as np
 from opblame.boundary.preprocessing.exact import epsilon_of
 from opblame.findings import Deviation
 from opblame.formats.values import Array
+from opblame.judge.drift import SLICE_DRIFT, worst_drift
 from opblame.samples.recording import Tensor
 
 # Relative error that healthy runtimes reach between them in a model's outputs. A GPU's TF32 sets the first.
 _OUTPUT_NOISE, _HALF_OUTPUT_NOISE = 1e-3, 1e-2
 _MOST_REBOUND = 8
+# Masks are written as -1e4, -1e9 or a type's lowest value, and may have a score added.
+_HIGHEST_MASK = -9e3
+# A slice of values below this, such as the tail of a softmax, may be lost to underflow on a healthy runtime.
+_SMALLEST_SLICE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +66,15 @@ def paired(good: Sequence[Tensor], bad: Sequence[Tensor]) -> tuple[list[Pair], l
     return sorted(pairs, key=lambda pair: bad.index(pair.bad)), ours + theirs
 
 
+def masked(array: Array) -> Array:
+    """Where a mask stands among far smaller values. It says nothing of their size, or of how they are rounded."""
+    values = array.real.astype(np.float64)
+    is_finite = np.isfinite(values)
+    is_low = is_finite & (values <= _HIGHEST_MASK)
+    others = np.abs(values[is_finite & ~is_low]).max(initial=0)
+    return np.asarray(is_low & (0 < 20 * others < -values[is_low].max(initial=-np.inf)))
+
+
 def deviation_of(good: Array, bad: Array, tolerance: float, step: float = 0.0) -> Deviation | None:
     """None where they agree. `tolerance` is relative, and `step` is what quantisation adds to each value."""
     if np.squeeze(good).shape != np.squeeze(bad).shape and (good.size != bad.size or min(good.ndim, bad.ndim) > 1):
@@ -77,9 +91,10 @@ def deviation_of(good: Array, bad: Array, tolerance: float, step: float = 0.0) -
         error = np.where(same, 0, np.nan_to_num(np.abs(good.astype(wide) - bad), nan=np.inf, posinf=np.inf))
         sizes = np.where(np.isfinite(good), np.abs(good.astype(wide)), 0)
         are_whole = good.dtype.kind in "biu" and bad.dtype.kind in "biu"
-        # Each value is judged by its own size and the typical one, or boxes in pixels would hide scores below 1.
-        allowed = step + (0 if are_whole else tolerance) * (4 * sizes + 8 * np.sqrt(np.mean(sizes**2)))
-        relative = float(np.linalg.norm(error) / np.linalg.norm(sizes))
+        plain = ~masked(good)
+        # Each value is judged by its own size and the typical one, or one large value would hide all the others.
+        allowed = step + (0 if are_whole else tolerance) * (4 * sizes + 8 * np.sqrt(np.mean(sizes[plain] ** 2)))
+        relative = float(np.linalg.norm(error[plain]) / np.linalg.norm(sizes[plain]))
         wrong = int((error > allowed).sum()) or int((~same).sum()) * (not step and (are_whole or relative > tolerance))
     if not wrong:
         return None
@@ -105,7 +120,15 @@ def output_deviation(pair: Pair, is_half: bool = False) -> Deviation | None:
     if good.ndim == bad.ndim == 4 and good.shape != bad.shape:  # Each runtime has its own order of axes.
         moved = (bad.transpose(axes) for axes in ((0, 3, 1, 2), (0, 2, 3, 1)))
         bad = next((each for each in moved if each.shape == good.shape), bad)
-    return deviation_of(good, bad, tolerance, step)
+    return deviation_of(good, bad, tolerance, step) or (None if step else _lost_slice(good, bad))
+
+
+def _lost_slice(good: Array, bad: Array) -> Deviation | None:
+    """Scores below 1 can be quite wrong, and still be within the noise of the boxes in pixels beside them."""
+    drift = worst_drift({"": bad.reshape(good.shape)}, {"": good})
+    if drift is None or not drift.is_slice or drift.excess <= 1 or drift.largest < _SMALLEST_SLICE:
+        return None
+    return deviation_of(good, bad, 0.0, SLICE_DRIFT * drift.largest) or deviation_of(good, bad, 0.0)
 
 
 def _step(pair: Pair) -> float:

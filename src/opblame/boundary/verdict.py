@@ -14,7 +14,7 @@ from opblame.boundary.weights import Weights, mode_finding, weights_finding
 from opblame.findings import Exhibit, Finding
 from opblame.formats.values import Array, spell
 from opblame.samples.given import listed
-from opblame.samples.recording import Call, Recorded
+from opblame.samples.recording import Call, Recorded, Tensor
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Judgement:
 
 def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, replayer: Replayer) -> Judgement:
     result = Judgement(list(inputs.findings), list(inputs.notes))
-    pairs, lone = paired(inputs.good.outputs or (), inputs.bad.outputs or ())
+    pairs, lone = paired(*_comparable_outputs(inputs, result.notes))
     is_half = any("float16" in each.dtype for call in (inputs.good, inputs.bad) for each in call.inputs)
 
     def agrees(pair: Pair) -> bool:
@@ -57,6 +57,21 @@ def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, repla
     else:
         result.findings += filter(None, [_reordered_outputs(inputs.good, inputs.bad)])
     return result
+
+
+def _comparable_outputs(inputs: Inputs, notes: list[str]) -> list[Sequence[Tensor]]:
+    """The good and the bad side's. Of batches of two sizes, only the samples that both have."""
+    sides: list[Sequence[Tensor]] = [inputs.good.outputs or (), inputs.bad.outputs or ()]
+    if inputs.batches is None:
+        return sides
+    shared, others = min(inputs.batches), dict[str, None]()
+    for side, batch in enumerate(inputs.batches):
+        by_sample = [each for each in sides[side] if each.array.shape[:1] == (batch,)]
+        others |= dict.fromkeys(repr(each.name) for each in sides[side] if each not in by_sample)
+        sides[side] = [replace(each, array=each.array[:shared]) for each in by_sample]
+    if others:
+        notes.append(f"These outputs have no row for each sample, and were not compared: {listed(others)}.")
+    return sides
 
 
 def judge_models_alone(good: Recorded, bad: Recorded, weights: Weights) -> list[Finding]:
@@ -115,10 +130,11 @@ def _explain_outputs(
             )
     result.blames_runtime = bool(inputs.good.inputs and inputs.bad.inputs)
     ours, theirs = wrong[0].arrays
+    which = "The inputs" if inputs.is_whole else "The inputs that both sides have"
     finding = Finding(
         nodes=tuple(pair.name for pair in wrong),
         cause="unknown",
-        summary="The inputs agree and the outputs do not." if result.blames_runtime else "The outputs differ.",
+        summary=f"{which} agree and the outputs do not." if result.blames_runtime else "The outputs differ.",
         deviation=output_deviation(wrong[0]) if ours.shape == theirs.shape else None,
         evidence=(f"It is {spell(theirs)}, and the good one is {spell(ours)}.",) * (ours.shape != theirs.shape),
         exhibit=Exhibit(tensor=wrong[0].name, expected=ours, actual=theirs),
