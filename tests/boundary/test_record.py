@@ -164,3 +164,23 @@ def test_the_script_and_the_link_on_python_2():
     carried = run(python, "carry.py", "--out", "out", "--", *command, input=b"hi")
     for done in (carried, record("out", *command, flags=["--via", "env"], input=b"hi")):
         assert (done.returncode, done.stdout) == (5, b"hi\n")
+
+
+@pytest.mark.slow
+def test_a_folder_with_an_accent_between_python_2_and_3(inputs):
+    python = pinned.python_with(*pinned.TENSORFLOW_1_9_PYTHON_2)
+    main(["record", "--script", "carry.py"])
+    done = run(python, "carry.py", "--out", "andré", "--", sys.executable, APP, MODEL, inputs)
+    assert done.returncode == 0
+    assert_has_the_calls("andré", inputs)
+    add_note = "import sys; from opblame_recording.recorder import tap; tap.note('kept'); sys.exit(5)"
+    for launcher in (RECORD, (python, "carry.py"), (sys.executable, "carry.py")):
+        done = run(*launcher, "--out", "josé", "--", python, "-c", add_note)
+        assert done.returncode == 5 and done.stderr.endswith(b"opblame: kept\n")
+
+
+@pytest.mark.slow
+def test_python_2_names_a_missing_command_with_an_accent():
+    main(["record", "--script", "carry.py"])
+    done = run(pinned.python_with(*pinned.TENSORFLOW_1_9_PYTHON_2), "carry.py", "--out", "out", "--", "démo")
+    assert done.returncode == 127 and "Cannot run démo".encode() in done.stderr

@@ -86,11 +86,16 @@ def new_model(out):
         number += 1
 
 
+def as_bytes(text):
+    # type: (bytes | str) -> bytes
+    """In Python 2 a text may be either."""
+    return text if isinstance(text, bytes) else text.encode("utf-8", "replace")
+
+
 def add_note(out, note):
     # type: (str, Any) -> None
-    line = note if isinstance(note, bytes) else note.encode("utf-8", "replace")
     with io.open(os.path.join(out, NOTES), "ab") as file:
-        file.write(b" ".join(line.split())[:500] + b"\n")
+        file.write(b" ".join(as_bytes(note).split())[:500] + b"\n")
 
 
 def notes_in(out):

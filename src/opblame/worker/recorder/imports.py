@@ -13,10 +13,10 @@ settings = {}  # type: dict[str, Any]
 
 
 def start(own_file, out, calls, hooks):
-    # type: (str, str, int, dict[str, str]) -> None
+    # type: (str, bytes, int, dict[str, str]) -> None
     home = os.path.realpath(os.path.dirname(own_file))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != home]
-    settings.update(out=out, calls=calls)
+    settings.update(out=getattr(os, "fsdecode", str)(out), calls=calls)
     watcher = Watcher(hooks)
     sys.meta_path.insert(0, watcher)
     for name in [name for name in hooks if name in sys.modules]:

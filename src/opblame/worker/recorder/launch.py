@@ -21,7 +21,7 @@ if MYPY:
 
 CALLS = 4
 PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-_SITECUSTOMIZE = "from %s.recorder import imports\nimports.start(__file__, %r, %r, %r)\n"
+_SITECUSTOMIZE = "from %s.recorder import imports\nimports.start(__file__, b%s, %r, %r)\n"
 
 
 class NotStarted(Exception):
@@ -36,8 +36,10 @@ class NotStarted(Exception):
 def start(home, out, calls, command, env, **options):
     # type: (str, str, int, list[str], dict[str, str], **Any) -> Any
     """`home` is where the recorder is unpacked. `options` are for Popen."""
+    # Only as escaped bytes does a path mean the same to the application's Python, which may be 2 where this is 3.
+    path = repr(getattr(os, "fsencode", str)(os.path.abspath(out))).lstrip("b")
     with io.open(os.path.join(home, "sitecustomize.py"), "wb") as file:
-        file.write((_SITECUSTOMIZE % (PACKAGE, os.path.abspath(out), calls, _hooks(home))).encode("utf-8"))
+        file.write((_SITECUSTOMIZE % (PACKAGE, path, calls, _hooks(home))).encode("ascii"))
     env = dict(os.environ, **env)
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [home, env.get("PYTHONPATH")]))
     try:
@@ -150,5 +152,5 @@ def main(home):
     except EnvironmentError as error:
         status, words = 2, ["Cannot write into %s: %s. Give another --out." % (arguments.out, error.strerror)]
     for line in words:
-        os.write(2, ("opblame: %s\n" % line).encode("utf-8", "replace"))
+        os.write(2, b"opblame: " + folder.as_bytes(line) + b"\n")
     return status
