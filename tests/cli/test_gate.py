@@ -87,3 +87,12 @@ def test_junit_is_well_formed_whatever_the_names():
     junit = to_junit(name, [*results, Result("down", Path(), error=name)]).encode()
     assert outcomes(junit) == {"crashed": "failure", "inconclusive": "error", "down": "error"}
     assert ElementTree.fromstring(junit)[0].attrib == {"name": "opblame", "tests": "3", "failures": "1", "errors": "2"}
+
+
+@pytest.mark.parametrize("targets", [["onnxruntime"], ["onnxruntime", "openvino"]])
+def test_a_run_that_cannot_start_leaves_no_earlier_pass_in_junit(targets):
+    Path("junit.xml").write_text(to_junit("model.onnx", [Result("earlier", Path(), report(verdict="agrees"))]))
+    Path("model.onnx").unlink()
+    flags = [word for target in targets for word in ("--target", target)]
+    assert subprocess.run([*DIAGNOSE, *flags, "--junit", "junit.xml"], capture_output=True).returncode == 2
+    assert outcomes(Path("junit.xml").read_bytes()) == dict.fromkeys(targets, "error")

@@ -51,11 +51,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from opblame.report.fleet import Result
     from opblame.report.folder import refuse_foreign
+
+    if not arguments.junit:
+        return _diagnose(arguments)[0]
+    refuse_foreign(arguments.junit, "--junit")
+    try:
+        status, results = _diagnose(arguments)
+    except (Exception, KeyboardInterrupt) as error:  # An earlier run's file would otherwise speak for this one.
+        why = output.describe(error)
+        not_run = [Result(spec, arguments.out, error=why) for spec in arguments.target]
+        _write_junit(arguments.junit, arguments.model, not_run)
+        raise
+    _write_junit(arguments.junit, arguments.model, results)
+    return status
+
+
+def _diagnose(arguments: argparse.Namespace) -> "tuple[int, list[Result]]":
     from opblame.targets.config import expand
 
-    if arguments.junit:
-        refuse_foreign(arguments.junit, "--junit")
     specs = dict.fromkeys(member.spec for spec in arguments.target for member in expand(spec))
     targets = [flags.placed(arguments, spec) for spec in specs]
     request = Request(
@@ -71,27 +86,19 @@ def run(arguments: argparse.Namespace) -> int:
         budget_seconds=arguments.budget,
     )
     if len(targets) == 1:
-        return _run_one(request, arguments.out, arguments.junit)
-    return _run_fleet(request, targets, arguments.out, arguments.junit)
+        return _run_one(request, arguments.out)
+    return _run_fleet(request, targets, arguments.out)
 
 
-def _run_one(request: Request, out: Path, junit: Path | None) -> int:
+def _run_one(request: Request, out: Path) -> "tuple[int, list[Result]]":
     from opblame.report.fleet import Result
 
-    try:
-        with output.progress() as progress:
-            report = carry_out(replace(request, progress=progress))
-    except (Exception, KeyboardInterrupt) as error:
-        if junit:  # An earlier run's file would otherwise speak for this one.
-            _write_junit(junit, request.model, [Result(request.target.spec, out, error=output.describe(error))])
-        raise
-    status = output.present(report, out)
-    if junit:
-        _write_junit(junit, request.model, [Result(request.target.spec, out, report)])
-    return status
+    with output.progress() as progress:
+        report = carry_out(replace(request, progress=progress))
+    return output.present(report, out), [Result(request.target.spec, out, report)]
 
 
-def _run_fleet(request: Request, targets: Sequence[Side], out: Path, junit: Path | None) -> int:
+def _run_fleet(request: Request, targets: Sequence[Side], out: Path) -> "tuple[int, list[Result]]":
     from opblame.cli.fleet import diagnose_all
     from opblame.report import fleet, folder, terminal
 
@@ -106,10 +113,10 @@ def _run_fleet(request: Request, targets: Sequence[Side], out: Path, junit: Path
     folder.publish(whole, out)
     with output.reader_may_leave():
         terminal.write(fleet.table(whole, results, out, terminal.screen_width()))
-    if junit:
-        _write_junit(junit, request.model, results)
     status = output.exit_status(whole)
-    return output.CANNOT_RUN if status == output.INCONCLUSIVE and any(r.error for r in results) else status
+    if status == output.INCONCLUSIVE and any(result.error for result in results):
+        status = output.CANNOT_RUN
+    return status, results
 
 
 def _write_junit(path: Path, model: str, results: "Sequence[Result]") -> None:
