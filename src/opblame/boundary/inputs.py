@@ -8,7 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from opblame.boundary.pairing import Pair, input_deviation, masked, paired, rebound
+from opblame.boundary.masks import masked
+from opblame.boundary.pairing import Pair, input_deviation, paired, rebound
 from opblame.boundary.preprocessing.fit import Fit, NoFit, fit
 from opblame.boundary.preprocessing.telling import findings_of
 from opblame.findings import Exhibit, Finding

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opblame.boundary.masks import masked
 from opblame.boundary.preprocessing.exact import epsilon_of
 from opblame.findings import Deviation
 from opblame.formats.values import Array
@@ -18,8 +19,6 @@ from opblame.samples.recording import Tensor
 # Relative error that healthy runtimes reach between them in a model's outputs. A GPU's TF32 sets the first.
 _OUTPUT_NOISE, _HALF_OUTPUT_NOISE = 1e-3, 1e-2
 _MOST_REBOUND = 8
-# Masks are written as -1e4, -1e9 or a type's lowest value, and may have a score added.
-_HIGHEST_MASK = -9e3
 # A slice of values below this, such as the tail of a softmax, may be lost to underflow on a healthy runtime.
 _SMALLEST_SLICE = 0.1
 
@@ -64,15 +63,6 @@ def paired(good: Sequence[Tensor], bad: Sequence[Tensor]) -> tuple[list[Pair], l
         pairs += map(Pair, ours, theirs)
         ours = theirs = []
     return sorted(pairs, key=lambda pair: bad.index(pair.bad)), ours + theirs
-
-
-def masked(array: Array) -> Array:
-    """Where a mask stands among far smaller values. It says nothing of their size, or of how they are rounded."""
-    values = array.real.astype(np.float64)
-    is_finite = np.isfinite(values)
-    is_low = is_finite & (values <= _HIGHEST_MASK)
-    others = np.abs(values[is_finite & ~is_low]).max(initial=0)
-    return np.asarray(is_low & (0 < 20 * others < -values[is_low].max(initial=-np.inf)))
 
 
 def deviation_of(good: Array, bad: Array, tolerance: float, step: float = 0.0) -> Deviation | None:

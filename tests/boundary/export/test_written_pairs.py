@@ -202,3 +202,17 @@ def test_a_right_export_leaves_the_blame_to_the_target(tmp_path):
     report = opblame.diagnose(model.save(tmp_path), target=target, **options)
     assert [finding.cause for finding in report.findings] == ["optimizer"]
     assert any(note.startswith("The export is right") for note in report.notes)
+
+
+def test_a_mask_does_not_hide_a_wrong_export(diagnose):
+    mask = np.float32([0, -1e9, 0, -1e9, 0])
+
+    def pair(factor):
+        net, export = Net(dynamic=True), Network(x=X[:, 0, 0])
+        y = net.add("Mul", net.add("MatMul", Fed(X[:, 0, 0]), MATRIX, name="head"), np.float32(2), name="scale")
+        net.add("AddV2", y, mask, name="masked")
+        export.add("Add", export.add("Mul", export.add("MatMul", "x", MATRIX), np.float32(factor)), mask)
+        return net, export
+
+    assert diagnose(*pair(2)).verdict == "agrees"
+    assert [(each.cause, each.nodes) for each in diagnose(*pair(2.5)).findings] == [("export", ("scale",))]

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from opblame.boundary.export.departure import Departure, values_of
 from opblame.boundary.export.kinds import EVAL, SIZE, explanation, steering
 from opblame.boundary.export.pair import Pair, Twins
+from opblame.boundary.masks import distance
 from opblame.findings import Cause, Exhibit, Finding
 from opblame.formats.graph import Node
 from opblame.formats.values import is_float
-from opblame.judge.compare import relative_error
 from opblame.judge.drift import DRIFT, Drift
 from opblame.search.sealed import Ruling
 
@@ -30,7 +30,7 @@ def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[P
     differs = (
         f"has the shape {list(found.shape)}, not {list(true.shape)}"
         if found.shape != true.shape
-        else f"is {far(relative_error(found, true))} the original's"
+        else f"is {far(distance(found, true))} the original's"
     )
     tensor = departure.twins.exported.split(";")[0]
     evidence = [
@@ -94,7 +94,7 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
         for each in losses
     ]
     for name, array in pair.given.items():
-        if (loss := relative_error(pair.dialect.real(name, pair.exported.piece.feeds[name]), array)) > DRIFT:
+        if (loss := distance(pair.dialect.real(name, pair.exported.piece.feeds[name]), array)) > DRIFT:
             evidence.append(f"The input {name} loses {loss:.2%} when it is rounded and clipped to its levels.")
     advice = ["Keep these layers in float32."]
     if cause == "quantization":
