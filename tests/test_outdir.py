@@ -79,3 +79,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(TypeError):
         outdir.write_atomically(tmp_path / "report", None)
     assert contents(tmp_path) == {"report": "old"}
+
+
+@pytest.mark.parametrize("word", ["{}", "x={}", "a=b={}", "{}:build", "x=~/fixed.onnx"])
+def test_an_earlier_result_stays_however_its_path_is_written(tmp_path, monkeypatch, word):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run(tmp_path, stamp="first")
+    run(tmp_path, keep=outdir.paths_in([word.format(tmp_path / "fixed.onnx")]))
+    assert contents(tmp_path)["fixed.onnx"] == "first"

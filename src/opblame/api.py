@@ -9,6 +9,7 @@ from typing import Any
 
 from opblame.errors import UsageError
 from opblame.findings import Report
+from opblame.outdir import paths_in
 from opblame.request import STAGES, Request, Side, Stage
 
 Source = str | Path | Mapping[str, Any]
@@ -73,10 +74,7 @@ def carry_out(request: Request) -> Report:
 
 
 def paths_read(request: Request) -> list[str]:
-    """Whatever may be a path among the request's words, with and without `NAME=` and `:function`."""
-    words = [request.model, request.original, *request.inputs]
-    paths = [os.fspath(word) for word in words if isinstance(word, str | os.PathLike)]
-    return [part for path in paths for part in (path, path.partition("=")[2], path.rpartition(":")[0]) if part]
+    return paths_in([request.model, request.original, *request.inputs])
 
 
 def _side(side: str | Side) -> Side:

@@ -44,6 +44,14 @@ def prepare(out: Path, keep: Iterable[str | Path] = ()) -> None:
         raise UsageError(f"Cannot write into {out}: {error.strerror}. Give another folder with --out.") from error
 
 
+def paths_in(words: Iterable[object]) -> list[str]:
+    """For `keep`: whatever may be a path among these, with and without `NAME=` and `:function`."""
+    parts = []
+    for word in (os.fspath(word) for word in words if isinstance(word, str | os.PathLike)):
+        parts += [word, word.rpartition(":")[0], *(word[place + 1 :] for place, char in enumerate(word) if char == "=")]
+    return [path for part in parts if part for path in (part, os.path.expanduser(part))]
+
+
 def claim(out: Path, name: str) -> Path:
     """A path in `out` that does not exist yet: `name`, or `fixed-2.onnx` where the user has a `fixed.onnx`.
 

@@ -9,6 +9,7 @@ from opblame.budget import Budget
 from opblame.cli import flags, output
 from opblame.errors import UsageError
 from opblame.findings import Report
+from opblame.outdir import paths_in
 
 if TYPE_CHECKING:
     from opblame.knowledge.platforms.catalog import Platform
@@ -63,8 +64,7 @@ def _check(arguments: argparse.Namespace) -> Report:
     path = split_function(arguments.model)[0]
     platform = _platform(arguments, format_of(path))
     graph = read_graph(path, arguments.outputs)
-    read = [part for word in arguments.inputs for part in (word, word.partition("=")[2]) if part]
-    folder.prepare(arguments.out, keep=[path, *read])
+    folder.prepare(arguments.out, keep=paths_in([path, *arguments.inputs]))
     with output.progress() as progress:
         return check(
             arguments.model,
