@@ -23,7 +23,9 @@ from opblame.remedies.porting.equivalence import Agreement, Original
 from opblame.remedies.porting.port import Ported, Porter
 from opblame.request import Progress
 from opblame.samples.load import load_samples
-from opblame.text import counted
+from opblame.text import counted, listed
+
+_MOST_NAMED = 3
 
 
 def read_graph(path: Path, outputs: Sequence[str] = ()) -> Graph:
@@ -52,7 +54,7 @@ def check(
     groups = _grouped([each for each in found if not each.rule.warning])
     notes += [_warning(group) for group in _grouped([each for each in found if each.rule.warning])]
     if subject.unknown_shapes:
-        unknown = _some(sorted(subject.unknown_shapes))
+        unknown = listed(sorted(subject.unknown_shapes), _MOST_NAMED)
         notes.append(f"Rules on ranks and broadcasts were not applied where the shape is unknown: {unknown}.")
     findings, fix = [_finding(group) for group in groups], None
     if groups and fix_into is not None:
@@ -106,22 +108,17 @@ def _grouped(blockers: Sequence[Blocker]) -> list[list[Blocker]]:
     return list(groups.values())
 
 
-def _some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
 def _warning(group: Sequence[Blocker]) -> str:
     rule, nodes = group[0].rule, [each.node.name for each in group if each.node]
-    parts = ["Inferred:" * rule.inferred, group[0].reason, rule.instead, f"At {_some(nodes)}." * bool(nodes)]
-    return " ".join(filter(None, parts))
+    where = f"At {listed(nodes, _MOST_NAMED)}." if nodes else ""
+    return " ".join(filter(None, ["Inferred:" * rule.inferred, group[0].reason, rule.instead, where]))
 
 
 def _finding(group: Sequence[Blocker]) -> Finding:
     rule, nodes = group[0].rule, [each.node for each in group if each.node]
     evidence = ["This rule is inferred, and not documented."] * rule.inferred
     if rule.issue:
-        releases = (("Seen in", rule.issue.affected), ("Not in", rule.issue.unaffected))
-        evidence += [f"{how}: {text}." for how, text in releases if text]
+        evidence += rule.issue.releases()
     return Finding(
         nodes=tuple(dict.fromkeys(node.name for node in nodes)),
         cause=rule.cause,
@@ -149,7 +146,8 @@ def _after(finding: Finding, group: Sequence[Blocker], ported: Ported, porter: P
     if rule.by_hand:
         return replace(finding, details=details)
     why = f", as {porter.declined[rule.id]}" if rule.id in porter.declined else ""
-    where = f" for {_some([each.node.name for each in left if each.node])}" if len(left) < len(group) else ""
+    nodes = listed((each.node.name for each in left if each.node), _MOST_NAMED)
+    where = f" for {nodes}" if len(left) < len(group) else ""
     return replace(finding, advice=(f"No rewrite was found{where}{why}.", *finding.advice), details=details)
 
 

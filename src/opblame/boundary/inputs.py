@@ -14,8 +14,8 @@ from opblame.boundary.preprocessing.fit import Fit, NoFit, fit
 from opblame.boundary.preprocessing.telling import findings_of
 from opblame.findings import Exhibit, Finding
 from opblame.formats.values import Array, spell
-from opblame.samples.given import listed
 from opblame.samples.recording import Call
+from opblame.text import listed
 
 _MODE_SWITCH = re.compile(r"train|learning_phase|keep_?prob|drop", re.IGNORECASE)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from opblame.boundary.preprocessing.exact import epsilon_of
 from opblame.findings import Deviation
 from opblame.formats.values import Array
 from opblame.judge.drift import SLICE_DRIFT, worst_drift
+from opblame.samples.binding import plain_name
 from opblame.samples.recording import Tensor
 
 # Relative error that healthy runtimes reach between them in a model's outputs. A GPU's TF32 sets the first.
@@ -44,10 +44,6 @@ def _real(tensor: Tensor) -> Array:
     if tensor.quantization is None or tensor.array.dtype.kind not in "iu":
         return tensor.array
     return np.asarray((tensor.array.astype(np.float64) - tensor.quantization[1]) * tensor.quantization[0])
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"\W+", "_", name.removesuffix(":0").removeprefix("serving_default_")).strip("_").casefold()
 
 
 def paired(good: Sequence[Tensor], bad: Sequence[Tensor]) -> tuple[list[Pair], list[Tensor]]:

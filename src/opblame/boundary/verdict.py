@@ -8,13 +8,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from opblame.boundary.inputs import Inputs, binding_finding
-from opblame.boundary.pairing import Pair, output_deviation, paired, plain_name, rebound
+from opblame.boundary.pairing import Pair, output_deviation, paired, rebound
 from opblame.boundary.replaying import Replayer
 from opblame.boundary.weights import Weights, mode_finding, weights_finding
 from opblame.findings import Exhibit, Finding
 from opblame.formats.values import Array, spell
-from opblame.samples.given import listed
+from opblame.samples.binding import plain_name
 from opblame.samples.recording import Call, Recorded, Tensor
+from opblame.text import listed
 
 
 @dataclass

@@ -13,9 +13,8 @@ import numpy as np
 from opblame.errors import OpblameError
 from opblame.findings import Finding
 from opblame.formats.graph import Graph
-from opblame.samples.given import listed
 from opblame.samples.recording import Recorded, Weight
-from opblame.text import counted
+from opblame.text import counted, listed
 
 _RUNNING = re.compile(r"(running|moving)_(mean|var)|num_batches_tracked")
 _MOST_NAMED = 20

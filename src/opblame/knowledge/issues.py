@@ -55,11 +55,11 @@ class Issue:
     def shown(self) -> dict[str, str]:
         return {key: getattr(self, key) for key in ("title", "source", "affected", "unaffected", "advice")}
 
+    def releases(self) -> list[str]:
+        return [f"{how}: {text}." for how, text in (("Seen in", self.affected), ("Not in", self.unaffected)) if text]
+
     def told(self) -> str:
-        releases = [
-            f"{how}: {text}." for how, text in (("Seen in", self.affected), ("Not in", self.unaffected)) if text
-        ]
-        return " ".join(filter(None, [self.advice, *releases, f"Source: {self.source}"]))
+        return " ".join(filter(None, [self.advice, *self.releases(), f"Source: {self.source}"]))
 
     def is_about(self, facts: Mapping[str, str], *, if_unknown: bool = False) -> bool:
         """Whether a machine with this fingerprint can have it. `if_unknown` is the answer for a fact that is absent."""

@@ -10,18 +10,20 @@ import numpy as np
 from opblame.errors import UsageError
 from opblame.formats.graph import Input
 from opblame.samples.fitting import fits
-from opblame.samples.given import Given, listed, spell_input
+from opblame.samples.given import Given, spell_input
+from opblame.text import listed
 
 
 def _without_port(name: str) -> str:
     return name.removesuffix(":0")
 
 
-def _as_file_name(name: str) -> str:
+def plain_name(name: str) -> str:
+    """What is left of a tensor's name after a converter or a file's name has changed it."""
     return re.sub(r"\W+", "_", _without_port(name).removeprefix("serving_default_")).strip("_").casefold()
 
 
-_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _without_port, _as_file_name)
+_SPELLINGS: tuple[Callable[[str], str], ...] = (str, _without_port, plain_name)
 
 
 def input_named(name: str, inputs: Sequence[Input]) -> Input | None:

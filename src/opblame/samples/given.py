@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -49,8 +48,3 @@ def spell_input(wanted: Input) -> str:
     dtype = "any type " if wanted.dtype is None else wanted.dtype.name
     shape = "..." if wanted.shape is None else ",".join("?" if size is None else str(size) for size in wanted.shape)
     return f"{wanted.name!r} ({dtype}[{shape}])"
-
-
-def listed(items: Iterable[str], most: int = 8) -> str:
-    words = list(items)
-    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")

@@ -19,9 +19,10 @@ from opblame.samples.binding import bind, input_named
 from opblame.samples.files import SUFFIXES, from_mapping, read_file
 from opblame.samples.fitting import fit
 from opblame.samples.generate import generate
-from opblame.samples.given import LARGEST_TOTAL, Given, listed, spell_input
+from opblame.samples.given import LARGEST_TOTAL, Given, spell_input
 from opblame.samples.recorded import recorded_calls
 from opblame.samples.recording import is_recording
+from opblame.text import listed
 
 _RESULTS = re.compile(r"(expected|golden|labels?|outputs?)(?![a-z])", re.IGNORECASE)
 

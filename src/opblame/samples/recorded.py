@@ -10,8 +10,9 @@ from opblame.errors import UsageError
 from opblame.formats.graph import Input
 from opblame.request import Request
 from opblame.samples.binding import input_named
-from opblame.samples.given import Given, listed
+from opblame.samples.given import Given
 from opblame.samples.recording import Recorded, called_models, is_recording, read_recording, telling_calls
+from opblame.text import listed
 
 
 def with_recorded_model(request: Request) -> Request:

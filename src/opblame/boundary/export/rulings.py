@@ -14,6 +14,7 @@ from opblame.formats.graph import Node
 from opblame.formats.values import is_float
 from opblame.judge.drift import DRIFT, Drift
 from opblame.search.sealed import Ruling
+from opblame.text import listed
 
 _MOST_NAMED = 6
 _BROKEN = "The export is at fault: with no runtime involved, the model does not compute what the original does."
@@ -45,7 +46,7 @@ def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[P
     finding = Finding(
         nodes=names,
         cause=cause,
-        summary=f"The export {what} {_listed(names)}.",
+        summary=f"The export {what} {listed(names, _MOST_NAMED)}.",
         evidence=tuple(evidence),
         advice=(advice,),
         details={"exported_nodes": [node.name for node in departure.exported]},
@@ -59,7 +60,7 @@ def left_random(pair: Pair, nodes: Sequence[Node]) -> Ruling:
     finding = Finding(
         nodes=names,
         cause="train-mode",
-        summary=f"The export is in training mode at {_listed(names)}.",
+        summary=f"The export is in training mode at {listed(names, _MOST_NAMED)}.",
         evidence=(f"The original draws no random numbers, and these exported nodes do: {_spelled(nodes)}.",),
         advice=(EVAL,),
         details={"exported_nodes": [node.name for node in nodes]},
@@ -126,8 +127,4 @@ def _names(nodes: Iterable[Node]) -> tuple[str, ...]:
 
 def _spelled(nodes: Sequence[Node]) -> str:
     """TFLite names a fused node after all its parts."""
-    return _listed([f"{node.name.split(';')[0]} ({node.op})" for node in nodes])
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return listed((f"{node.name.split(';')[0]} ({node.op})" for node in nodes), _MOST_NAMED)
