@@ -130,10 +130,8 @@ def _first_difference(
             tally.doubts.append("The inputs agree, but the bad side's outputs were not recorded.")
         else:
             tally.agreeing += 1
-            tally.saw_inputs, tally.saw_outputs = (
-                tally.saw_inputs or has_inputs,
-                tally.saw_outputs or result.saw_outputs,
-            )
+            tally.saw_inputs |= has_inputs
+            tally.saw_outputs |= result.saw_outputs
     return None
 
 

@@ -126,9 +126,8 @@ class _Check:
         if not tried:
             raise UsageError(f"The original does not take the model's inputs. {errors[0]}")
         error_left, self.wiring, pair = min(tried, key=lambda each: each[0])
-        if (
-            error_left > _SINGLE and len(tried) > 1
-        ):  # the outputs are wrong either way, so the tensors before them decide
+        if error_left > _SINGLE and len(tried) > 1:
+            # The outputs are wrong either way, so the tensors before them decide.
             _, self.wiring, pair = max(tried, key=lambda each: (_agreeing(each[2]), -each[0]))
         return pair
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def wirings(declared: Sequence[Input], feeds: Tensors) -> list[Wiring]:
     spare = [name for name in feeds if name not in named.values()]
     choices = [
         [wire for name in ([named[each.name]] if each.name in named else spare) for wire in _fitting(each, name, feeds)]
-        or _left_out(each, offered)
+        or _refuse(each, offered)
         for each in declared
     ]
     distinct = (
@@ -55,7 +55,7 @@ def wirings(declared: Sequence[Input], feeds: Tensors) -> list[Wiring]:
     )
     names = [each.name for each in declared]
     found: list[Wiring] = [dict(zip(names, wires, strict=True)) for wires in islice(distinct, _MOST_WIRINGS)]
-    return found or _left_out(declared[-1], offered)
+    return found or _refuse(declared[-1], offered)
 
 
 def _undeclared(feeds: Tensors) -> Iterator[Wiring]:
@@ -88,7 +88,7 @@ def _fitting(wanted: Input, name: str, feeds: Tensors) -> Iterator[Wire]:
             yield Wire(name, order, wanted.dtype)
 
 
-def _left_out(wanted: Input, offered: Sequence[Input]) -> Any:
+def _refuse(wanted: Input, offered: Sequence[Input]) -> NoReturn:
     raise UsageError(
         f"The original takes {spell_input(wanted)}, and the model has nothing for it among "
         f"{', '.join(map(spell_input, offered))}. Give as --original the model that this one was exported from."

@@ -50,10 +50,8 @@ def changes_of(found: Match, good: Array, bad: Array) -> tuple[list[Change], str
         return changes, ""
     if reason := _not_interpolation(ours, theirs, level):
         return changes, reason
-    return [
-        *changes,
-        _interpolation(ours, theirs, max(move / pixel for move, pixel in zip(moves, pixels, strict=True))),
-    ], ""
+    pixels_moved = max(move / pixel for move, pixel in zip(moves, pixels, strict=True))
+    return [*changes, _interpolation(ours, theirs, pixels_moved)], ""
 
 
 def _size(sizes: tuple[int, ...]) -> str:

@@ -58,9 +58,8 @@ def match(good: Array, bad: Array) -> Match:
         return first
     gathered, matches = [samples], [first]
     for ours, theirs in list(zip(good, bad, strict=False))[1:_MOST_CHECKED]:
-        if (
-            np.ptp(ours, axis=(1, 2)).any() or np.ptp(theirs, axis=(1, 2)).any()
-        ):  # A batch may be filled up with blanks.
+        # A batch may be filled up with blanks.
+        if np.ptp(ours, axis=(1, 2)).any() or np.ptp(theirs, axis=(1, 2)).any():
             other, more = _match_one(ours, theirs)
             if more is None or other.flips != first.flips:
                 return replace(first, likeness=min(first.likeness, other.likeness))

@@ -41,6 +41,7 @@ def findings_of(name: str, fit: Fit, good: Array, bad: Array) -> list[Finding]:
     return found
 
 
+# The cause, words that follow "The input", evidence, advice and details.
 _Told = tuple[Cause, str, list[str], list[str], dict[str, Any]]
 
 
@@ -64,13 +65,8 @@ def _causes(fit: Fit, good: Array, bad: Array) -> Iterator[_Told]:
     if fit.story.kind != "same":
         yield _values(fit, good, bad)
     if fit.remainder:
-        yield (
-            "unknown",
-            f"differs {fit.remainder}",
-            [],
-            ["Save the decoded picture on both sides and compare those."],
-            {},
-        )
+        advice = "Save the decoded picture on both sides and compare those."
+        yield "unknown", f"differs {fit.remainder}", [], [advice], {}
 
 
 def _layout(fit: Fit, good: Array, bad: Array) -> _Told:
@@ -144,10 +140,10 @@ def _values(fit: Fit, good: Array, bad: Array) -> _Told:
         phrase += " before it is normalised"
     elif not story.early_swap:
         details["undo"] = f"x = x / {story.factor:.8g}" if size > 1 else f"x = x * {1 / story.factor:.8g}"
-    advice = {255: "One side divides its pixels by 255, and this one does not.", 0: ""}.get(
-        round(size) * (size > 1), ""
-    )
-    if round(1 / size) == 255:
+    advice = ""
+    if round(size) == 255:
+        advice = "One side divides its pixels by 255, and this one does not."
+    elif round(1 / size) == 255:
         advice = "This side divides its pixels by 255 once more than the good one."
     return "input-scale", phrase, evidence, [advice], details | {"factor": story.factor}
 

@@ -128,8 +128,6 @@ def _trains(module):
     kinds = [getattr(module, "original_name", "")] + [kind.__name__ for kind in type(module).__mro__]
     if any(word in kind for kind in kinds for word in _MODE_MATTERS):
         return bool(getattr(module, "p", 1)) and bool(getattr(module, "track_running_stats", True))
-    rate, code = (
-        vars(module).get("dropout"),
-        getattr(getattr(type(module), "__dict__", {}).get("forward"), "__code__", 0),
-    )
+    rate = vars(module).get("dropout")
+    code = getattr(vars(type(module)).get("forward"), "__code__", None)
     return (isinstance(rate, float) and rate > 0) or "training" in getattr(code, "co_names", ())
