@@ -1,4 +1,4 @@
-"""PyTorch models on the oldest and the newest release. The faults here are planted; tests/cases has real ones."""
+"""PyTorch models on the oldest and the newest release. Those in torch_planted.py have planted faults."""
 
 import json
 import re
@@ -107,6 +107,25 @@ def test_a_fault_is_explained_reproduced_and_patched(planted, tmp_path, model, c
     assert (tmp_path / report.findings[0].reproducer / "repro.py").exists()
     assert (report.fix.verified, report.fix.summary) == (True, fix)
     assert "def apply(model):" in (tmp_path / report.fix.patch).read_text()
+
+
+@pytest.mark.parametrize(
+    ("release", "model"),
+    [("old", "resized_to_one_pixel"), ("old", "pooled_past_the_edge"), ("new", "median_of_a_broadcast")],
+)
+def test_a_real_fault_is_named_and_patched(request, release, model):
+    report = diagnose_on(request.getfixturevalue(release), f"torch_real.py:{model}", until="fix")
+    assert blamed(report) == [(("2",), "kernel")]
+    assert report.fix.verified, report.fix
+
+
+@pytest.mark.parametrize(
+    ("model", "release"), [("resized_by_a_fraction", "1.6"), ("sampled_with_default_corners", "1.3")]
+)
+def test_a_meaning_that_has_since_changed_is_noted(old, new, model, release):
+    before, since = (diagnose_on(target, f"torch_real.py:{model}") for target in (old, new))
+    assert (before.verdict, since.verdict) == ("agrees", "agrees")
+    assert [f"changed in PyTorch {release}" in " ".join(each.notes) for each in (before, since)] == [True, False]
 
 
 def test_an_overflow_inside_a_module_is_not_blamed_on_a_kernel(new):

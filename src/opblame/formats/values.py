@@ -101,3 +101,6 @@ class Calculator(Protocol):
 
     def loosen(self, value: Value, radius: Array | float) -> Value:
         """The same value where the specification leaves this much more room, such as fixed-point requantisation."""
+
+    def disputed(self, question: str) -> bool:
+        """Whether to take the second reading of a point on which sound runtimes disagree."""

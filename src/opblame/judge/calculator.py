@@ -41,7 +41,7 @@ class Float64Calculator:
     ) -> list[Value]:
         kernel = KERNELS.get(f"{domain}::{name}" if domain else name, by_reference)
         call = Call(
-            name, domain, opset, inputs, attributes, outputs, self.bounded, self.arithmetic, self, self._disputed
+            name, domain, opset, inputs, attributes, outputs, self.bounded, self.arithmetic, self, self.disputed
         )
         try:
             with np.errstate(all="ignore"):
@@ -73,8 +73,8 @@ class Float64Calculator:
             return [loosely(call, value) for value in measure(call, function, widen=False)]
 
     def _bare_call(self, inputs: Sequence[Value | None]) -> Call:
-        return Call("", "", CANONICAL_OPSET, inputs, {}, 1, self.bounded, self.arithmetic, self, self._disputed)
+        return Call("", "", CANONICAL_OPSET, inputs, {}, 1, self.bounded, self.arithmetic, self, self.disputed)
 
-    def _disputed(self, question: str) -> bool:
+    def disputed(self, question: str) -> bool:
         self.disputes.add(question)
         return question in self.second_readings

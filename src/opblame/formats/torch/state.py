@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from opblame.findings import Finding
-from opblame.text import counted
+from opblame.text import counted, listed
 
 Description = Mapping[str, Any]
-
-_MOST_NAMED = 5
 
 
 def state_findings(own: Description, other: Description | None) -> list[Finding]:
@@ -20,7 +18,7 @@ def state_findings(own: Description, other: Description | None) -> list[Finding]
 def state_notes(own: Description) -> list[str]:
     if not own["training"] or own["root_is_training"]:
         return []
-    return [f"The model is in eval mode, but for {_listed(own['training'])}. They were judged as in training."]
+    return [f"The model is in eval mode, but for {listed(own['training'])}. They were judged as in training."]
 
 
 def _train_mode(own: Description, other: Description | None) -> Finding | None:
@@ -35,7 +33,7 @@ def _train_mode(own: Description, other: Description | None) -> Finding | None:
         cause="train-mode",
         summary=f"The model is in training mode{where}.",
         evidence=(
-            f"In training, dropout is random and batch norm uses the batch's own statistics: {_listed(modules)}.",
+            f"In training, dropout is random and batch norm uses the batch's own statistics: {listed(modules)}.",
         ),
         advice=("Call model.eval() after loading the weights, in the application and in the function given here.",),
     )
@@ -53,14 +51,9 @@ def _weights(own: Description, other: Description | None) -> Finding | None:
         nodes=tuple(dict.fromkeys(name.rpartition(".")[0] or name for name in unlike)),
         cause="weights",
         summary="The target and the reference hold different weights.",
-        evidence=(f"{len(unlike):,} of {counted(len(ours), 'stored tensor')} differ: {_listed(unlike)}.",),
+        evidence=(f"{len(unlike):,} of {counted(len(ours), 'stored tensor')} differ: {listed(unlike)}.",),
         advice=(
             "Check that both sides load the same checkpoint, and with strict=True. Weights that are never loaded are "
             "drawn at random, and releases draw them differently.",
         ),
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + rest

@@ -29,6 +29,11 @@ class Call:
     def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Value:
         return self.calculator.op(name, *inputs, **attributes)
 
+    def is_as_before(self, release: tuple[int, int], what: str) -> bool:
+        """Whether to compute as PyTorch was documented to before that release. A report then says so."""
+        question = f"{what}, which changed in PyTorch {release[0]}.{release[1]}"
+        return self.release < release and self.calculator.disputed(question)
+
     def operand(self, given: Any, dtype: np.dtype[Any] | None = None) -> Value:
         """A tensor or a Python number in the type that the op computes in."""
         dtype = self.dtype if dtype is None else dtype

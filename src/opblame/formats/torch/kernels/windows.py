@@ -170,11 +170,9 @@ def interpolate(
     counts = [math.floor(length) for length in stretched] or each(size, len(lengths))
     if mode == "area":
         return _adaptive("ReduceMean", len(lengths), c, input, counts)
-    # Until 1.6 the ratio of the sizes took the factor's place.
-    by_factor = factors and stretched != counts and c.release >= (1, 6) and not recompute_scale_factor
-    by_factor = by_factor and not align_corners
+    by_factor = factors and stretched != counts and not (recompute_scale_factor or align_corners)
+    by_factor = by_factor and not c.is_as_before((1, 6), "whether the scale factor or the sizes place the samples")
     decline(c.dtype.kind in "iu" or (antialias and align_corners), "fixed-point or antialiased corners")
-    decline(1 in counts and c.release < (1, 6), "early releases read the first element")
     decline(by_factor and any(count == length for count, length in zip(counts, lengths, strict=True)), "a shortcut")
     if mode.startswith("nearest"):
         decline(by_factor, "shortcuts for some sizes")
@@ -204,7 +202,7 @@ KERNELS.update({f"torch.upsample_{mode}2d": partial(_upsample, mode) for mode in
 def grid_sample(
     c: Call, input: Value, grid: Value, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: Any = None
 ) -> Value:
-    corners = c.release < (1, 3) if align_corners is None else align_corners
+    corners = c.is_as_before((1, 3), "the default of align_corners") if align_corners is None else align_corners
     return c.op("GridSample", input, grid, mode=mode, padding_mode=padding_mode, align_corners=int(corners))
 
 
