@@ -162,6 +162,14 @@ def test_one_node_that_grappler_gets_wrong_is_the_optimisers_fault(tmp_path):
     assert finding.details["switch"]["set"] == {"arithmetic_optimization": "OFF"}
 
 
+def test_complex_numbers_may_round_otherwise_on_the_reference(tmp_path):
+    net = Net()
+    spectrum = net.add("RFFT", Fed(np.random.default_rng(0).normal(size=(4, 400)).astype(np.float32)), [400], T=None)
+    net.add("ComplexAbs", spectrum, T=np.complex64, Tout=np.float32)
+    sides = {"target": side(pinned.TENSORFLOW_1_12), "reference": side(pinned.TENSORFLOW_2)}
+    assert diagnosis.run(Request(model=str(net.save(tmp_path / "model.pb")), **sides)).verdict == "agrees"
+
+
 def test_erfnet_with_native_dilations_is_right_on_python_2(tmp_path):
     case = TESTS / "cases" / "tf19-erfnet"
     graph = read(without_space_to_batch(read(case / "model.pb")).save(tmp_path / "fixed"))

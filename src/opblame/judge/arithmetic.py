@@ -11,6 +11,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from opblame.formats.values import is_float
+
 # A radius is the error that a sound kernel reaches at its worst in practice. One element is wrong at this many radii.
 MARGIN = 4.0
 
@@ -19,6 +21,16 @@ EPSILONS = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7, "six pri
 
 # Errors that a common float32 algorithm explains (naive sums, one-pass variance) are forgiven up to this, and no more.
 FORGIVEN = 2e-4
+
+
+def is_rounded(dtype: np.dtype[Any]) -> bool:
+    """Floats and complex numbers. A radius on any other type stands for a tie."""
+    return is_float(dtype) or dtype.kind == "c"
+
+
+def real_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type of a complex number's parts, and any other type as it is."""
+    return np.empty(0, dtype).real.dtype
 
 
 @dataclass(frozen=True)

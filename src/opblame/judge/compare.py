@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from opblame.findings import Deviation
 from opblame.formats.values import Array, Value, is_float
-from opblame.judge.arithmetic import MARGIN, SINGLE, limits
+from opblame.judge.arithmetic import MARGIN, SINGLE, limits, real_type
 
 # In L2 a whole tensor is wrong at fewer radii than one element is. Errors carried through several ops are rougher.
 _L2_MARGIN_OF_ONE_OP = 1.5
@@ -44,7 +44,9 @@ def compare(tensor: str, actual: Any, expected: Value, *, one_op: bool = False) 
     if actual.shape != expected.shape:
         return Comparison(tensor, expected, actual, _uniform(math.inf, expected.array.size), None)
     with np.errstate(all="ignore"):
-        if not is_float(expected.dtype) and expected.radius is None:
+        if expected.dtype.kind == "c":
+            deviation, wrong = _part_by_part(actual, expected, one_op)
+        elif not is_float(expected.dtype) and expected.radius is None:
             deviation, wrong = _exactly(actual, expected.array)
         else:
             deviation, wrong = _within_radius(actual, expected, one_op)
@@ -66,9 +68,28 @@ def _compare_sequences(tensor: str, actual: Any, expected: Value, one_op: bool) 
     return max(parts, key=lambda part: part.deviation.budgets)
 
 
+def _parts(array: Array) -> Array:
+    """The real parts, then the imaginary ones, along a new first axis."""
+    return np.stack([array.real, array.imag])
+
+
+def _part_by_part(actual: Array, expected: Value, one_op: bool) -> tuple[Deviation, Array]:
+    radius = None if expected.radius is None else np.stack([expected.radius] * 2)
+    true = Value(_parts(expected.array), real_type(expected.dtype), radius)
+    deviation, wrong_parts = _within_radius(_parts(actual), true, one_op)
+    wrong = np.asarray(wrong_parts.any(axis=0))
+    return replace(deviation, wrong_elements=int(wrong.sum()), elements=wrong.size), wrong
+
+
+def as_text(array: Array) -> Array:
+    """Runtimes give strings as bytes or as text, and numpy's own conversion takes only ASCII."""
+    texts = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in array.flat]
+    return np.array(texts, object).reshape(array.shape)
+
+
 def _exactly(actual: Array, expected: Array) -> tuple[Deviation, Array]:
     if expected.dtype.kind in "OSU":
-        wrong = np.asarray(actual.astype(str) != expected.astype(str))
+        wrong = np.asarray(as_text(actual) != as_text(expected))
         error = size = np.ones(1)
     else:
         wrong = np.asarray(actual != expected)
@@ -156,7 +177,9 @@ def relative_error(actual: Any, true: Any) -> float:
             *(np.array([[row.get(label, np.nan) for label in labels] for row in each.flat]) for each in (actual, true))
         )
     if true.dtype.kind in "OSU":
-        return 0.0 if np.array_equal(actual.astype(str), true.astype(str)) else math.inf
+        return 0.0 if np.array_equal(as_text(actual), as_text(true)) else math.inf
+    if true.dtype.kind == "c":
+        actual, true = _parts(actual), _parts(true)
     actual, true = actual.astype(np.float64, copy=False), true.astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
         distance = norm(np.where(np.isnan(true) | (actual == true), 0.0, actual - true))
@@ -168,6 +191,8 @@ def relative_error(actual: Any, true: Any) -> float:
 
 def nearly_equal(actual: Any, other: Any) -> bool:
     """Equal but for float32 rounding, element by element, so that small values cannot hide behind large ones."""
+    if isinstance(other, np.ndarray) and other.dtype.kind == "c":
+        actual, other = _parts(np.asarray(actual)), _parts(other)
     if not isinstance(other, np.ndarray) or not is_float(other.dtype) or np.shape(actual) != other.shape:
         return relative_error(actual, other) == 0
     a, b = np.asarray(actual).astype(np.float64), other.astype(np.float64)

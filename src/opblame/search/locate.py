@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from opblame.findings import Verdict
 from opblame.formats.graph import Node
 from opblame.formats.trial import Outcome
-from opblame.formats.values import Tensors, is_float
-from opblame.judge.arithmetic import SINGLE
+from opblame.formats.values import Tensors
+from opblame.judge.arithmetic import SINGLE, is_rounded
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import FAILURES, Bench, is_unstable
 from opblame.search.exposure import Exposure
@@ -155,4 +155,4 @@ def _rounding_explains(truth: Truth, outcome: Outcome) -> bool:
         return output_error(truth, outcome) < 0.25
     steps = replay.sweep(truth.piece.graph, truth.piece.feeds)
     values = (value for step in steps for value in step.values.values())
-    return any(value.any_shape or (not is_float(value.dtype) and value.radius is not None) for value in values)
+    return any(value.any_shape or (not is_rounded(value.dtype) and value.radius is not None) for value in values)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opblame.formats.values import Array, Value, is_float
-from opblame.judge.arithmetic import MARGIN, SINGLE
+from opblame.judge.arithmetic import MARGIN, SINGLE, is_rounded, real_type
 from opblame.judge.kernels.call import Call, anything, bounded_by, radius_of, spread
 
 _PROBES = 2
@@ -26,22 +26,23 @@ def measure(call: Call, function: Callable[..., Sequence[Any]], *, widen: bool =
     results = run(lambda value: value.wide if widen else value.stored())
     if not call.bounded:
         return results
-    if any(value.radius is not None and not is_float(value.dtype) for value in call.given):
+    if any(value.radius is not None and not is_rounded(value.dtype) for value in call.given):
         return [replace(anything(result), any_shape=True) for result in results]
     generator = np.random.default_rng(0)
     uncertain = any(value.radius is not None for value in call.given)
     smooth = widen and any(is_float(result.dtype) for result in results)
 
     def disturbed(value: Value) -> Any:
-        if not is_float(value.dtype):
+        if not is_rounded(value.dtype):
             return value.array
-        reach = MARGIN * spread(value, call.slack(value.dtype, 1, 0.1) if smooth else 0.0)
-        array = value.wide + np.nan_to_num(reach, posinf=0) * generator.choice([-1.0, 1.0], value.shape)
+        reach = MARGIN * spread(value, call.slack(real_type(value.dtype), 1, 0.1) if smooth else 0.0)
+        directions = [1, 1j, -1, -1j] if value.dtype.kind == "c" else [-1.0, 1.0]
+        array = value.wide + np.nan_to_num(reach, posinf=0) * generator.choice(directions, value.shape)
         return array if widen else array.astype(value.dtype)
 
     if any(value.radius is not None and np.isinf(value.radius).any() for value in call.given):
-        return [replace(anything(result), any_shape=not is_float(result.dtype)) for result in results]
-    probes = [run(disturbed) for _ in range(_PROBES)] if floats and (uncertain or smooth) else []
+        return [replace(anything(result), any_shape=not is_rounded(result.dtype)) for result in results]
+    probes = [run(disturbed) for _ in range(_PROBES)] if uncertain or (floats and smooth) else []
     return [_bounded(call, result, [probe[i] for probe in probes], widen) for i, result in enumerate(results)]
 
 
@@ -64,8 +65,8 @@ def _bounded(call: Call, result: Value, probes: Sequence[Value], computed: bool)
         return replace(result, any_shape=True)
     if result.dtype.kind in "OSU" or not result.array.size:
         return result
-    wide = result.array.astype(np.float64)
-    moves = [np.nan_to_num(np.abs(probe.array.astype(np.float64) - wide), nan=0.0) for probe in probes]
+    wide = result.array.astype(np.complex128 if result.dtype.kind == "c" else np.float64)
+    moves = [np.nan_to_num(np.abs(probe.array.astype(wide.dtype) - wide), nan=0.0) for probe in probes]
     moved: Array = np.max(moves, axis=0) if moves else np.zeros(result.shape)
     if not (computed and is_float(result.dtype)):
         return bounded_by(result.array, result.dtype, moved)
@@ -79,9 +80,9 @@ def loosely(call: Call, value: Value) -> Value:
     """A runtime's result taken as the truth, with room for its rounding as well as the target's."""
     if value.items is not None or not call.bounded or value.dtype.kind in "OSU" or not value.array.size:
         return value
-    if is_float(value.dtype):
-        size = np.nan_to_num(np.abs(value.wide), posinf=0)
-        own: Array | float = (512 * SINGLE + 2 * call.arithmetic.operands(value.dtype)) * (size + size.mean())
+    if is_rounded(value.dtype):
+        size, operands = np.nan_to_num(np.abs(value.wide), posinf=0), call.arithmetic.operands(real_type(value.dtype))
+        own: Array | float = (512 * SINGLE + 2 * operands) * (size + size.mean())
     elif value.dtype.itemsize == 1 and value.dtype != np.bool_:
         own = 1 / MARGIN  # one quantisation step
     else:

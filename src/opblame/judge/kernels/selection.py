@@ -9,6 +9,7 @@ import numpy as np
 
 from opblame.formats.values import Array, InvalidOperands, Value, is_float
 from opblame.judge.arithmetic import MARGIN, SINGLE
+from opblame.judge.compare import as_text
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of
 
 _INDEX = np.dtype("int64")
@@ -121,7 +122,7 @@ def one_hot(call: Call) -> Value:
 def unique(call: Call) -> list[Value]:
     x, axis, op = call[0], call.get("axis"), call.calculator.op
     x = op("Reshape", x, [x.array.size], allowzero=1) if axis is None else x
-    keys = x.array.astype(str) if x.dtype == object else x.wide
+    keys = as_text(x.array).astype(str) if x.dtype == object else x.wide
     _, first, inverse, counts = np.unique(keys, True, True, True, axis=axis)
     order = np.arange(len(first)) if call.get("sorted", 1) else np.argsort(first)
     indices = (first[order], np.argsort(order)[inverse.ravel()], counts[order])

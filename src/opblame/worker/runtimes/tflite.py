@@ -180,4 +180,7 @@ class Loaded(Session):
 
 def _fed(array):
     # type: (Any) -> Any
-    return np.char.encode(array.astype("U"), "utf-8") if array.dtype.kind in "OU" else array
+    if array.dtype.kind not in "OU":
+        return array
+    items = [item if isinstance(item, bytes) else item.encode("utf-8") for item in array.flat]
+    return np.array(items, "S").reshape(array.shape)
