@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.workers import echo, eventually, is_running
+from support.workers import echo, eventually, is_running, onnx_example
 
 from opblame.budget import Budget
 from opblame.errors import BudgetSpent, TargetError
@@ -138,3 +138,9 @@ def test_a_full_disk_has_its_message_and_the_link_survives(start):
 def test_a_crash_on_import_is_not_a_trial(start):
     with pytest.raises(TargetError, match=r"Importing planted .* SIGILL\. This build needs instructions"):
         attempt(start("planted:sigill"))
+
+
+def test_a_python_without_ctypes_runs_trials(start, tmp_path):
+    (tmp_path / "ctypes.py").write_text("raise ImportError('left out of this build')")
+    target = start("onnxruntime", env={"PYTHONPATH": str(tmp_path)})
+    assert target.run(*onnx_example(), options={"marker": 0x5A}).status == "ran"

@@ -170,6 +170,26 @@ def test_complex_numbers_may_round_otherwise_on_the_reference(tmp_path):
     assert diagnosis.run(Request(model=str(net.save(tmp_path / "model.pb")), **sides)).verdict == "agrees"
 
 
+MANY_SIGNATURES = """
+import sys, tensorflow as tf
+x = tf.placeholder(tf.float32, [2])
+signatures = {
+    name: tf.saved_model.signature_def_utils.predict_signature_def({"x": x}, {"y": tf.exp(x, name=name)})
+    for name in ["serving_default"] + list("abcdefghijklmnop")
+}
+builder = tf.saved_model.builder.SavedModelBuilder(sys.argv[1])
+builder.add_meta_graph_and_variables(tf.Session(), ["serve"], signatures)
+builder.save()
+"""
+
+
+def test_the_default_signature_is_examined_on_python_2(tmp_path):
+    old, saved = side(pinned.TENSORFLOW_1_9_PYTHON_2), str(tmp_path / "saved")
+    subprocess.run([old.python, "-c", MANY_SIGNATURES, saved], check=True, capture_output=True)
+    report = diagnosis.run(Request(model=saved, target=old))
+    assert [op.name for op in report.profile] == ["serving_default"]
+
+
 def test_erfnet_with_native_dilations_is_right_on_python_2(tmp_path):
     case = TESTS / "cases" / "tf19-erfnet"
     graph = read(without_space_to_batch(read(case / "model.pb")).save(tmp_path / "fixed"))

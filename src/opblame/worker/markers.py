@@ -8,9 +8,10 @@ output buffers, or fills and frees blocks on its device before each run.
 from __future__ import absolute_import, division
 
 import contextlib
-import ctypes
 
 import numpy as np
+
+from .machine import call_libc
 
 MYPY = False
 if MYPY:
@@ -23,15 +24,14 @@ _M_PERTURB = -6
 def marked_heap(marker):
     # type: (int | None) -> Any
     """glibc fills each new block with the complement of its M_PERTURB byte. Other C libraries are left alone."""
-    mallopt = None if marker is None else getattr(ctypes.CDLL(None), "mallopt", None)
-    if mallopt is None or marker is None:
+    if marker is None:
         yield
         return
-    mallopt(_M_PERTURB, marker ^ 0xFF)
+    call_libc("mallopt", _M_PERTURB, marker ^ 0xFF)
     try:
         yield
     finally:
-        mallopt(_M_PERTURB, 0)
+        call_libc("mallopt", _M_PERTURB, 0)
 
 
 def marked(output, marker):

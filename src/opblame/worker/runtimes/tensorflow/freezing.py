@@ -83,7 +83,8 @@ def _saved_model(tf, v1, config, folder, outputs, notes):
     saved = _parse_saved_model(folder)
     meta = sorted(saved.meta_graphs, key=lambda each: list(each.meta_info_def.tags) != ["serve"])[0]
     tags = list(meta.meta_info_def.tags)
-    keys = sorted((key for key in meta.signature_def if not key.startswith("__")), key="serving_default".__ne__)
+    public = (key for key in meta.signature_def if not key.startswith("__"))
+    keys = sorted(public, key=lambda key: (key != "serving_default", key))
     if len(keys) > 1:
         notes.append("Of its signatures (%s), %s was examined." % (", ".join(keys), keys[0]))
     has_objects = any(field.name == "object_graph_def" for field, _ in meta.ListFields())
