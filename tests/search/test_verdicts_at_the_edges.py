@@ -1,6 +1,7 @@
 """Models and inputs on which a verdict is easily wrong, on the real ONNX Runtime. Faults are planted."""
 
 import threading
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -20,9 +21,18 @@ from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
 from opblame.search.bench import Bench
 from opblame.search.first_look import searches
+from opblame.search.sealed import judge_engine
 
 MILLION = 10**6
 TOO_MUCH = np.array([MILLION, MILLION])
+
+
+class Opened(Planted):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        return None
 
 
 def diagnose(path, feeds, **options):
@@ -97,13 +107,6 @@ def test_scores_by_label_are_compared_as_numbers():
 
 @pytest.mark.parametrize(("on_target", "said"), [(1.0, True), (2.0, False)])
 def test_a_wrong_reference_is_told_from_a_wrong_target(tmp_path, monkeypatch, runtime, on_target, said):
-    class Opened(Planted):
-        def __enter__(self):
-            return self
-
-        def __exit__(self, *_):
-            return None
-
     sides = iter(Opened(runtime, Plant(("n0",), np.float32(factor))) for factor in (on_target, 1.5))
     monkeypatch.setattr(locating, "connect", lambda *_: next(sides))
     network = Network(x=noise(2, 3))
@@ -187,3 +190,75 @@ def test_an_error_on_the_target_ends_the_replay_at_once():
     with pytest.raises(UsageError, match="no such setting"):
         next(searches(Bench(Misconfigured(), Watched(Misconfigured())), [piece_of(network)], runs=1))
     assert replayed == ["n0"]
+
+
+class Coarse(Opened):
+    """A runtime that declares bfloat16 arithmetic."""
+
+    def run(self, graph, feeds, **options):
+        return replace(super().run(graph, feeds, **options), precision={"all": "bfloat16"})
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "agrees"), (1.003, "differs")])
+def test_a_coarse_reference_does_not_loosen_the_targets_budget(tmp_path, monkeypatch, runtime, factor, verdict):
+    target = Opened(runtime, Plant(("n0",), np.float32(factor)))
+    sides = iter([target, Coarse(runtime, Plant(("n0",), np.float32(0.998)), Plant(("n1",), np.float32(0.998)))])
+    monkeypatch.setattr(locating, "connect", lambda *_: next(sides))
+    network = Network(x=noise(1, 1, 4, 4))
+    # The replay lacks this op, so its truth is the reference's, rounding and all.
+    network.add("Inverse", network.add("Exp", "x"), domain="com.microsoft")
+    report = diagnose(network.save(tmp_path), network.feeds, reference="onnxruntime")
+    assert (report.verdict, [each.nodes for each in report.findings]) == (verdict, [("n0",)] * (factor > 1))
+    assert not any("bfloat16" in note for note in report.notes)
+
+
+def test_a_model_of_which_nothing_is_judged_does_not_agree(tmp_path):
+    network = Network(x=noise(2, 3))
+    network.add("RandomNormalLike", "x")
+    report = diagnose(network.save(tmp_path), network.feeds)
+    assert (report.verdict, "No op could be judged" in report.summary) == ("inconclusive", True)
+
+
+def test_a_sample_is_not_passed_over_for_matching_what_the_target_itself_lent(runtime):
+    network = Network(x=noise(3, 3))
+    network.add("Inverse", "x", domain="com.microsoft")
+    pieces = [Piece(piece_of(network).graph, {"x": noise(3, 3, seed=seed)}) for seed in range(2)]
+    assert sorted(index for index, _ in searches(Bench(runtime, Replay(runtime)), pieces, runs=1)) == [0, 1]
+
+
+def test_an_engine_is_judged_on_every_sample(runtime):
+    def clipped_at(limit):
+        network = Network(x=noise(2, 3))
+        network.add("Min", "x", np.float32(limit))
+        return piece_of(network).graph
+
+    rounding = Planted(runtime, Plant(("n0",), np.float32(1.001)))
+    bench, pieces = Bench(rounding, Replay(rounding)), [Piece(clipped_at(99), {"x": noise(2, 3) * k}) for k in (1, 30)]
+    assert judge_engine(bench, clipped_at(6), pieces[:1]) is None
+    assert judge_engine(bench, clipped_at(6), pieces).verdict == "differs"
+
+
+def against_original(tmp_path, build, ours, theirs):
+    onnx.save(build(theirs).model(), tmp_path / "original.onnx")
+    report = diagnose(build(ours).save(tmp_path), build(ours).feeds, original=tmp_path / "original.onnx")
+    return [(finding.nodes, finding.cause) for finding in report.findings]
+
+
+def test_drift_is_traced_through_a_node_whose_first_output_is_omitted(tmp_path):
+    def build(seed):
+        network = Network(x=noise(3, 1, 4))
+        _, state = network.add("LSTM", "x", noise(1, 8, 4), noise(1, 8, 2, seed=seed), hidden_size=2, outputs=2)
+        network.nodes[0].output[0] = ""
+        network.add("Tanh", state)
+        return network
+
+    assert against_original(tmp_path, build, 1, 2) == [(("n0",), "export")]
+
+
+def test_an_image_of_bytes_does_not_make_a_model_quantised(tmp_path):
+    def build(gain):
+        network = Network(x=np.arange(24, dtype=np.uint8).reshape(2, 3, 4))
+        network.add("Mul", network.add("Cast", network.add("Transpose", "x"), to=TensorProto.FLOAT), np.float32(gain))
+        return network
+
+    assert against_original(tmp_path, build, 1, 1.005) == [(("n2",), "export")]

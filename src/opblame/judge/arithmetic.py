@@ -58,6 +58,12 @@ class Arithmetic:
     def lowering(self, families: Mapping[str, str]) -> Arithmetic:
         return Arithmetic({**self.lowered, **families})
 
+    def coarser_of(self, other: Arithmetic) -> Arithmetic:
+        """Family by family."""
+        return self.lowering(
+            {family: name for family, name in other.lowered.items() if other._epsilon(family) > self._epsilon(family)}
+        )
+
     def storage(self, dtype: np.dtype[Any]) -> float:
         """The epsilon of a tensor between two ops."""
         return max(limits(dtype).epsilon, self._epsilon("all"))

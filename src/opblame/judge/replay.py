@@ -52,6 +52,7 @@ class Replay:
     """What is true in one diagnosis. It learns as the diagnosis goes: the target's precision, and its readings.
 
     `deferred` are the nodes on which the named reference departs from the replay, and so overrules it.
+    `arithmetic` is the target's. The reference's own widens only the budgets of the values that it lends.
     """
 
     target: Runner
@@ -59,6 +60,7 @@ class Replay:
     stand_in: Callable[[Graph], Runner | None] = lambda graph: None
     budget: Budget = field(default_factory=Budget)
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    reference_arithmetic: Arithmetic = field(default_factory=Arithmetic)
     readings: dict[Node, frozenset[str]] = field(default_factory=dict)
     readings_are_open: bool = True
     deferred: set[Node] = field(default_factory=set)
@@ -181,8 +183,10 @@ class Replay:
             except NotReplayable as error:
                 reason, invalid = str(error), isinstance(error, InvalidOperands)
         for lender, runner in self._lenders(graph, node):
+            lenders_own = self.reference_arithmetic if lender == "reference" else Arithmetic()
+            borrower = replace(calculator, arithmetic=calculator.arithmetic.coarser_of(lenders_own))
             try:
-                results = calculator.borrowed(lambda *arrays, on=runner: _run_alone(on, graph, node, arrays), inputs)
+                results = borrower.borrowed(lambda *arrays, on=runner: _run_alone(on, graph, node, arrays), inputs)
             except NoValue:
                 continue
             self.loans[node] = Loan(node, lender, runner.label, reason)

@@ -34,6 +34,7 @@ class Survey:
     """One float64 pass over a piece. `windows` are runs of nodes whose tensors fit in memory together.
 
     `peaks` has the largest finite size of each tensor that float16 could not hold.
+    `raw` are the integers with no float activation and no narrow weight behind them, such as an image on its way to a Cast.
     """
 
     kept: dict[str, Any] = field(default_factory=dict)
@@ -43,11 +44,26 @@ class Survey:
     windows: list[list[Node]] = field(default_factory=lambda: [[]])
     peaks: dict[str, float] = field(default_factory=dict)
     out_of_reach: list[Node] = field(default_factory=list)
+    raw: set[str] = field(default_factory=set)
     size: int = 0
 
     @property
     def is_single_precision(self) -> bool:
-        return all(dtype.itemsize >= 4 or dtype == np.bool_ for dtype, _ in self.types.values())
+        return not any(map(is_narrow, self._working_types))
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(is_narrow(dtype) and dtype.itemsize == 1 for dtype in self._working_types)
+
+    @property
+    def _working_types(self) -> list[np.dtype[Any]]:
+        """Raw integers are data, unless they are all that the piece computes with."""
+        past_raw = [dtype for name, (dtype, _) in self.types.items() if name not in self.raw]
+        return past_raw or [dtype for dtype, _ in self.types.values()]
+
+
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize < 4 and dtype != np.bool_
 
 
 class Truth:
@@ -73,6 +89,8 @@ class Truth:
             in_window, survey.size = in_window + size, survey.size + size
             for name, value in step.values.items():
                 self._record(survey, name, value)
+            if all(self._is_raw(survey, name) for name in step.node.inputs if name):
+                survey.raw.update(name for name, value in step.values.items() if value.dtype.kind in "iu")
         given = {
             **self.piece.feeds,
             **{name: graph.constants[name] for name in graph.outputs if name in graph.constants},
@@ -106,6 +124,12 @@ class Truth:
             array = value.array if value.array.dtype.kind == "f" else value.wide
             if not -_HALF_RANGE <= array.min(initial=0) <= array.max(initial=0) <= _HALF_RANGE:
                 survey.peaks[name] = float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+    def _is_raw(self, survey: Survey, name: str) -> bool:
+        if name in self.piece.graph.constants:
+            return not is_narrow(self.piece.graph.constants[name].dtype)
+        fed = self.piece.feeds.get(name)
+        return name in survey.raw or (isinstance(fed, np.ndarray) and fed.dtype.kind in "iu")
 
     def _close_window(self, survey: Survey) -> None:
         """Keeps what later windows read, and random draws, which could not be made again."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opblame.formats.trial import Outcome, Runner
@@ -39,6 +39,11 @@ class Bench:
         if text not in self.notes:
             self.notes.append(text)
 
+    def of_reference(self, reference: Runner) -> Bench:
+        """For trials of the reference, in its own arithmetic. What the replay learns of the model stays shared."""
+        replay = replace(self.replay, arithmetic=self.replay.reference_arithmetic)
+        return replace(self, target=reference, replay=replay, runs=1, notes=[])
+
     def run(
         self,
         piece: Piece,
@@ -68,9 +73,9 @@ class Bench:
             self.replay.arithmetic = self.replay.arithmetic.lowering(outcome.precision)
         return outcome
 
-    def examine(self, piece: Piece, *, on: Runner | None = None) -> Symptom | None:
+    def examine(self, piece: Piece) -> Symptom | None:
         """None if the piece runs, and stays within what rounding in the written order allows."""
-        return self.judge(piece, self.run(piece, on=on))
+        return self.judge(piece, self.run(piece))
 
     def judge(self, piece: Piece, outcome: Outcome) -> Symptom | None:
         if outcome.status != "ran":
@@ -91,8 +96,11 @@ class Bench:
 
     def expect_instability(self, outcome: Outcome) -> None:
         """Repeats later trials often enough to see again what this one showed on some of its runs."""
-        rate = outcome.unlike_first / outcome.runs
-        self.runs = max(self.runs, min(_MOST_RUNS, math.ceil(_EXPECTED_SIGHTINGS / rate)))
+        self.runs = max(self.runs, runs_to_see_again(outcome))
+
+
+def runs_to_see_again(outcome: Outcome) -> int:
+    return min(_MOST_RUNS, math.ceil(_EXPECTED_SIGHTINGS * outcome.runs / max(outcome.unlike_first, 1)))
 
 
 def is_unstable(outcome: Outcome) -> bool:

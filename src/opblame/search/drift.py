@@ -12,7 +12,7 @@ from opblame.formats.mixing import Mixer, mixer_for
 from opblame.formats.values import Tensors, Value, is_float
 from opblame.judge.compare import compare
 from opblame.judge.drift import DRIFT, Drift, worst_drift
-from opblame.judge.truth import Truth
+from opblame.judge.truth import Truth, is_narrow
 from opblame.search.lifting import Lifting
 from opblame.search.locate import Search
 from opblame.search.original import Original, added_errors
@@ -47,7 +47,7 @@ def find_drift(search: Search, original: Original | None = None, *, made_up: boo
             told = f"In this precision {drift.where} is {drift.error:.2%} from {whose}."
             search.bench.drifts.append((drift.error, told))
         return None
-    quantized = any(dtype.itemsize == 1 and dtype != np.bool_ for dtype, _ in truth.survey.types.values())
+    quantized = truth.survey.is_quantized
     if quantized and made_up:
         search.doubts.append(
             f"On made-up inputs {drift.where} is {drift.error:.1%} from {whose}, which proves nothing: a quantised "
@@ -80,7 +80,7 @@ def _other_labels(result: Tensors, true: Tensors) -> list[str]:
 
 
 def _has_reduced_weights(truth: Truth) -> bool:
-    return any(array.dtype.itemsize < 4 and array.dtype != np.bool_ for array in truth.piece.graph.constants.values())
+    return any(is_narrow(array.dtype) for array in truth.piece.graph.constants.values())
 
 
 @dataclass

@@ -36,7 +36,9 @@ def searches(
         bench.progress(f"Running the untouched model on sample {index + 1} of {len(pieces)}")
         truth, outcome = _look(bench, piece, runs, spare_seconds)
         error = output_error(truth, outcome) if outcome.status == "ran" else math.inf
-        ranked.append((error, matches(outcome, truth.survey.outputs), index, outcome))
+        # Outputs prove nothing by matching values that the target itself lent.
+        right = matches(outcome, truth.survey.outputs) and all(map(bench.replay.judges, piece.graph.nodes))
+        ranked.append((error, right, index, outcome))
     ranked.sort(key=lambda entry: -entry[0])
     for place, (_, right, index, outcome) in enumerate(ranked):
         if every or not (place and right):

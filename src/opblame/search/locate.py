@@ -20,6 +20,7 @@ from opblame.search.overflow import find_overflows
 from opblame.search.reference import only_departs_from_reference, sides_with_target
 from opblame.search.regions import find_region_faults
 from opblame.search.symptom import Fault, Symptom
+from opblame.text import counted
 
 # An error that no rounding of a well-conditioned float32 model reaches.
 _NOTICEABLE = 1e-3
@@ -90,7 +91,7 @@ class Search:
             else set()
         )
         if behind:
-            self.doubts.append(f"{len(behind):,} nodes were not examined, as nothing here can compute their inputs.")
+            self.doubts.append(f"{counted(len(behind), 'node')} went unexamined, as nothing here can compute the inputs.")
             self._set_aside |= behind
         rest = [node for node in nodes if node not in self._set_aside]
         return self.truth.part(rest, topology.frontier(rest)) if rest else None

@@ -59,10 +59,11 @@ def added_errors(truth: Truth, original: Truth) -> dict[Node, float]:
         n for n, (dtype, shape) in truth.survey.types.items() if is_float(dtype) and n in types and types[n][1] == shape
     ]
     theirs = original.values(shared) or {}
+    sums = {name for name, (dtype, _) in truth.survey.types.items() if dtype == np.int32}
     added = {}
     for step in replace(truth.replay, readings_are_open=False).sweep(piece.graph, piece.feeds, theirs, bounded=False):
         for name in (name for name in step.values if name in theirs):
             behind = truth.topology.ancestors([name], until=theirs)
-            integer = (node for node in behind if truth.survey.types[node.outputs[0]][0] == np.int32)
+            integer = (node for node in behind if not sums.isdisjoint(node.outputs))
             added[next(integer, step.node)] = relative_error(step.values[name].stored(), theirs[name])
     return added

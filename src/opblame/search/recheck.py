@@ -14,14 +14,14 @@ from opblame.judge.arithmetic import MARGIN
 from opblame.judge.compare import compare, relative_error
 from opblame.judge.drift import DRIFT
 from opblame.judge.truth import Piece, Truth
-from opblame.search.bench import Bench
+from opblame.search.bench import Bench, runs_to_see_again
 from opblame.search.symptom import Fault, Symptom
 
 # Bytes that make huge, finite numbers in every float type.
 MARKERS = (0x5A, 0x6B)
 # For these every op may be within its budget, and the measure is the distance from float64.
 _BY_DRIFT = ("overflow", "precision", "quantization")
-_SIGHTINGS, _MOST_RUNS = 10, 5000
+_FEWEST_RUNS_OF_A_RACE = 20
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Recheck:
         outcome = self.fault.symptom.outcome
         if not self.is_race:
             return 1 if outcome.status == "ran" else 2
-        return min(_MOST_RUNS, max(20, math.ceil(_SIGHTINGS * outcome.runs / max(outcome.unlike_first, 1))))
+        return max(_FEWEST_RUNS_OF_A_RACE, runs_to_see_again(outcome))
 
     def run(self, piece: Piece, on: Runner | None = None, runs: int | None = None) -> Outcome:
         if self.marker is not None:
@@ -68,7 +68,8 @@ class Recheck:
         outcome = self.run(piece, on, runs)
         if outcome.status == "ran" and self.fault.cause in _BY_DRIFT:
             return self._drift(piece, outcome)
-        return self.bench.judge(piece, outcome)
+        bench = self.bench.of_reference(on) if on is not None and on is self.bench.replay.reference else self.bench
+        return bench.judge(piece, outcome)
 
     def is_same(self, symptom: Symptom) -> bool:
         first, found = self.fault.symptom.comparison, symptom.comparison

@@ -19,7 +19,7 @@ def calibrate(bench: Bench, reference: Runner, truth: Truth) -> Outcome:
     Returns the reference's untouched run.
     """
     bench.progress(f"Running the reference, {reference.label}")
-    own = replace(bench, target=reference, runs=1, notes=[])
+    own = bench.of_reference(reference)
     outcome = own.run(truth.piece)
     if outcome.status != "ran":
         why = (outcome.message or outcome.status).rstrip(". \n")
@@ -28,9 +28,9 @@ def calibrate(bench: Bench, reference: Runner, truth: Truth) -> Outcome:
             "Name a reference that runs it, or leave --reference out."
         )
     replay = bench.replay
-    replay.readings_are_open = True
+    own.replay.readings_are_open, replay.readings_are_open = True, False
     faults, _ = find_kernel_faults(own, truth)
-    replay.readings_are_open = False
+    replay.reference_arithmetic = own.replay.arithmetic
     for fault in faults:
         replay.deferred.update(fault.nodes)
         bench.note(

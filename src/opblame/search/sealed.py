@@ -31,6 +31,7 @@ class Ruling:
 
 def judge_engine(bench: Bench, engine: Graph, pieces: Sequence[Piece]) -> Ruling | None:
     """None if a fresh build of the original is no better, so that the original is what needs a diagnosis."""
+    shared: list[float] = []  # the errors that a fresh build has too
     for piece in pieces:
         bench.progress("Running the engine")
         truth, outcome = Truth(piece, bench.replay), _noted(bench, Piece(engine, piece.feeds))
@@ -42,11 +43,8 @@ def judge_engine(bench: Bench, engine: Graph, pieces: Sequence[Piece]) -> Ruling
         fresh, error = bench.run(piece), output_error(truth, outcome)
         fresh_error = output_error(truth, fresh) if fresh.status == "ran" else math.inf
         if error <= _AMONG_BUILDS * fresh_error:
-            bench.note(
-                f"The engine's outputs are {_far(error)} the original's, and a fresh build is no better. "
-                "This report is about the fresh build."
-            )
-            return None
+            shared.append(error)
+            continue
         seen = f"The engine's outputs are {_far(error)} the original's, and a fresh build's {fresh_error:.1e}."
         settings = "the settings that it was built with, such as --set fp16=true"
         if error <= DRIFT:
@@ -55,6 +53,12 @@ def judge_engine(bench: Bench, engine: Graph, pieces: Sequence[Piece]) -> Ruling
             )
         summary = "The engine is not what the original builds: it is stale, or was built with other settings."
         return _fault("differs", "export", summary, seen, f"Build the engine again, or run this again with {settings}.")
+    if shared:
+        bench.note(
+            f"The engine's outputs are {_far(max(shared))} the original's, and a fresh build is no better. "
+            "This report is about the fresh build."
+        )
+        return None
     return Ruling(
         "agrees", f"The engine gives the original's outputs on {counted(len(pieces), 'sample')}. No op was judged."
     )

@@ -15,6 +15,8 @@ def remaining_doubts(search: Search, on_reference: Outcome | None) -> list[str]:
     replay, piece, untouched = search.bench.replay, search.truth.piece, search.untouched
     if untouched.status != "ran":
         return []
+    if search.exposure is None:
+        return ["No op could be judged, as the model is random throughout. Diagnose the part of it that is not."]
     if _is_all_undefined(search):
         return [
             "Every true output is NaN for these inputs, so any answer would pass. "
@@ -32,9 +34,8 @@ def remaining_doubts(search: Search, on_reference: Outcome | None) -> list[str]:
             ]
     elif on_reference is not None and deterministic:
         gap = distance(untouched.tensors, on_reference.tensors)
-        allowed = (
-            DRIFT / 10 if search.truth.survey.is_single_precision and not replay.arithmetic.lowered else DRIFT * 10
-        )
+        lowered = replay.arithmetic.lowered or replay.reference_arithmetic.lowered
+        allowed = DRIFT / 10 if search.truth.survey.is_single_precision and not lowered else DRIFT * 10
         if gap > max(allowed, 20 * output_error(search.truth, untouched)):
             return [
                 f"The target follows the reference op by op, yet their outputs are {gap:.2%} apart: the reference's "
