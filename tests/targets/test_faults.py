@@ -143,4 +143,5 @@ def test_a_crash_on_import_is_not_a_trial(start):
 def test_a_python_without_ctypes_runs_trials(start, tmp_path):
     (tmp_path / "ctypes.py").write_text("raise ImportError('left out of this build')")
     target = start("onnxruntime", env={"PYTHONPATH": str(tmp_path)})
-    assert target.run(*onnx_example(), options={"marker": 0x5A}).status == "ran"
+    graph, feeds, _ = onnx_example()
+    assert target.run(graph, feeds, options={"marker": 0x5A}).status == "ran"

@@ -34,7 +34,7 @@ class Survey:
     """One float64 pass over a piece. `windows` are runs of nodes whose tensors fit in memory together.
 
     `peaks` has the largest finite size of each tensor that float16 could not hold.
-    `raw` are the integers with no float activation and no narrow weight behind them, such as an image on its way to a Cast.
+    `raw` are integers with no float activation or narrow weight behind them, such as an image on its way to a Cast.
     """
 
     kept: dict[str, Any] = field(default_factory=dict)
