@@ -11,7 +11,7 @@ import numpy as np
 from opblame.findings import OpError, Verdict
 from opblame.formats.graph import Node
 from opblame.search.locate import Search
-from opblame.search.outputs import output_error
+from opblame.search.outputs import how_far, output_error
 from opblame.search.sketches import SKETCH_EPSILONS
 from opblame.text import counted
 
@@ -74,9 +74,9 @@ def observations(search: Search) -> list[str]:
         and not (random or search.bench.drifts)
         and (error := output_error(search.truth, search.untouched)) > _MAGNIFIED
     ):
-        far = f"{error:.2%} from" if math.isfinite(error) else "unlike"
         notes.append(
-            f"The outputs are {far} the float64 ones: the model magnifies rounding, or a tie fell the other way."
+            f"The outputs are {how_far(error)} the float64 ones: "
+            "the model magnifies rounding, or a tie fell the other way."
         )
     return notes
 

@@ -10,7 +10,6 @@ from opblame.causes.experiments import Explanation
 from opblame.errors import UsageError
 from opblame.knowledge.switches import Switch, combined
 from opblame.search.recheck import Recheck
-from opblame.text import counted
 
 Effect = Literal["cures", "none", "breaks"]
 _MOST_SPLITS = 3
@@ -27,8 +26,7 @@ def explain(recheck: Recheck, switches: Sequence[Switch], clock: Budget) -> Expl
     others = [switch for switch in switches if switch.kind != "pass"]
     cure = trials.among(passes) or next(([each] for each in others if trials.effect([each]) == "cures"), None)
     if cure is None:
-        tried = counted(len(switches), "switch").replace("switchs", "switches")
-        return Explanation((f"No setting cures it: {tried} tried.",)) if len(switches) > 1 else None
+        return Explanation((f"No setting cures it: {len(switches):,} switches tried.",)) if len(switches) > 1 else None
     switch = combined(cure)
     right = "It is right" if fault.symptom.comparison else "It runs, and is right,"
     if recheck.bench.target.fingerprint.get("executes") == "no":

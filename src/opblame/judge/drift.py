@@ -16,7 +16,7 @@ DRIFT = 0.01
 # A slice of small values beside large ones, such as scores beside boxes, is lost past this.
 SLICE_DRIFT = 0.1
 _SMALLER_BY = 20
-_MOST_RUNS = 2
+_MOST_SMALL_RUNS = 2
 
 
 @dataclass(frozen=True)
@@ -62,4 +62,4 @@ def _small_runs(peaks: Array) -> list[tuple[int, int]]:
     """Only a few long runs are a concatenation. Many are the quiet channels that any feature map has."""
     small = np.concatenate([[False], peaks < peaks.max() / _SMALLER_BY, [False]])
     edges = np.flatnonzero(small[1:] != small[:-1]).reshape(-1, 2)
-    return [(int(start), int(stop)) for start, stop in edges] if len(edges) <= _MOST_RUNS else []
+    return [(int(start), int(stop)) for start, stop in edges] if len(edges) <= _MOST_SMALL_RUNS else []

@@ -15,7 +15,7 @@ from opblame.search.bench import FAILURES, Bench, is_unstable
 from opblame.search.exposure import Exposure
 from opblame.search.failures import find_failure
 from opblame.search.kernels import find_kernel_faults
-from opblame.search.outputs import distance, matches, output_error
+from opblame.search.outputs import distance, how_far, matches, output_error
 from opblame.search.overflow import find_overflows
 from opblame.search.reference import only_departs_from_reference, sides_with_target
 from opblame.search.regions import find_region_faults
@@ -91,7 +91,7 @@ class Search:
             else set()
         )
         if behind:
-            self.doubts.append(f"{counted(len(behind), 'node')} went unexamined, as nothing here can compute the inputs.")
+            self.doubts.append(f"{counted(len(behind), 'node')} went unexamined, for lack of true inputs.")
             self._set_aside |= behind
         rest = [node for node in nodes if node not in self._set_aside]
         return self.truth.part(rest, topology.frontier(rest)) if rest else None
@@ -129,7 +129,7 @@ class Search:
         faults = find_region_faults(bench, truth, outcome, suspect=suspect, blind=math.isinf(exposed_error))
         if not faults and suspect and error > _NOTICEABLE and not _rounding_explains(truth, outcome):
             self.doubts.append(
-                f"The outputs are {error:.2%} from the true ones, and no part of the model is wrong when cut out."
+                f"The outputs are {how_far(error)} the true ones, and no part of the model is wrong when cut out."
             )
         return faults
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from opblame.formats.trial import Outcome
 from opblame.formats.values import Tensors
 from opblame.judge.compare import nearly_equal, relative_error
@@ -10,6 +12,11 @@ from opblame.judge.truth import Truth
 
 def distance(result: Tensors, true: Tensors) -> float:
     return max((relative_error(result[name], true[name]) for name in result if name in true), default=0.0)
+
+
+def how_far(error: float) -> str:
+    """For "the outputs are ... the true ones"."""
+    return f"{error:.2%} from" if math.isfinite(error) else "unlike"
 
 
 def output_error(truth: Truth, outcome: Outcome) -> float:

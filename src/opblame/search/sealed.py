@@ -12,7 +12,7 @@ from opblame.formats.trial import Outcome
 from opblame.judge.drift import DRIFT, worst_drift
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
-from opblame.search.outputs import matches, output_error
+from opblame.search.outputs import how_far, matches, output_error
 from opblame.text import counted
 
 # Two builds of one model may choose other kernels, and so round differently.
@@ -45,7 +45,7 @@ def judge_engine(bench: Bench, engine: Graph, pieces: Sequence[Piece]) -> Ruling
         if error <= _AMONG_BUILDS * fresh_error:
             shared.append(error)
             continue
-        seen = f"The engine's outputs are {_far(error)} the original's, and a fresh build's {fresh_error:.1e}."
+        seen = f"The engine's outputs are {how_far(error)} the original's, and a fresh build's {fresh_error:.1e}."
         settings = "the settings that it was built with, such as --set fp16=true"
         if error <= DRIFT:
             return Ruling(
@@ -55,7 +55,7 @@ def judge_engine(bench: Bench, engine: Graph, pieces: Sequence[Piece]) -> Ruling
         return _fault("differs", "export", summary, seen, f"Build the engine again, or run this again with {settings}.")
     if shared:
         bench.note(
-            f"The engine's outputs are {_far(max(shared))} the original's, and a fresh build is no better. "
+            f"The engine's outputs are {how_far(max(shared))} the original's, and a fresh build is no better. "
             "This report is about the fresh build."
         )
         return None
@@ -78,7 +78,7 @@ def judge_quantized(bench: Bench, pieces: Sequence[Piece], why: str) -> Ruling:
                 "differs",
                 "quantization",
                 "In int8 the outputs are not the float model's.",
-                f"With the cache's scales, {where} is {_far(error)} its true value.",
+                f"With the cache's scales, {where} is {how_far(error)} its true value.",
                 "Run it without int8 to rule out other faults. To find the nodes that lose most, give a model with "
                 "QuantizeLinear nodes, and the float one as --original.",
             )
@@ -91,10 +91,6 @@ def _noted(bench: Bench, piece: Piece) -> Outcome:
     for note in outcome.details.get("notes", ()):
         bench.note(str(note))
     return outcome
-
-
-def _far(error: float) -> str:
-    return f"{error:.2%} from" if math.isfinite(error) else "unlike"
 
 
 def _fault(verdict: Verdict, cause: Cause, summary: str, evidence: str, next_step: str) -> Ruling:

@@ -6,8 +6,11 @@ import importlib
 import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from packaging.version import Version
+
+Row = TypeVar("Row")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,11 @@ class Facts:
 def pythons(oldest: int, newest: int) -> list[str]:
     """Python 3.oldest to 3.newest, the newest first."""
     return [f"3.{minor}" for minor in range(newest, oldest - 1, -1)]
+
+
+def row_for(version: Version, table: Mapping[str, Row]) -> Row | None:
+    """`table` is by the first release that each row holds for, the newest first. None if the version is older."""
+    return next((row for first, row in table.items() if version >= Version(first)), None)
 
 
 def facts_of(runtime: str) -> Facts:

@@ -3,7 +3,7 @@
 from packaging.version import Version
 
 from opblame.errors import UsageError
-from opblame.targets.runtimes import Facts, Recipe, pythons
+from opblame.targets.runtimes import Facts, Recipe, pythons, row_for
 
 # From this release on: the oldest and newest Python 3 that has wheels.
 _PYTHONS = {
@@ -17,7 +17,7 @@ _PYTHONS = {
 
 
 def _recipe(version: Version, device: str) -> Recipe:
-    span = next((span for first, span in _PYTHONS.items() if version >= Version(first)), None)
+    span = row_for(version, _PYTHONS)
     if span is None:
         raise UsageError(f"OpenVINO {version} is too old: opblame drives releases from 2022.1 on.")
     numpy = "numpy" if version >= Version("2025.4") else "numpy<2" if version >= Version("2023") else "numpy<1.24"

@@ -6,7 +6,7 @@ import sys
 from packaging.version import Version
 
 from opblame.errors import UsageError
-from opblame.targets.runtimes import Facts, Recipe, pythons
+from opblame.targets.runtimes import Facts, Recipe, pythons, row_for
 
 # From this release on: the oldest and newest Python 3 that has wheels, and what its own requirements fail to cap.
 _RELEASES = {
@@ -27,7 +27,7 @@ _RELEASES = {
 
 
 def _recipe(version: Version, device: str) -> Recipe:
-    found = next((row for first, row in _RELEASES.items() if version >= Version(first)), None)
+    found = row_for(version, _RELEASES)
     if found is None:
         raise UsageError(f"TensorFlow {version} is too old: opblame drives releases from 1.8 on.")
     oldest, newest, beside = found

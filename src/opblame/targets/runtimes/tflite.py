@@ -3,7 +3,7 @@
 from packaging.version import Version
 
 from opblame.errors import UsageError
-from opblame.targets.runtimes import Facts, Recipe, pythons
+from opblame.targets.runtimes import Facts, Recipe, pythons, row_for
 
 # From this release on. TensorFlow 2.0 to 2.4 share their numbers with LiteRT, and come through --python.
 _RECIPES = {
@@ -18,7 +18,7 @@ _RECIPES = {
 
 
 def _recipe(version: Version, device: str) -> Recipe:
-    recipe = next((recipe for first, recipe in _RECIPES.items() if version >= Version(first)), None)
+    recipe = row_for(version, _RECIPES)
     if recipe is None:
         raise UsageError(f"TFLite {version} has no interpreter for Python. Name TensorFlow 1.9 or a later release.")
     return recipe
