@@ -1,12 +1,15 @@
 import numpy as np
 import onnx
 import pytest
+from onnx import helper
 from support.networks import Network, noise
 
+import opblame
 from opblame.errors import UsageError
 from opblame.formats.load import format_of
 from opblame.formats.onnx import packing
 from opblame.formats.onnx.load import read
+from opblame.formats.topology import narrowed
 
 
 @pytest.fixture
@@ -73,3 +76,39 @@ def test_missing_external_data_is_named(tmp_path, network):
     (tmp_path / "weights").unlink()
     with pytest.raises(UsageError, match="weights, which is missing"):
         read(tmp_path / "model.onnx")
+
+
+def test_a_saved_model_is_not_taken_for_onnx(tmp_path):
+    (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01\x12\x00")  # it too begins with a version
+    assert format_of(tmp_path / "saved_model.pb") == "graphdef"
+
+
+def test_each_overload_of_a_function_has_its_own_body(tmp_path):
+    network, functions = Network(opset=19, x=noise(3)), []
+    for op, operand in (("Sin", "x"), ("Cos", "t0")):
+        body, opsets = [helper.make_node(op, ["a"], ["b"])], [helper.make_opsetid("", 19)]
+        functions.append(helper.make_function("own", "Wave", ["a"], ["b"], body, opsets, overload=op))
+        network.add("Wave", operand, domain="own", overload=op)
+    report = opblame.diagnose(network.save(tmp_path, functions=functions), target="onnxruntime", until="locate")
+    assert report.verdict == "agrees"
+
+
+def test_a_cut_keeps_the_functions_that_any_body_calls(tmp_path):
+    body, opsets = [helper.make_node("Sin", ["a"], ["b"])], [helper.make_opsetid("", 17)]
+    ends = ([helper.make_tensor_value_info(name, 1, None)] for name in "ab")
+    each = helper.make_graph([helper.make_node("Wave", ["a"], ["b"], domain="own")], "each", *ends)
+    network = Network(x=noise(3))
+    network.add(
+        "ConcatFromSequence", network.add("SequenceMap", network.add("SequenceConstruct", "x"), body=each), axis=0
+    )
+    network.add("Wave", "t2", domain="own")
+    graph = read(network.save(tmp_path, functions=[helper.make_function("own", "Wave", ["a"], ["b"], body, opsets)]))
+    assert graph.cut(graph.nodes[:3], network.feeds, ["t2"], {}).functions
+
+
+def test_a_node_whose_first_output_is_omitted_can_be_named_as_an_output(tmp_path):
+    network = Network(x=noise(2, 1, 3))
+    _, last = network.add("RNN", "x", noise(1, 4, 3), noise(1, 4, 4), outputs=2, hidden_size=4)
+    network.nodes[0].output[0] = ""
+    network.add("Relu", last)
+    assert narrowed(read(network.save(tmp_path)), ["n0"]).outputs == [last]

@@ -76,6 +76,8 @@ def format_of(path: Path) -> str:
     if not path.exists() and path.with_name(path.name + ".meta").exists():
         return "graphdef"  # a checkpoint's prefix
     check_model_file(path)
+    if path.name == "saved_model.pb":  # it begins with a version, as ONNX does
+        return "graphdef"
     if path.is_dir():
         if any(path.glob("*.onnx")):
             return "onnx"

@@ -112,7 +112,7 @@ def narrowed(graph: Graph, outputs: Sequence[str]) -> Graph:
     if not outputs:
         return graph
     topology = Topology(graph)
-    by_name = {node.name: node.outputs[0] for node in graph.nodes if node.outputs}
+    by_name = {node.name: next(filter(None, node.outputs)) for node in graph.nodes if any(node.outputs)}
     by_name |= {name: name for name in (*topology.producers, *graph.outputs)}
     for name in outputs:
         if name not in by_name:

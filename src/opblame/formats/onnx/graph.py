@@ -12,7 +12,16 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, 
 from opblame.formats.graph import Input, Node
 from opblame.formats.onnx import packing, types
 from opblame.formats.onnx.meaning import Interpreter, versions
-from opblame.formats.onnx.nodes import attribute_value, constant_value, densify, describe, in_running_order
+from opblame.formats.onnx.nodes import (
+    attribute_value,
+    called,
+    constant_value,
+    densify,
+    describe,
+    functions_of,
+    in_running_order,
+    subgraphs,
+)
 from opblame.formats.onnx.weights import Weight
 from opblame.formats.stored import Arrays
 from opblame.formats.trial import Blob, Package
@@ -36,7 +45,7 @@ class OnnxGraph:
     ) -> None:
         self.skeleton, self.weights = skeleton, weights
         graph = skeleton.graph
-        self.functions = {(function.domain, function.name): function for function in skeleton.functions}
+        self.functions = functions_of(skeleton)
         self.opsets = versions(skeleton.opset_import)
         self._constant_nodes = {node.output[0]: node for node in graph.node if _is_constant(node)}
         self._stored = {name: _weight_of(node) for name, node in self._constant_nodes.items()} | dict(weights)
@@ -116,10 +125,7 @@ class OnnxGraph:
         if not reshaped:
             inner = made.difference(outputs)
             graph.value_info.extend(each for each in self.skeleton.graph.value_info if each.name in inner)
-        if not any(
-            (node.domain, node.op_type) in self.functions or node.op_type in ("If", "Loop", "Scan")
-            for node in protos.values()
-        ):
+        if not any(called(node, self.functions) or any(subgraphs(node)) for node in protos.values()):
             del model.functions[:]
         return OnnxGraph(model, weights, protos, None if reshaped else self.types)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, helper, numpy_helper
 
-from opblame.formats.onnx.nodes import Functions, attribute_value, constant_value, domain_of
+from opblame.formats.onnx.nodes import Functions, attribute_value, called, constant_value, domain_of
 from opblame.formats.values import Calculator, NotReplayable, Value
 
 Scope = Mapping[str, Value | None]
@@ -35,7 +35,7 @@ class Interpreter:
     def node(self, node: NodeProto, attributes: Mapping[str, Any], scope: Scope) -> list[Value]:
         inputs = [scope[name] if name else None for name in node.input]
         domain = domain_of(node.domain)
-        if function := self.functions.get((node.domain, node.op_type)):
+        if function := called(node, self.functions):
             return self._call(function, inputs, attributes)
         if not domain and node.op_type == "Constant":
             return [Value.exact(constant_value(attributes))]

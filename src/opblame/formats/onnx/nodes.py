@@ -9,19 +9,40 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, helper, numpy_helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    helper,
+    numpy_helper,
+)
 
 from opblame.errors import UsageError
 from opblame.formats.graph import Node
 from opblame.formats.values import MOST_ELEMENTS, Array, Tensors
 
-Functions = Mapping[tuple[str, str], FunctionProto]
+# By domain and name, and again by domain, name and overload.
+Functions = Mapping[tuple[str, ...], FunctionProto]
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
+
+
+def functions_of(model: ModelProto) -> Functions:
+    return {
+        **{(each.domain, each.name): each for each in model.functions},
+        **{(each.domain, each.name, each.overload): each for each in model.functions},
+    }
+
+
+def called(node: NodeProto, functions: Functions) -> FunctionProto | None:
+    return functions.get((node.domain, node.op_type, node.overload))
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -77,7 +98,7 @@ def is_random(node: NodeProto, constants: Tensors, functions: Functions) -> bool
     if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:
         ratio, training = node.input[1:3]
         return all(name not in constants or bool(constants[name]) for name in (ratio, training) if name)
-    function = functions.get((node.domain, node.op_type))
+    function = called(node, functions)
     inner = [each for graph in subgraphs(node) for each in graph.node] + list(function.node if function else ())
     others = {key: other for key, other in functions.items() if other is not function} if function else functions
     return node.op_type in _RANDOM or any(is_random(each, constants, others) for each in inner)

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import FunctionProto, TypeProto, helper
 
-from opblame.formats.onnx.nodes import attribute_value, constant_value, domain_of, subgraphs
+from opblame.formats.onnx.nodes import attribute_value, called, constant_value, domain_of, subgraphs
 from opblame.remedies.onnx.rewrite import ANY_OP, Op, Result, rewrite
 from opblame.remedies.onnx.tensor import Tensor
 from opblame.remedies.rule import Declined, Rank
@@ -17,7 +17,7 @@ _OVERFLOWING = ("ReduceLogSumExp", "Softplus")
 
 
 def _body(op: Op) -> FunctionProto | None:
-    if own := op.builder.graph.functions.get((op.proto.domain, op.type)):
+    if own := called(op.proto, op.builder.graph.functions):
         return own
     schema: Any = op.schema
     if schema is None:
