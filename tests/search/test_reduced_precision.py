@@ -161,3 +161,14 @@ def test_other_labels_than_the_original_gives_do_not_agree(tmp_path):
     report = opblame.diagnose(tmp_path / "converted.onnx", original=tmp_path / "original.onnx", target="onnxruntime")
     assert report.verdict == "inconclusive"
     assert "--outputs" in report.summary
+
+
+def test_a_lifted_model_keeps_its_inputs_in_order_and_the_unread_ones(tmp_path):
+    network = Network(unread=noise(2), shift=noise(4, 16) / 100, x=noise(4, 16) / 100)
+    x = network.add("Mul", network.add("Tanh", network.add("MatMul", "x", noise(16, 16))), np.float32(1e5))
+    network.add("Add", network.add("Tanh", network.add("Mul", x, np.float32(1e-4))), "shift")
+    original, half, out = network.save(tmp_path), tmp_path / "half.onnx", tmp_path / "out"
+    trained.halve(original, half, max_finite_val=1e4)
+    fix = opblame.diagnose(half, original=original, target="onnxruntime", inputs=network.feeds, out=out).fix
+    assert fix.verified
+    assert onnx.load(out / fix.model).graph.input == onnx.load(half).graph.input

@@ -108,7 +108,10 @@ class Topology:
 
 
 def narrowed(graph: Graph, outputs: Sequence[str]) -> Graph:
-    """The part of a graph behind the named tensors or nodes; with none named, all of it."""
+    """The part of a graph behind the named tensors or nodes; with none named, all of it.
+
+    Inputs keep their order. Given the graph's own outputs, only dead nodes go, and inputs that nothing reads stay.
+    """
     if not outputs:
         return graph
     topology = Topology(graph)
@@ -121,7 +124,8 @@ def narrowed(graph: Graph, outputs: Sequence[str]) -> Graph:
     tensors = list(dict.fromkeys(by_name[name] for name in outputs))
     nodes = topology.ancestors(tensors)
     needed = {*topology.needs(nodes), *tensors}
-    feeds = {each.name: _placeholder(each) for each in graph.inputs if each.name in needed}
+    same_ends = tensors == list(graph.outputs)
+    feeds = {each.name: _placeholder(each) for each in graph.inputs if same_ends or each.name in needed}
     return graph.cut(nodes, feeds, tensors, {})
 
 

@@ -112,7 +112,7 @@ class OnnxGraph:
         graph.node.extend(self._constant_nodes[name] for name in kept if name in self._constant_nodes)
         graph.node.extend(protos.values())
         symbols = {size for each in self.inputs for size in each.shape or () if isinstance(size, str) and not reshaped}
-        for name in (name for name in read if name in feeds):
+        for name in (name for name in feeds if name in read or (name in declared and name not in self.weights)):
             as_declared = name in declared and not reshaped
             graph.input.append(
                 declared[name] if as_declared else types.fed_type(name, feeds[name], self.types.get(name), symbols)
