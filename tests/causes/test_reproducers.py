@@ -135,3 +135,12 @@ def test_a_fault_that_the_script_does_not_show_gets_no_folder(runtime, tmp_path)
     (finding,), notes = examine(Faulty(runtime, lambda result, trial: result * 2), network, out=tmp_path)
     assert (finding.reproducer, list(tmp_path.iterdir())) == (None, [])
     assert "has no reproducer" in notes[0]
+
+
+def test_a_wrong_sequence_gets_no_script_that_would_fail_every_runtime(runtime, tmp_path):
+    network = Network(x=noise(5, 8))
+    network.add("SplitToSequence", "x")
+    target = Faulty(runtime, lambda result, trial: [item * 2 for item in result])
+    (finding,), notes = examine(target, network, out=tmp_path)
+    assert finding.reproducer is None
+    assert "has no reproducer" in notes[-1]

@@ -97,6 +97,14 @@ def test_an_anonymous_graph_has_no_names_and_the_same_meaning():
     np.testing.assert_array_equal(*true_outputs(reread, dict.fromkeys(names.values(), X)), X[1:] - X[:1])
 
 
+def test_an_anonymous_graph_drops_the_name_that_tracing_puts_on_an_input():
+    net = Net()
+    net.add("Relu", Fed(X))
+    net.proto.node[0].attr["_user_specified_name"].s = b"secret"
+    anonymous, _ = editor_of(net.graph()).anonymous(net.graph())
+    assert b"secret" not in anonymous.to_proto().SerializeToString()
+
+
 def test_an_assertion_stays_only_in_cuts_that_hold_what_it_reads():
     net = Net()
     first = net.add("Relu", Fed(X))

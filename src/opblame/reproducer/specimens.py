@@ -35,8 +35,15 @@ def specimens(recheck: Recheck, shrinking: Shrinking | None, whole: Piece | None
         yield from _unnamed_first(recheck, whole, seen, True)
 
 
+def is_in_a_sequence(symptom: Symptom) -> bool:
+    """The script compares one array, and would find any list of them wrong."""
+    return symptom.comparison is not None and isinstance(symptom.outcome.tensors.get(symptom.comparison.tensor), list)
+
+
 def _unnamed_first(recheck: Recheck, piece: Piece, symptom: Symptom, real_values: bool) -> Iterator[Specimen]:
     symptom = _by_one_output(recheck, piece, symptom)
+    if is_in_a_sequence(symptom):
+        return
     output = list(piece.graph.outputs).index(symptom.comparison.tensor) if symptom.comparison else None
     values = ("values",) * (real_values or _has_inner_weights(piece))
     if (found := editor_of(piece.graph).anonymous(piece.graph)) is not None:

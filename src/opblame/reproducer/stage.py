@@ -16,7 +16,7 @@ from opblame.findings import Finding
 from opblame.formats.trial import Runner
 from opblame.reproducer.folder import write_reproducer
 from opblame.reproducer.runtimes import writer_for
-from opblame.reproducer.specimens import specimens
+from opblame.reproducer.specimens import is_in_a_sequence, specimens
 from opblame.search.case import Case
 from opblame.search.recheck import Recheck
 from opblame.shrink.gate import Gate
@@ -79,6 +79,9 @@ def _handed_over(
     assert case.request.out is not None
     if writer_for(case.target.runtime) is None:
         notes.append(f"No reproducer was written: opblame has no script for {case.target.runtime}.")
+        return finding
+    if is_in_a_sequence(recheck.fault.symptom):
+        notes.append(f"Finding {number} has no reproducer: its wrong output is a sequence, and a script takes tensors.")
         return finding
     whole = case.search.truth.piece if len(case.search.faults) == 1 else None
     for specimen in specimens(recheck, shrinking, whole):

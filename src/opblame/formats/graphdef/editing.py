@@ -83,7 +83,10 @@ class Editor(editing.Editor):
         if graph.functions or any(node.op in ("Enter", "Assert", "CheckNumerics") for node in graph.defs.values()):
             return None
         names = {name: f"{node.op.lower()}_{index}" for index, (name, node) in enumerate(graph.defs.items())}
-        return graph.renamed(names), {each.name: names[each.name] for each in graph.inputs}
+        unnamed = graph.renamed(names)
+        for node in unnamed.defs.values():  # these are copies
+            node.attr.pop("_user_specified_name", None)
+        return unnamed, {each.name: names[each.name] for each in graph.inputs}
 
 
 def _read_at(graph: Graph, places: Mapping[str, tuple[int, ...]]) -> set[str]:
