@@ -154,3 +154,18 @@ def test_a_model_means_the_same_in_an_older_opset(op, opset):
             assert budgets(each.site.graph, each.feeds, replayed(graph, each.feeds)) <= 1, each.summary
             converted += 1
     assert converted or (op, opset) == ("Softmax", 17)
+
+
+@pytest.mark.parametrize(("axis", "converts"), [(1, False), (-1, True)])
+def test_an_op_in_a_branch_must_mean_the_same_in_the_older_opset(axis, converts):
+    """No run need take the branch, so comparing outputs would not tell."""
+    result = [helper.make_tensor_value_info("y", 1, None)]
+    branch = helper.make_graph([helper.make_node("Softmax", ["x"], ["y"], axis=axis)], "branch", [], result)
+    network = Network(opset=13, x=noise(2, 3, 4), flag=np.array(True))
+    network.add("If", "flag", then_branch=branch, else_branch=branch)
+    site = Site(OnnxGraph.from_proto(network.model()), [])
+    if converts:
+        assert in_opset(site, 12).opsets[""] == 12
+    else:
+        with pytest.raises(Declined, match="the Softmax inside a branch"):
+            in_opset(site, 12)

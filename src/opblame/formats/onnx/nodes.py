@@ -52,6 +52,11 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         yield from attribute.graphs
 
 
+def graphs_in(graph: GraphProto) -> list[GraphProto]:
+    """The graph itself, then its subgraphs at any depth."""
+    return [graph, *(each for node in graph.node for inner in subgraphs(node) for each in graphs_in(inner))]
+
+
 def captured(node: NodeProto) -> list[str]:
     """What a node's subgraphs read from the scope around them."""
     names: dict[str, None] = {}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, NodeProto, helper
 
 from opblame.formats.graph import Node
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.formats.onnx.nodes import attribute_value, domain_of, subgraphs
+from opblame.formats.onnx.nodes import attribute_value, domain_of, graphs_in, subgraphs
 from opblame.formats.onnx.packing import copied
 from opblame.remedies.onnx.builder import Builder, input_names, schema_of
 from opblame.remedies.onnx.facts import Facts
@@ -88,11 +88,25 @@ def _convert(builder: Builder, node: Node) -> None:
     raise Declined(f"{node.name} has no spelling there, as {refusals[0]}")
 
 
+def _means_the_same(node: NodeProto, opset: int, older: int) -> bool:
+    if domain_of(node.domain) or schema_of(node.op_type, opset) is None:
+        return True
+    old, attributes = schema_of(node.op_type, older), {each.name: each for each in node.attribute}
+    if old is None or len(node.input) > old.max_input or not attributes.keys() <= old.attributes.keys():
+        return False
+    on_last_axis = node.op_type in SOFTMAXES.split() and "axis" in attributes and attributes["axis"].i == -1
+    return on_last_axis or not older < _REDEFINED.get(node.op_type, 0) <= opset
+
+
 def in_opset(site: Site, opset: int) -> OnnxGraph:
     facts = Facts(site)
     graph, builder = facts.graph, Builder(facts, f"opset-{opset}", opset)
     if graph.functions:
         raise Declined("the model has functions of its own")
+    # Bodies are not rewritten, and no sample need run them.
+    for inner in (node for body in graphs_in(graph.skeleton.graph)[1:] for node in body.node):
+        if not _means_the_same(inner, graph.opsets[""], opset):
+            raise Declined(f"the {inner.op_type} inside a branch or a loop is spelled differently in opset {opset}")
     for node, proto in graph.protos.items():
         schema = None if domain_of(proto.domain) else schema_of(node.op, graph.opsets[""])
         if schema is not None and schema.since_version > opset and not any(subgraphs(proto)):

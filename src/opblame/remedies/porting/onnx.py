@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, inliner, numpy_helper
+from onnx import ModelProto, TensorProto, inliner, numpy_helper
 
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.formats.onnx.nodes import subgraphs
+from opblame.formats.onnx.nodes import graphs_in
 from opblame.formats.onnx.packing import copied
 from opblame.knowledge.platforms.catalog import Platform
 from opblame.knowledge.platforms.onnx import OnnxSubject, ir_version_of
-from opblame.remedies.onnx.builder import schema_of
 from opblame.remedies.onnx.rewrite import Op, Result, rewrite
 from opblame.remedies.onnx.tensor import END
 from opblame.remedies.onnx.versions import in_opset
@@ -54,13 +53,6 @@ def lower_opset(subject: OnnxSubject, site: Site, platform: Platform) -> Iterato
     for rule in first:
         for candidate in rule.propose(replace(site, nodes=site.graph.nodes)):
             site = replace(site, graph=candidate.graph or site.graph)
-    assert isinstance(site.graph, OnnxGraph)
-    for inner in (node for graph in _graphs(site.graph.skeleton.graph)[1:] for node in graph.node):
-        new, old = schema_of(inner.op_type, subject.opset), schema_of(inner.op_type, opset)
-        if new and not (
-            old and len(inner.input) <= old.max_input and {a.name for a in inner.attribute} <= {*old.attributes}
-        ):
-            raise Declined(f"the {inner.op_type} inside a branch or a loop is spelled differently in opset {opset}")
     lowered = in_opset(site, opset)
     model = copied(lowered.skeleton)
     model.ir_version = min(model.ir_version, ir_version_of(opset))
@@ -83,7 +75,7 @@ def narrow_float64(subject: OnnxSubject, site: Site, platform: Platform) -> Iter
     model: ModelProto = subject.graph.to_proto()
     edge = [each.name for each in (*model.graph.input, *model.graph.output) if _is_double(each.type.tensor_type)]
     edge = [name for name in edge if name not in subject.graph.weights]
-    for graph in _graphs(model.graph):
+    for graph in graphs_in(model.graph):
         for info in (*graph.input, *graph.output, *graph.value_info):
             if _is_double(info.type.tensor_type):
                 info.type.tensor_type.elem_type = TensorProto.FLOAT
@@ -110,10 +102,6 @@ def _narrow(tensor: TensorProto) -> None:
     if (np.isfinite(wide) != np.isfinite(narrow)).any():
         raise Declined(f"{tensor.name or 'a constant'} has values beyond float32's range")
     tensor.CopyFrom(numpy_helper.from_array(narrow, tensor.name))
-
-
-def _graphs(graph: GraphProto) -> Sequence[GraphProto]:
-    return [graph, *(each for node in graph.node for inner in subgraphs(node) for each in _graphs(inner))]
 
 
 REWRITES = {
