@@ -139,6 +139,40 @@ def test_a_fault_that_only_another_sample_shows_is_fixed_too(runtime):
     assert "showed only once the others were fixed" in dossier.notes[-1]
 
 
+def branches(target, *ops, out):
+    """A case in which each sample takes another branch, and so has a graph of its own. The last is diagnosed."""
+    networks = [chain(op, x=noise(2, 3, 5, seed=seed)) for seed, op in enumerate(ops)]
+    for network, op in zip(networks, ops, strict=True):
+        network.nodes[0].name = op
+    case, dossier = diagnosed(target, networks[-1], out=out)
+    others = [Piece(OnnxGraph.from_proto(network.model()), network.feeds) for network in networks[:-1]]
+    find_fix(replace(case, samples=[*others, *case.samples]), dossier)
+    return dossier.fix
+
+
+def test_a_fix_on_a_branch_that_the_first_sample_does_not_take_is_delivered(runtime, tmp_path):
+    fix = branches(Faulty(runtime, ops_are_wrong("Softsign")), "Sin", "Softsign", out=tmp_path)
+    assert (fix.verified, fix.model) == (True, "fixed.onnx")
+
+
+def test_rewrites_on_branches_that_exclude_each_other_are_not_one_fix(runtime, tmp_path):
+    fix = branches(Faulty(runtime, ops_are_wrong("Softsign", "HardSwish")), "HardSwish", "Softsign", out=tmp_path)
+    assert (fix.verified, fix.model) == (False, None)
+
+
+def test_a_setting_is_verified_on_every_branch(runtime, tmp_path):
+    def is_wrong(node, graph, feeds, settings):
+        return node.op == ("Cos" if settings.get("graph_optimization_level") == "ORT_ENABLE_EXTENDED" else "Sin")
+
+    fix = branches(Faulty(runtime, is_wrong), "Cos", "Sin", out=tmp_path)
+    assert not fix.verified
+
+
+def test_inputs_that_cannot_be_redrawn_are_not_called_fresh(runtime):
+    fix = fix_of(Faulty(runtime, ops_are_wrong("Softsign")), chain("Softsign", x=noise(1, 4)))
+    assert fix.evidence[1] == "The whole model could not be compared with the original on fresh inputs."
+
+
 def test_a_rewrite_that_fits_only_the_given_values_is_dropped(runtime, monkeypatch):
     x = noise(2, 3, 5)
     first(monkeypatch, rewrite("cheat", Rank.RESPELL, "Softsign", "recite")(lambda op: op.x * 0 + x / (1 + abs(x))))

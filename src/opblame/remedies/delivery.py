@@ -55,5 +55,5 @@ def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dr
 def _summary(plan: Plan) -> str:
     places: dict[str, list[Task]] = defaultdict(list)
     for task, remedy in plan.items():
-        places[remedy.summary] += [task] * (remedy.rule.name != "setting" and bool(task.fault.nodes))
+        places[remedy.summary] += [task] * (not remedy.is_setting and bool(task.fault.nodes))
     return " ".join(f"At {names(tasks)}, {what}." if tasks else f"{sentence(what)}." for what, tasks in places.items())

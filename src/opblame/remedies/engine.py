@@ -76,7 +76,7 @@ class Engine:
         return deliver(self._case, best.plan, best.fixed, best.verification, self._chooser.dropped)
 
     def _choose(self, task: Task) -> bool:
-        proven = (r for other, r in self._plan.items() if other.kind == task.kind or r.rule.name == "setting")
+        proven = (r for other, r in self._plan.items() if other.kind == task.kind or r.is_setting)
         untried = (each for each in dict.fromkeys(proven) if self._is_open(task, each))
         remedy = next((each for each in untried if self._chooser.cures(task, each)), None)
         if remedy is None:
@@ -95,7 +95,7 @@ class Engine:
         """Whether the search is over."""
         plan = {task: self._plan[task] for task in self._tasks}
         try:
-            fixes = list(for_each(plan, [sample.graph for sample in self._case.samples]))
+            fixed, fixes = for_each(plan, [sample.graph for sample in self._case.samples])
         except Unfit as unfit:
             self._chooser.drop(plan[unfit.task].summary, str(unfit))
             self._ruled_out.add((unfit.task, self._plan.pop(unfit.task).summary))
@@ -104,10 +104,10 @@ class Engine:
         one_kind = len({task.kind for task in plan}) == 1
         verification = self._verifier.verify(fixes, blame=not (one_kind and self._case.search.healed))
         if verification.problem:
-            self._learn(verification, fixes[0])
+            self._learn(verification, fixed)
             return False
         if self._best is None or verification.error * _MUCH_NEARER < self._best.verification.error:
-            self._best = Solution(plan, fixes[0], verification)
+            self._best = Solution(plan, fixed, verification)
         if verification.near or not one_kind:
             return True
         self._rule_out(self._tasks[0], None)

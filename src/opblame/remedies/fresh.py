@@ -27,7 +27,7 @@ def agrees_on_these_values(bench: Bench, original: Piece, rewritten: Graph) -> b
 
 def agrees_on_other_values(bench: Bench, original: Piece, rewritten: Graph) -> bool | None:
     """None if the original has no result for any that were drawn."""
-    draws = (redrawn(original.feeds, whole_numbers) for whole_numbers in (True, False))
+    draws = (feeds for whole_numbers in (True, False) if (feeds := redrawn(original.feeds, whole_numbers)))
     return _first_answer(bench, original.graph, rewritten, draws)
 
 
@@ -76,8 +76,11 @@ def _replayed(replay: Replay, graph: Graph, feeds: Tensors) -> Tensors | None:
     return outputs
 
 
-def redrawn(feeds: Tensors, whole_numbers: bool) -> Tensors:
-    """Shuffled, which keeps each tensor's range and its ties, with noise on half of the floats."""
+def redrawn(feeds: Tensors, whole_numbers: bool) -> Tensors | None:
+    """Shuffled, which keeps each tensor's range and its ties, with noise on half of the floats.
+
+    None where that changes nothing.
+    """
     random = np.random.default_rng(0)
 
     def redraw(x: Any) -> Any:
@@ -93,7 +96,12 @@ def redrawn(feeds: Tensors, whole_numbers: bool) -> Tensors:
         drawn[...] = flat.reshape(x.shape)
         return drawn
 
-    return {name: redraw(x) for name, x in feeds.items()}
+    fresh = {name: redraw(x) for name, x in feeds.items()}
+    return (
+        fresh
+        if any(x is not feeds[name] and x.tobytes() != feeds[name].tobytes() for name, x in fresh.items())
+        else None
+    )
 
 
 def _resized(piece: Piece, resize: Callable[[int, int], int]) -> Tensors | None:

@@ -10,6 +10,7 @@ from opblame.findings import Finding
 from opblame.formats.graph import Graph, Node
 from opblame.judge.truth import Truth
 from opblame.remedies.rule import Candidate, Declined, Rule, Site
+from opblame.remedies.settings import SETTING
 from opblame.search.recheck import MARKERS
 from opblame.search.symptom import Fault
 from opblame.targets.target import Target
@@ -62,6 +63,10 @@ class Remedy:
     rule: Rule
     summary: str
 
+    @property
+    def is_setting(self) -> bool:
+        return self.rule.name == SETTING
+
     def at(self, site: Site) -> Candidate:
         for candidate in candidates(self.rule, site):
             if candidate.summary == self.summary:
@@ -107,17 +112,26 @@ def carry_out(plan: Plan, graph: Graph) -> Fixed:
     for task, remedy in plan.items():
         site = task.site(fixed.graph)
         try:
-            if site.nodes or not task.fault.nodes:  # otherwise an earlier remedy has replaced them
+            # With no nodes left, an earlier remedy has replaced them, or they lie on a branch that is not taken.
+            if site.nodes or not task.fault.nodes or remedy.is_setting:
                 fixed.take(task, remedy.at(site))
         except Declined as declined:
             raise Unfit(task, str(declined)) from declined
     return fixed
 
 
-def for_each(plan: Plan, graphs: Sequence[Graph]) -> Iterator[Fixed]:
-    """Samples share one graph, unless the model is traced for each."""
-    made: dict[int, Fixed] = {}
-    for graph in graphs:
-        if id(graph) not in made:
-            made[id(graph)] = carry_out(plan, graph)
-        yield made[id(graph)]
+def for_each(plan: Plan, graphs: Sequence[Graph]) -> tuple[Fixed, list[Fixed]]:
+    """The fix to hand over, and each sample's. Raises Unfit.
+
+    Samples share one graph, unless each is traced or decides its branches. Such a graph has only the nodes that its
+    sample runs, so the one to hand over must have those of every rewrite.
+    """
+    distinct = {id(graph): graph for graph in graphs}
+    complete = list(distinct)
+    for task, remedy in plan.items():
+        if task.fault.nodes and not remedy.is_setting:
+            complete = [key for key in complete if not set(task.fault.nodes).isdisjoint(distinct[key].nodes)]
+            if not complete:
+                raise Unfit(task, "no one sample runs both these nodes and those of the other faults")
+    made = {key: carry_out(plan, graph) for key, graph in distinct.items()}
+    return made[complete[0]], [made[id(graph)] for graph in graphs]

@@ -80,7 +80,9 @@ def _verify(case: Case, graph: Graph, samples: Sequence[tuple[Piece, Tensors]]) 
         f"at worst {worst.where} is {worst.error:.2%} from the {whose} outputs."
     ]
     # The calibration may not suit fresh inputs, so the bar there is the unfixed model.
-    fresh = Piece(before.graph, redrawn(before.feeds, whole_numbers=True))
+    if (feeds := redrawn(before.feeds, whole_numbers=True)) is None:
+        return evidence, runs[0][0].seconds
+    fresh = Piece(before.graph, feeds)
     true = _true_outputs(case, fresh)
     unfixed, fixed = (
         worst_drift(Truth(Piece(each, fresh.feeds), case.bench.replay).survey.outputs, true)

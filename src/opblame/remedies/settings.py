@@ -9,6 +9,7 @@ from opblame.findings import Finding
 from opblame.knowledge.switches import Switch
 from opblame.remedies.rule import Candidate, Rank, Rule
 
+SETTING = "setting"
 _RANKS = {"pass": Rank.ONE_PASS, "precision": Rank.ONE_PASS + 5, "level": Rank.LEVEL, "threads": Rank.THREADS}
 _EVERYTHING_OFF = (("graph_optimization_level", "ORT_DISABLE_ALL"), ("disable_meta_optimizer", True))
 
@@ -26,4 +27,4 @@ def setting_rules(finding: Finding, switches: Sequence[Switch]) -> Iterator[Rule
 def _rule(switch: Switch) -> Rule:
     everything = any(switch.settings.get(key) == value for key, value in _EVERYTHING_OFF)
     candidate = Candidate(f"run with {switch.name}", settings=switch.settings, env=switch.env)
-    return Rule("setting", Rank.EVERYTHING_OFF if everything else _RANKS[switch.kind], lambda site: [candidate])
+    return Rule(SETTING, Rank.EVERYTHING_OFF if everything else _RANKS[switch.kind], lambda site: [candidate])
