@@ -15,6 +15,7 @@ from opblame.budget import Budget
 from opblame.dossier import Dossier
 from opblame.errors import BudgetSpent
 from opblame.formats.onnx.graph import OnnxGraph
+from opblame.formats.trial import Outcome
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
 from opblame.remedies import choice
@@ -212,6 +213,20 @@ def test_a_new_fault_cannot_hide_in_a_wide_budget(runtime):
     find_fix(case, dossier)
     assert dossier.fix.summary == "At n0, compute the Softsign from other elementwise ops."
     assert "rounding does not explain" in dossier.fix.dropped[0]
+
+
+def test_a_fix_that_crashes_on_marked_memory_is_not_verified(runtime, monkeypatch):
+    case, dossier = diagnosed(Faulty(runtime, ops_are_wrong("Softsign")), chain("Softsign", "Cos"))
+    dossier.findings[0] = replace(dossier.findings[0], details={"unwritten": {}})
+    run = Faulty.run
+
+    def crashing(self, graph, feeds, **how):
+        crashes = how.get("options") and any(node.op == "Cos" for node in graph.nodes)
+        return Outcome(status="crashed") if crashes else run(self, graph, feeds, **how)
+
+    monkeypatch.setattr(Faulty, "run", crashing)
+    find_fix(case, dossier)
+    assert not dossier.fix.verified
 
 
 def test_a_spent_budget_leaves_an_unverified_fix(runtime):

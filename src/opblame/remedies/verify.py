@@ -105,7 +105,8 @@ class Verifier:
         markers = {task.marker for task in fixed.authors.values()} - {None}
         if markers and outcome.status == "ran":
             marked = bench.run(piece, on=target, runs=1, options={"marker": markers.pop()})
-            outcome = replace(outcome, variants=[*outcome.variants, marked.tensors]) if marked.tensors else outcome
+            ran = marked.status == "ran"
+            outcome = replace(outcome, variants=[*outcome.variants, marked.tensors]) if ran else marked
         truth = case.search.truth if diagnosed else Truth(sample, bench.replay)
         result.runs += outcome.runs
         if diagnosed:
