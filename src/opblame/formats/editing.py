@@ -9,12 +9,14 @@ from __future__ import annotations
 import importlib
 import importlib.util
 from collections.abc import Collection, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from opblame.formats.graph import Graph, Node
 from opblame.formats.values import Tensors
 
 Attributes = Mapping[Node, Mapping[str, Any]]
+Places = Mapping[str, tuple[int, ...]]
 
 
 class Editor:
@@ -22,14 +24,17 @@ class Editor:
 
     # Whether `rebuilt` takes constants and attributes.
     edits_weights = False
+    # By op, the places of the inputs that hold sizes, and of the others that steer it. -1 is the last.
+    size_inputs: Places = MappingProxyType({})
+    steering_inputs: Places = MappingProxyType({})
 
     def parameters(self, graph: Graph) -> Collection[str]:
         """Feeds and constants that steer an op (shapes, axes, paddings, scales). They are never sliced or made up."""
-        return ()
+        return {*_read_at(graph, self.steering_inputs), *self.sizes(graph)}
 
     def sizes(self, graph: Graph) -> Collection[str]:
         """The parameters whose elements may repeat a dimension, such as a Reshape's shape."""
-        return ()
+        return _read_at(graph, self.size_inputs)
 
     def size_attributes(self, node: Node) -> Collection[str]:
         """Attributes (a number, or a list of them) that may repeat a dimension, such as a convolution's group."""
@@ -49,6 +54,10 @@ class Editor:
         Nodes and outputs keep their order.
         """
         return None
+
+
+def _read_at(graph: Graph, places: Places) -> set[str]:
+    return {node.inputs[at] for node in graph.nodes for at in places.get(node.op, ()) if at < len(node.inputs)}
 
 
 def editor_of(graph: Graph) -> Editor:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import heapq
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from opblame.errors import UsageError
 from opblame.formats.graph import Graph, Input, Node
 from opblame.formats.values import Array
+
+Key = TypeVar("Key")
 
 
 class Topology:
@@ -107,6 +111,29 @@ class Topology:
         return any(self.consumers.get(name) for name in node.outputs)
 
 
+def in_order(needs: Mapping[Key, Iterable[Key]]) -> list[Key]:
+    """The given order wherever that can run. What lies on or behind a cycle is left out."""
+    keys = list(needs)
+    readers, waiting = defaultdict(list), [0] * len(keys)
+    for index, key in enumerate(keys):
+        for needed in needs[key]:
+            readers[needed].append(index)
+            waiting[index] += 1
+    ready, order = [index for index, count in enumerate(waiting) if not count], []
+    while ready:
+        order.append(keys[heapq.heappop(ready)])
+        for reader in readers[order[-1]]:
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    return order
+
+
+def unknown_output(name: str, known: Iterable[str], outputs: Sequence[str]) -> UsageError:
+    close = difflib.get_close_matches(name, list(known), 3) or outputs[:3]
+    return UsageError(f"The model has no tensor or node {name!r} for --outputs. Try {', '.join(close)}.")
+
+
 def narrowed(graph: Graph, outputs: Sequence[str]) -> Graph:
     """The part of a graph behind the named tensors or nodes; with none named, all of it.
 
@@ -119,8 +146,7 @@ def narrowed(graph: Graph, outputs: Sequence[str]) -> Graph:
     by_name |= {name: name for name in (*topology.producers, *graph.outputs)}
     for name in outputs:
         if name not in by_name:
-            close = difflib.get_close_matches(name, by_name, 3) or graph.outputs[:3]
-            raise UsageError(f"The model has no tensor or node {name!r} for --outputs. Try {', '.join(close)}.")
+            raise unknown_output(name, by_name, graph.outputs)
     tensors = list(dict.fromkeys(by_name[name] for name in outputs))
     nodes = topology.ancestors(tensors)
     needed = {*topology.needs(nodes), *tensors}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from opblame.formats.values import Array, Tensors
@@ -27,6 +28,18 @@ class Blob:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
+
+
+Parts = list[bytes | Blob]
+
+
+def buffers(parts: Iterable[bytes | Blob]) -> Iterator[bytes | memoryview]:
+    return (part.data if isinstance(part, Blob) else part for part in parts)
+
+
+def write_parts(path: Path, parts: Iterable[bytes | Blob]) -> None:
+    with path.open("wb") as file:
+        file.writelines(buffers(parts))
 
 
 @dataclass(frozen=True)

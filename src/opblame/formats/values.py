@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +16,8 @@ Tensors = Mapping[str, Array]
 CANONICAL_OPSET = 21
 # The largest tensor that a model may make.
 MOST_ELEMENTS = 2**32
+# The longest loop that is replayed.
+MOST_ITERATIONS = 100_000
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -68,6 +70,11 @@ class Value:
             return [item.stored() for item in self.items]
         with np.errstate(over="ignore", invalid="ignore"):
             return self.array.astype(self.dtype, copy=False)
+
+
+def open_if(tied: bool, results: Sequence[Value]) -> list[Value]:
+    """Where a tie chose the branch or the number of iterations, any result is right."""
+    return [replace(value, any_shape=True) if tied else value for value in results]
 
 
 class NotReplayable(Exception):

@@ -10,7 +10,7 @@ import numpy as np
 from opblame.formats.graph import Node
 from opblame.formats.graphdef import packing
 from opblame.formats.graphdef.attributes import set_attribute, strip
-from opblame.formats.graphdef.flow import behind, in_order, role, sources
+from opblame.formats.graphdef.flow import behind, running_order
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.nodes import PLACEHOLDERS
 from opblame.formats.graphdef.protos import NodeDef, control_inputs, copied, data_inputs, renamed, split, with_inputs
@@ -90,12 +90,7 @@ class Editor:
         outputs = [stand_ins.get(name, name) for name in graph.outputs]
         needed = behind(defs, (split(name)[0] for name in outputs))
         needed |= {name for name, node in defs.items() if node.op in PLACEHOLDERS}
-        forward = {
-            name: [each for each in sources(node) if role(defs[each]) != "NextIteration"]
-            for name, node in defs.items()
-            if name in needed
-        }
-        defs = {name: defs[name] for name in in_order(forward)}
+        defs = {name: defs[name] for name in running_order({name: defs[name] for name in defs if name in needed})}
         weights = {stand_ins.get(name, name): weight for name, weight in self._weights.items()}
         weights = {name: weight for name, weight in weights.items() if name in defs and defs[name].op == "Const"}
         plain = GraphDefGraph(graph.header, defs, weights, outputs, flags=graph.flags, finals=graph.finals)

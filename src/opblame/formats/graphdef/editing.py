@@ -14,11 +14,10 @@ from opblame.formats.graphdef.protos import copied
 from opblame.formats.values import Tensors
 
 
-def _by_op(table: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+def _by_op(table: editing.Places) -> editing.Places:
     return {op: places for ops, places in table.items() for op in ops.split()}
 
 
-# By op, the inputs that hold sizes, and the others that steer it.
 _SIZES = _by_op(
     {
         "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput Fill": (0,),
@@ -52,12 +51,7 @@ _CHOICES: dict[str, Collection[Any]] = {
 
 class Editor(editing.Editor):
     edits_weights = True
-
-    def parameters(self, graph: Graph) -> Collection[str]:
-        return {*_read_at(graph, _STEERING), *self.sizes(graph)}
-
-    def sizes(self, graph: Graph) -> Collection[str]:
-        return _read_at(graph, _SIZES)
+    size_inputs, steering_inputs = _SIZES, _STEERING
 
     def choices(self, node: Node) -> Mapping[str, Collection[Any]]:
         flags = ("align_corners", "half_pixel_centers") if node.op.startswith("Resize") else ()
@@ -87,7 +81,3 @@ class Editor(editing.Editor):
         for node in unnamed.defs.values():  # these are copies
             node.attr.pop("_user_specified_name", None)
         return unnamed, {each.name: names[each.name] for each in graph.inputs}
-
-
-def _read_at(graph: Graph, places: Mapping[str, tuple[int, ...]]) -> set[str]:
-    return {node.inputs[at] for node in graph.nodes for at in places.get(node.op, ()) if at < len(node.inputs)}

@@ -33,7 +33,7 @@ def _count(node: NodeDef) -> int:
 def sinks(proto: GraphDef) -> list[str]:
     """The results that nothing reads, chores aside. Beside variables, only those that depend on an input count."""
     defs = {node.name: node for node in proto.node}
-    behind(defs, defs)
+    behind(defs, defs)  # raises if a node reads one that is missing
     frozen = not any(node.op in VARIABLES for node in proto.node)
     flow = Flow(defs, lambda tensor: None)
     readers = defaultdict(list)

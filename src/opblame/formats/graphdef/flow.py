@@ -5,16 +5,14 @@ A branch whose predicate is known is plain dataflow. Any other branch, and every
 
 from __future__ import annotations
 
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from opblame.errors import UsageError
 from opblame.formats.graphdef.protos import NodeDef, control_inputs, data_inputs, split
+from opblame.formats.topology import in_order
 
-Key = TypeVar("Key")
 # A loop by its frame's name, or a branch by its predicate and side.
 Context = frozenset[tuple[str, int]]
 Predicate = Callable[[str], bool | None]
@@ -31,22 +29,11 @@ def sources(node: NodeDef) -> list[str]:
     return [split(name.lstrip("^"))[0] for name in node.input]
 
 
-def in_order(needs: Mapping[Key, Iterable[Key]]) -> list[Key]:
-    """The given order wherever that can run. What lies on or behind a cycle is left out."""
-    keys = list(needs)
-    readers, waiting = defaultdict(list), [0] * len(keys)
-    for index, key in enumerate(keys):
-        for needed in needs[key]:
-            readers[needed].append(index)
-            waiting[index] += 1
-    ready, order = [index for index, count in enumerate(waiting) if not count], []
-    while ready:
-        order.append(keys[heapq.heappop(ready)])
-        for reader in readers[order[-1]]:
-            waiting[reader] -= 1
-            if not waiting[reader]:
-                heapq.heappush(ready, reader)
-    return order
+def running_order(defs: Mapping[str, NodeDef]) -> list[str]:
+    """A loop's back edges do not count."""
+    return in_order(
+        {name: [each for each in sources(node) if role(defs[each]) != "NextIteration"] for name, node in defs.items()}
+    )
 
 
 def behind(defs: Mapping[str, NodeDef], names: Iterable[str]) -> set[str]:
@@ -77,11 +64,7 @@ class Flow:
 
     def __post_init__(self) -> None:
         defs = self.defs
-        forward = {
-            name: [source for source in sources(node) if role(defs[source]) != "NextIteration"]
-            for name, node in defs.items()
-        }
-        self.order = in_order(forward)
+        self.order = running_order(defs)
         if len(self.order) < len(defs):
             raise UsageError("The model's nodes form a cycle. Export it again.")
         for name in self.order:

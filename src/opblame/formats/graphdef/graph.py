@@ -18,7 +18,7 @@ from opblame.formats.graphdef.nodes import PLACEHOLDERS, Units, code_for, descri
 from opblame.formats.graphdef.protos import GraphDef, NodeDef, copied, data_inputs, new_name, renamed, split, types_pb2
 from opblame.formats.graphdef.tensors import Weight, constant, dtype_of, placeholder
 from opblame.formats.stored import Arrays
-from opblame.formats.trial import Blob, Package
+from opblame.formats.trial import Package, Parts, buffers, write_parts
 from opblame.formats.values import Array, Calculator, InvalidOperands, Tensors, Value
 
 _PASS_A_FLAG_ON = ("Identity", "LogicalNot", "PlaceholderWithDefault", "Squeeze")
@@ -74,7 +74,7 @@ class GraphDefGraph:
         return GraphDefGraph(header, defs, weights, outputs)
 
     def to_proto(self) -> GraphDef:
-        return GraphDef.FromString(packing.joined(self._parts()))
+        return GraphDef.FromString(b"".join(buffers(self._parts())))
 
     def renamed(self, names: Mapping[str, str]) -> GraphDefGraph:
         """With other names for some nodes, and so for their tensors."""
@@ -157,7 +157,7 @@ class GraphDefGraph:
         defs = {"x": placeholder("x", types_pb2.DT_FLOAT, (2,)), "control": relu}
         return GraphDefGraph(_header(self.header, ()), defs, {}, ["control"]), {"x": np.ones(2, np.float32)}
 
-    def _parts(self) -> packing.Parts:
+    def _parts(self) -> Parts:
         return packing.parts(self.header, list(self.defs.values()), self.weights, packing.aliases(self.defs))
 
     def package(self) -> Package:
@@ -178,8 +178,7 @@ class GraphDefGraph:
 
     def save(self, stem: Path) -> Path:
         path = stem.with_name(stem.name + ".pb")
-        with path.open("wb") as file:
-            file.writelines(part.data if isinstance(part, Blob) else part for part in self._parts())
+        write_parts(path, self._parts())
         return path
 
 

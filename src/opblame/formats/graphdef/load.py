@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Container, Sequence
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from opblame.formats.graphdef.nodes import PLACEHOLDERS, VARIABLES
 from opblame.formats.graphdef.protos import GraphDef, split
 from opblame.formats.load import Model, Source, Worker
 from opblame.formats.model_file import check_model_file
+from opblame.formats.topology import unknown_output
 
 
 def load(source: Source) -> Model:
@@ -65,8 +65,7 @@ def _graph_of(
     names = [node.name for node in proto.node]
     for name in outputs:
         if (not name.partition(":")[2].isdigit() and ":" in name) or split(name)[0] not in names:
-            close = difflib.get_close_matches(name, names, 3) or sinks(proto)[:3]
-            raise UsageError(f"The model has no tensor or node {name!r} for --outputs. Try {', '.join(close)}.")
+            raise unknown_output(name, names, sinks(proto))
     if not any(node.op in PLACEHOLDERS for node in proto.node):
         for node in (node for node in proto.node if node.op == "PlaceholderWithDefault"):
             node.op, node.input[:] = "Placeholder", []

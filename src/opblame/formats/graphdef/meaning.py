@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from opblame.formats.graphdef.attributes import attributes_of
-from opblame.formats.graphdef.flow import in_order
 from opblame.formats.graphdef.nodes import Functions
 from opblame.formats.graphdef.ops.use import MEANINGS, Use
 from opblame.formats.graphdef.protos import NodeDef
-from opblame.formats.graphdef.tokens import MOST_ITERATIONS, Dataflow
-from opblame.formats.values import Calculator, InvalidOperands, NotReplayable, Tensors, Value
+from opblame.formats.graphdef.tokens import Dataflow
+from opblame.formats.topology import in_order
+from opblame.formats.values import MOST_ITERATIONS, Calculator, InvalidOperands, NotReplayable, Tensors, Value, open_if
 
 # Inside a function an output goes by its argument's name. These ops have several, in this order.
 _ARGUMENTS = {
@@ -63,7 +63,7 @@ class Interpreter:
 
         try:
             walk = Dataflow(defs, given, compute)
-            return _open_if(walk.results(outputs), walk.tied)
+            return open_if(walk.tied, walk.results(outputs))
         except RecursionError:
             raise NotReplayable("its body is too deep to walk") from None
 
@@ -74,11 +74,11 @@ class Interpreter:
         if op == "If":
             flag = inputs[0].array
             branch = "then_branch" if (flag.size if flag.ndim else flag.item()) else "else_branch"
-            return _open_if(self._call(attributes[branch], inputs[1:]), inputs[0].radius is not None)
+            return open_if(inputs[0].radius is not None, self._call(attributes[branch], inputs[1:]))
         if op == "Case":
             index, branches = int(inputs[0].array), attributes["branches"]
             chosen = branches[index if 0 <= index < len(branches) else -1]
-            return _open_if(self._call(chosen, inputs[1:]), inputs[0].radius is not None)
+            return open_if(inputs[0].radius is not None, self._call(chosen, inputs[1:]))
         if op == "While":
             return self._while(attributes["cond"], attributes["body"], list(inputs))
         return self._plain(Use(node, attributes, inputs, self.calculator))
@@ -98,7 +98,7 @@ class Interpreter:
         results = [result] if isinstance(result, Value) else list(result)
         if any(value.dtype.kind == "c" for value in results):
             raise NotReplayable(_COMPLEX)
-        return _open_if(results, use.is_open or any(value.any_shape for value in use.inputs))
+        return open_if(use.is_open or any(value.any_shape for value in use.inputs), results)
 
     def _while(self, condition: str, body: str, state: list[Value]) -> list[Value]:
         tied = False
@@ -106,7 +106,7 @@ class Interpreter:
             (more,) = self._call(condition, state)
             tied |= more.radius is not None
             if not more.array.item():
-                return _open_if(state, tied)
+                return open_if(tied, state)
             state = self._call(body, state)
         raise NotReplayable(f"it loops more than {MOST_ITERATIONS:,} times")
 
@@ -146,7 +146,3 @@ class Interpreter:
 def _read_by(node: NodeDef) -> list[str]:
     """As a function's body spells them: an argument, or node:output:index."""
     return [name for name in node.input if not name.startswith("^")]
-
-
-def _open_if(results: Sequence[Value], tied: bool) -> list[Value]:
-    return [replace(value, any_shape=True) if tied else value for value in results]

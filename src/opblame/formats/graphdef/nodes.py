@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from opblame.formats.graph import Node
 from opblame.formats.graphdef.attributes import attributes_of
-from opblame.formats.graphdef.flow import Flow, entry_of, in_order, role
+from opblame.formats.graphdef.flow import Flow, entry_of, role
 from opblame.formats.graphdef.protos import FunctionDef, NodeDef, data_inputs, split, tensor_name, types_pb2
 from opblame.formats.graphdef.tensors import HANDLES, QUANTIZED, code_of, dtype_of
+from opblame.formats.topology import in_order
 from opblame.formats.values import Array
 
 Held = TypeVar("Held")

@@ -11,9 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from opblame.formats.graphdef.protos import AttrValue, GraphDef, NodeDef, TensorProto, renamed
 from opblame.formats.graphdef.tensors import Weight
 from opblame.formats.stored import field_start
-from opblame.formats.trial import Blob
-
-Parts = list[bytes | Blob]
+from opblame.formats.trial import Parts
 
 
 def free_name(wanted: str, taken: Collection[str]) -> str:
@@ -51,7 +49,3 @@ def _value(header: TensorProto, size: int) -> bytes:
         start = field_start(number, len(start) + size) + start
     start = NodeDef.AttrEntry(key="value").SerializeToString() + start
     return field_start(NodeDef.ATTR_FIELD_NUMBER, len(start) + size) + start
-
-
-def joined(file: Parts) -> bytes:
-    return b"".join(part.data if isinstance(part, Blob) else part for part in file)

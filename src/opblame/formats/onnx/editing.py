@@ -17,7 +17,6 @@ from opblame.formats.onnx.nodes import subgraphs
 from opblame.formats.values import Tensors
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-# By op, the inputs that hold sizes, and the others that steer it.
 _SIZES = {
     "AffineGrid": (1,),
     "CenterCropPad": (1,),
@@ -74,12 +73,7 @@ _CHOICES: dict[str, Mapping[str, Collection[Any]]] = {
 
 class Editor(editing.Editor):
     edits_weights = True
-
-    def parameters(self, graph: Graph) -> Collection[str]:
-        return {*_read_at(graph, _STEERING), *self.sizes(graph)}
-
-    def sizes(self, graph: Graph) -> Collection[str]:
-        return _read_at(graph, _SIZES)
+    size_inputs, steering_inputs = _SIZES, _STEERING
 
     def size_attributes(self, node: Node) -> Collection[str]:
         return [name for name in _SIZE_ATTRIBUTES if name in node.attributes]
@@ -111,10 +105,6 @@ class Editor(editing.Editor):
         return OnnxGraph.from_proto(model), {each.name: names.of("t", each.name) for each in graph.inputs}
 
 
-def _read_at(graph: Graph, places: Mapping[str, tuple[int, ...]]) -> set[str]:
-    return {name for node in graph.nodes for at, name in enumerate(node.inputs) if at in places.get(node.op, ())}
-
-
 def _kernel_shape(node: Node, tensors: Tensors) -> dict[str, Any]:
     """The attribute only repeats the weight's shape, so it follows that."""
     if node.op not in _CONVOLUTION_WEIGHT or "kernel_shape" not in node.attributes:
@@ -124,8 +114,7 @@ def _kernel_shape(node: Node, tensors: Tensors) -> dict[str, Any]:
 
 
 def _edited(node: Node, proto: NodeProto, changes: Mapping[str, Any]) -> tuple[Node, NodeProto]:
-    copy = NodeProto()
-    copy.CopyFrom(proto)
+    copy = packing.copied(proto)
     for attribute in copy.attribute:
         if attribute.name in changes:
             attribute.CopyFrom(helper.make_attribute(attribute.name, changes[attribute.name]))

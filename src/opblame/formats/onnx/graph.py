@@ -24,7 +24,7 @@ from opblame.formats.onnx.nodes import (
 )
 from opblame.formats.onnx.weights import Weight
 from opblame.formats.stored import Arrays
-from opblame.formats.trial import Blob, Package
+from opblame.formats.trial import Package, write_parts
 from opblame.formats.values import Calculator, Tensors, Value
 
 _NOT_TENSORS = {"Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap"}
@@ -153,8 +153,7 @@ class OnnxGraph:
     def save(self, stem: Path) -> Path:
         path = stem.with_name(stem.name + ".onnx")
         for name, parts in packing.files(self.skeleton, list(self.weights.values()), path.name).items():
-            with path.with_name(name).open("wb") as file:
-                file.writelines(part.data if isinstance(part, Blob) else part for part in parts)
+            write_parts(path.with_name(name), parts)
         return path
 
 

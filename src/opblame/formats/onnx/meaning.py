@@ -12,11 +12,9 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, helper, numpy_helper
 
 from opblame.formats.onnx.nodes import Functions, attribute_value, called, constant_value, domain_of
-from opblame.formats.values import Calculator, NotReplayable, Value
+from opblame.formats.values import MOST_ITERATIONS, Calculator, NotReplayable, Value, open_if
 
 Scope = Mapping[str, Value | None]
-
-_MOST_ITERATIONS = 100_000
 
 
 def versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -76,7 +74,7 @@ class Interpreter:
     def _if(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], scope: Scope) -> list[Value]:
         taken = _holds(inputs[0])
         results = self._graph(attributes["then_branch" if taken else "else_branch"], [], scope)
-        return _open_if(_is_tied(inputs[0]), results)
+        return open_if(_is_tied(inputs[0]), results)
 
     def _loop(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], scope: Scope) -> list[Value]:
         body, (limit, given_condition, *state) = attributes["body"], inputs
@@ -84,8 +82,8 @@ class Interpreter:
         rows: list[list[Value]] = []
         tied = _is_tied(limit) or _is_tied(condition)
         while (limit is None or len(rows) < limit.array.item()) and _holds(condition):
-            if len(rows) == _MOST_ITERATIONS:
-                raise NotReplayable(f"it loops more than {_MOST_ITERATIONS:,} times")
+            if len(rows) == MOST_ITERATIONS:
+                raise NotReplayable(f"it loops more than {MOST_ITERATIONS:,} times")
             condition, *results = self._graph(body, [Value.exact(np.int64(len(rows))), condition, *state], scope)
             if given_condition is None and not _holds(condition):
                 raise NotReplayable("runtimes disagree on a loop that has no condition yet asks to stop")
@@ -96,7 +94,7 @@ class Interpreter:
             self._stack([row[i] for row in rows], 0, body, i + 1 + len(state))
             for i in range(len(body.output) - 1 - len(state))
         ]
-        return _open_if(tied, [*(value for value in state if value is not None), *scans])
+        return open_if(tied, [*(value for value in state if value is not None), *scans])
 
     def _scan(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], scope: Scope) -> list[Value]:
         if self.opsets[""] < 9:
@@ -126,7 +124,7 @@ class Interpreter:
             for index in range(len(given[0].items or ()))
         ]
         sequences = [Value.sequence([row[index] for row in rows]) for index in range(len(body.output))]
-        return _open_if(any(value.any_shape for value in given), sequences)
+        return open_if(any(value.any_shape for value in given), sequences)
 
     def _stack(self, values: Sequence[Value], axis: int, body: GraphProto, output: int) -> Value:
         if not values:  # with no iteration to show it, the shape is the runtime's guess
@@ -142,7 +140,3 @@ def _holds(condition: Value | None) -> bool:
 
 def _is_tied(value: Value | None) -> bool:
     return value is not None and value.radius is not None
-
-
-def _open_if(tied: bool, results: list[Value]) -> list[Value]:
-    return [replace(value, any_shape=True) for value in results] if tied else results

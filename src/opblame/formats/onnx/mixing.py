@@ -131,8 +131,7 @@ class _Lifting:
         return cast(OnnxGraph, narrowed(whole, whole.outputs))
 
     def _rewritten(self, node: Node) -> Iterator[NodeProto]:
-        proto = NodeProto()
-        proto.CopyFrom(self._graph.protos[node])
+        proto = copied(self._graph.protos[node])
         if node.op == _PAIR[1] and node.inputs[0] in self._unquantized:
             yield from self._bypass(node, *self._unquantized[node.inputs[0]])
             return

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +21,7 @@ from onnx import (
 
 from opblame.errors import UsageError
 from opblame.formats.graph import Node
+from opblame.formats.topology import in_order
 from opblame.formats.values import MOST_ELEMENTS, Array, Tensors
 
 # By domain and name, and again by domain, name and overload.
@@ -131,24 +131,12 @@ def describe(protos: Sequence[NodeProto], constants: Tensors, functions: Functio
 
 def in_running_order(nodes: Sequence[Node], given: Container[str]) -> list[Node]:
     """The file's own order wherever that can run. Runtimes accept unsorted files."""
-    producers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
-    readers, waiting = defaultdict(list), [0] * len(nodes)
-    for index, node in enumerate(nodes):
+    producers = {name: node for node in nodes for name in node.outputs if name}
+    for node in nodes:
         for name in filter(None, node.inputs):
-            if name in producers:
-                readers[producers[name]].append(index)
-                waiting[index] += 1
-            elif name not in given:
+            if name not in producers and name not in given:
                 raise UsageError(f"The node {node.name!r} reads {name!r}, which nothing makes. Export the model again.")
-    ready = [index for index, count in enumerate(waiting) if not count]
-    order = []
-    while ready:
-        index = heapq.heappop(ready)
-        order.append(nodes[index])
-        for reader in readers[index]:
-            waiting[reader] -= 1
-            if not waiting[reader]:
-                heapq.heappush(ready, reader)
+    order = in_order({node: [producers[name] for name in node.inputs if name in producers] for node in nodes})
     if len(order) < len(nodes):
         raise UsageError("The model's nodes form a cycle. Export it again.")
     return order

@@ -7,24 +7,24 @@ bytes of framing followed by its own untouched buffer.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from opblame.formats.onnx.weights import Weight
 from opblame.formats.stored import field_start
-from opblame.formats.trial import Blob
+from opblame.formats.trial import Parts
 
-Parts = list[bytes | Blob]
-
+Proto = TypeVar("Proto", ModelProto, NodeProto)
 SMALL_WEIGHT = 1024
 _LARGEST_SINGLE_FILE = 1800 * 2**20  # protobuf stops at 2 GiB
 _ALIGNMENT = 4096
 
 
-def copied(model: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(model)
+def copied(message: Proto) -> Proto:
+    copy = type(message)()
+    copy.CopyFrom(message)
     return copy
 
 

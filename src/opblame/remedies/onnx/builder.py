@@ -190,8 +190,7 @@ class Builder:
 
     def rewire(self, node: Node, inputs: Mapping[str, Tensor]) -> None:
         """The node stays itself, and reads these tensors instead of the named ones."""
-        proto = NodeProto()
-        proto.CopyFrom(self.graph.protos[node])
+        proto = copied(self.graph.protos[node])
         proto.input[:] = [inputs[name].name if name in inputs else name for name in proto.input]
         self._replacements[node] = [*self._pending, proto]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from opblame.formats.graph import Graph
-from opblame.formats.trial import Blob, Package
+from opblame.formats.trial import Package, write_parts
 from opblame.judge.truth import Piece
 from opblame.targets.target import Target
 
@@ -49,8 +49,7 @@ def save_package(graph: Graph, folder: Path) -> Package:
     package = graph.package()
     for name, parts in package.files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("wb") as file:
-            file.writelines(part.data if isinstance(part, Blob) else part for part in parts)
+        write_parts(folder / name, parts)
     return package
 
 
