@@ -11,8 +11,8 @@ from opblame.formats.graph import Graph
 from opblame.judge.truth import Piece
 from opblame.knowledge.switches import Switch, switches
 from opblame.remedies.fresh import agrees_on_other_values
-from opblame.remedies.plan import Remedy, Task, candidates
-from opblame.remedies.rule import Candidate, Declined, Rank, Rule, rules_for
+from opblame.remedies.plan import Remedy, Task
+from opblame.remedies.rule import Candidate, Declined, Rank, Rule, candidates, rules_for
 from opblame.remedies.settings import setting_rules
 from opblame.remedies.verify import complaint
 from opblame.search.bench import Bench
@@ -77,7 +77,7 @@ class Chooser:
         refusal, proposed = None, False
         for graph in graphs:
             try:
-                for candidate in candidates(rule, task.site(graph)):
+                for candidate in candidates(rule.propose, task.site(graph)):
                     proposed = True
                     yield candidate, graph is graphs[0]
             except Declined as declined:

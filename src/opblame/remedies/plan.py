@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from opblame.findings import Finding
 from opblame.formats.graph import Graph, Node
 from opblame.judge.truth import Truth
-from opblame.remedies.rule import Candidate, Declined, Rule, Site
+from opblame.remedies.rule import Candidate, Declined, Rule, Site, candidates
 from opblame.remedies.settings import SETTING
 from opblame.search.recheck import MARKERS
 from opblame.search.symptom import Fault
@@ -48,14 +48,6 @@ class Task:
         )
 
 
-def candidates(rule: Rule, site: Site) -> Iterator[Candidate]:
-    """Raises Declined. A rule that trips over an odd node must not cost the diagnosis, or the other rules' fixes."""
-    try:
-        yield from rule.propose(site)
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Declined(f"it failed with {error!r}, which is a bug in opblame") from error
-
-
 @dataclass(frozen=True)
 class Remedy:
     """One of a rule's candidates, apart from any graph."""
@@ -68,7 +60,7 @@ class Remedy:
         return self.rule.name == SETTING
 
     def at(self, site: Site) -> Candidate:
-        for candidate in candidates(self.rule, site):
+        for candidate in candidates(self.rule.propose, site):
             if candidate.summary == self.summary:
                 return candidate
         raise Declined("it does not fit the whole model")

@@ -12,6 +12,7 @@ from opblame.formats.values import Tensors
 from opblame.judge.drift import Drift, worst_drift
 from opblame.judge.truth import Piece, Truth
 from opblame.remedies.fresh import redrawn
+from opblame.remedies.verify import has_same_ends
 from opblame.search.case import Case
 from opblame.search.lifting import Lifting
 from opblame.search.symptom import Fault
@@ -68,7 +69,7 @@ def _worst(results: Iterable[tuple[Tensors, Tensors]]) -> Drift | None:
 def _verify(case: Case, graph: Graph, samples: Sequence[tuple[Piece, Tensors]]) -> tuple[list[str], float] | None:
     """The evidence, and one run's time."""
     before = case.samples[0]
-    if (list(graph.inputs), list(graph.outputs)) != (list(before.graph.inputs), list(before.graph.outputs)):
+    if not has_same_ends(graph, before.graph):
         return None
     runs = [(case.bench.run(Piece(graph, sample.feeds), runs=3), true) for sample, true in samples]
     worst = _worst((result, true) for outcome, true in runs for result in (outcome.tensors, *outcome.variants))

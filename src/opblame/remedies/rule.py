@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
@@ -82,6 +82,14 @@ class Rule:
     name: str
     rank: int
     propose: Proposer
+
+
+def candidates(propose: Proposer, site: Site) -> Iterator[Candidate]:
+    """Raises Declined. A rule that trips over an odd node must not cost the diagnosis, or the other rules' fixes."""
+    try:
+        yield from propose(site)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Declined(f"it failed with {error!r}, which is a bug in opblame") from error
 
 
 def rule(name: str, rank: int) -> Callable[[Proposer], Rule]:

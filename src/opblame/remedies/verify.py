@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from opblame.errors import TargetError
+from opblame.formats.graph import Graph
 from opblame.formats.trial import Outcome
 from opblame.formats.values import is_float
 from opblame.judge.arithmetic import Arithmetic, limits
@@ -47,6 +48,10 @@ class Verification:
     only_built: bool = False
 
 
+def has_same_ends(fixed: Graph, original: Graph) -> bool:
+    return list(fixed.inputs) == list(original.inputs) and list(fixed.outputs) == list(original.outputs)
+
+
 def complaint(symptom: Symptom) -> str:
     if symptom.comparison is not None:
         return "the result is still wrong" + " on some runs" * symptom.unstable
@@ -68,10 +73,7 @@ class Verifier:
         case, result = self._case, Verification()
         pairs = sorted(zip(case.samples, fixes, strict=True), key=lambda pair: not self._was_diagnosed(pair[0]))
         for sample, fixed in pairs:
-            if (list(fixed.graph.inputs), list(fixed.graph.outputs)) != (
-                list(sample.graph.inputs),
-                list(sample.graph.outputs),
-            ):
+            if not has_same_ends(fixed.graph, sample.graph):
                 return Verification("it changes the model's inputs or outputs")
             try:
                 self._on_target(sample, fixed, result, blame)

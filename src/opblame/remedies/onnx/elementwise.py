@@ -109,8 +109,12 @@ def _extreme(a: Tensor, b: Tensor, larger: bool) -> Tensor:
     return (keep | a.IsNaN() if a.is_float else keep).where(a, b)
 
 
+def _bounds(clip: Op) -> list[Tensor | float | None]:
+    return [clip.optional(place) if clip.opset >= 11 else clip.get(name) for place, name in ((1, "min"), (2, "max"))]
+
+
 def _clipped(x: Tensor, op: Op) -> Tensor:
-    low, high = (op.optional(place) if op.opset >= 11 else op.get(name) for place, name in ((1, "min"), (2, "max")))
+    low, high = _bounds(op)
     x = x if low is None else (x < low).where(low, x)
     return x if high is None else (x > high).where(high, x)
 
@@ -149,7 +153,7 @@ def spell_comparison(op: Op) -> Result:
 def clip_by_extremes(op: Op) -> Result:
     if op.type == "Relu":
         return op.x.Max(0)
-    low, high = (op.optional(place) if op.opset >= 11 else op.get(name) for place, name in ((1, "min"), (2, "max")))
+    low, high = _bounds(op)
     x = op.x if low is None else op.x.Max(low)
     return x if high is None else x.Min(high)
 

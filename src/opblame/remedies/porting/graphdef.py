@@ -191,7 +191,9 @@ def _rsqrt(subject: Subject, editor: Editor, node: Node) -> bool:
 @_rewrite("maximum-by-relu", "compute the {op} with a constant c as Relu(x - c) + c")
 def _maximum(subject: Subject, editor: Editor, node: Node) -> bool:
     floor, dtype = subject.stored(node.inputs[1]), node.attributes["T"]
-    if floor is None or (floor < 0).any():
+    if floor is None:
+        raise Declined("its second operand is not a constant")
+    if (floor < 0).any():
         raise Declined("its constant is negative, and adding it back would round small values away")
     raised = editor.add("Relu", [editor.add("Add", [node.inputs[0], np.asarray(-floor)], T=dtype)], T=dtype)
     editor.replace(node, editor.add("Add", [raised, node.inputs[1]], T=dtype))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from opblame.budget import Budget
 from opblame.knowledge.platforms.blockers import Blocker, objections
 from opblame.knowledge.platforms.catalog import Platform
 from opblame.knowledge.platforms.subject import Probe, Subject
 from opblame.remedies.porting.equivalence import Agreement, Original
-from opblame.remedies.rule import Candidate, Declined, Site, rules_for
+from opblame.remedies.rule import Candidate, Declined, Site, candidates, rules_for
 from opblame.request import Progress
 
 # A rewrite may bring in blockers of other kinds, if this many further rewrites remove them.
@@ -51,7 +52,8 @@ class Porter:
     def port(self, subject: Subject) -> tuple[Ported, Agreement | None]:
         """The result is compared with the original once. Only if that fails is every step compared."""
         start = Ported(subject, self._blockers(subject))
-        for self._check_each in (False, True):
+        for check_each in (False, True):
+            self._check_each = check_each
             ported = self._cure_all(start)
             if not ported.steps:
                 break
@@ -106,14 +108,13 @@ class Porter:
         site = self._site(subject, group)
         for name in dict.fromkeys((*rule.rewrites, *((*own.GENERAL, *shared) if site.nodes else ()))):
             self.budget.check()
+            mine = own.REWRITES.get(name)
+            propose = partial(mine, subject, platform=self.platform) if mine else shared[name].propose
             try:
-                mine = own.REWRITES.get(name)
-                proposed = mine(subject, site, self.platform) if mine else shared[name].propose(site)
+                proposed = candidates(propose, site)
                 yield from (each for each in proposed if each.graph and not (each.settings or each.env or each.patch))
             except Declined as declined:
                 self.declined.setdefault(rule.id, str(declined))
-            except (LookupError, TypeError, ValueError) as error:  # One rewrite's slip must not cost the others.
-                self.declined.setdefault(rule.id, f"{name} stopped on {type(error).__name__}: {error}")
 
     def _site(self, subject: Subject, group: Sequence[Blocker]) -> Site:
         site = Site(subject.graph, list(dict.fromkeys(each.node for each in group if each.node)))
