@@ -1,4 +1,4 @@
-"""Tensors that hold no real numbers."""
+"""Tensors that hold no plain real numbers."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 from opblame.formats.values import Value
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import compare, nearly_equal, relative_error
+from opblame.judge.drift import worst_drift
 
 SPECTRUM = np.complex64([3 + 4j, 0, -5j])
 
@@ -33,3 +34,9 @@ def test_strings_may_be_any_bytes():
     true = np.array(["é".encode(), b"\xff\xd8"], object)
     assert compare("", np.array(["é", b"\xff"], object), Value.exact(true)).wrong.tolist() == [False, True]
     assert (relative_error(true, true), relative_error(true[::-1], true)) == (0, np.inf)
+
+
+def test_a_mask_does_not_hide_the_drift_beside_it():
+    true = np.where(np.arange(64) % 2, np.float32(-1e9), np.float32(2))
+    drift = worst_drift({"logits": np.where(true > 0, np.float32(3), true)}, {"logits": true})
+    assert drift.error == pytest.approx(0.5)

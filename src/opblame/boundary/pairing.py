@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opblame.boundary.masks import masked
 from opblame.boundary.preprocessing.exact import epsilon_of
 from opblame.findings import Deviation
 from opblame.formats.values import Array
 from opblame.judge.drift import SLICE_DRIFT, worst_drift
+from opblame.judge.masks import masked
 from opblame.samples.binding import plain_name
 from opblame.samples.recording import Tensor
 

@@ -11,6 +11,7 @@ import numpy as np
 from opblame.findings import Deviation
 from opblame.formats.values import Array, Value, is_float
 from opblame.judge.arithmetic import MARGIN, SINGLE, limits, real_type
+from opblame.judge.masks import masked
 
 # In L2 a whole tensor is wrong at fewer radii than one element is. Errors carried through several ops are rougher.
 _L2_MARGIN_OF_ONE_OP = 1.5
@@ -164,7 +165,10 @@ def overflows(value: Value) -> bool:
 
 
 def relative_error(actual: Any, true: Any) -> float:
-    """L2 distance as a share of the true tensor, leaving out the elements that are undefined or equal."""
+    """L2 distance as a share of the true tensor, leaving out the elements that are undefined or equal.
+
+    Beside a mask, it is that of the other elements if that is worse.
+    """
     if isinstance(true, list):
         same_length = isinstance(actual, list) and len(actual) == len(true)
         return max(map(relative_error, actual, true), default=0.0) if same_length else math.inf
@@ -180,7 +184,13 @@ def relative_error(actual: Any, true: Any) -> float:
         return 0.0 if np.array_equal(as_text(actual), as_text(true)) else math.inf
     if true.dtype.kind == "c":
         actual, true = _parts(actual), _parts(true)
+    plain = ~masked(true)
     actual, true = actual.astype(np.float64, copy=False), true.astype(np.float64, copy=False)
+    whole = _relative_l2(actual, true)
+    return whole if plain.all() else max(whole, _relative_l2(actual[plain], true[plain]))
+
+
+def _relative_l2(actual: Array, true: Array) -> float:
     with np.errstate(all="ignore"):
         distance = norm(np.where(np.isnan(true) | (actual == true), 0.0, actual - true))
         size = norm(np.nan_to_num(true, posinf=0, neginf=0))

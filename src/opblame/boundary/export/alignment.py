@@ -13,10 +13,9 @@ import numpy as np
 from opblame.boundary.export.dialect import plain_name
 from opblame.boundary.export.layouts import Order, Shape, orders
 from opblame.boundary.export.pair import Pair, Twins
-from opblame.boundary.masks import distance
 from opblame.formats.graph import Node
 from opblame.formats.values import Array, is_float
-from opblame.judge.compare import norm
+from opblame.judge.compare import norm, relative_error
 from opblame.judge.truth import Truth
 
 # Unrelated tensors are about 1.4 apart.
@@ -38,7 +37,7 @@ class _Print:
         return _Print(order, wide.transpose(order).flat[_places(array.size)], norm(wide[np.isfinite(wide)]))
 
     def error(self, true: _Print) -> float:
-        return max(distance(self.elements, true.elements), abs(self.size - true.size) / (true.size or 1))
+        return max(relative_error(self.elements, true.elements), abs(self.size - true.size) / (true.size or 1))
 
 
 @cache

@@ -26,6 +26,7 @@ from opblame.judge.drift import worst_drift
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece, Truth
 from opblame.samples.load import Sample
+from opblame.search.outputs import how_far
 from opblame.search.sealed import Ruling
 from opblame.targets.target import Target
 from opblame.text import counted
@@ -155,7 +156,7 @@ class _Check:
         return doubts
 
     def _accuse(self, pair: Pair, output: Twins, tolerance: float) -> list[str]:
-        apart = f"On {pair.words}, the output {output.exported} is {rulings.far(output.error)} the original's"
+        apart = f"On {pair.words}, the output {output.exported} is {how_far(output.error)} the original's"
         self.dossier.request.progress("Lining the export's tensors up with the original's")
         nodes = pair.exported.topology.ancestors([output.exported])
         if unjudged := [node for node in nodes if not self.replay.judges(node)]:

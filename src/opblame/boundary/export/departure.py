@@ -9,9 +9,9 @@ from itertools import islice
 from opblame.boundary.export.alignment import ALIKE, Alignment
 from opblame.boundary.export.layouts import laid_out, orders
 from opblame.boundary.export.pair import Pair, Twins
-from opblame.boundary.masks import distance
 from opblame.formats.graph import Node
 from opblame.formats.values import Array
+from opblame.judge.compare import relative_error
 from opblame.judge.truth import Truth
 
 _MOST_FOLDED = 3
@@ -120,7 +120,7 @@ class _Finder:
 
     def _equal(self, found: Array, true: Array) -> bool:
         layouts = (laid_out(found, order, true.shape) for order in orders(found.shape, true.shape))
-        return any(distance(each, true) <= self.tolerance for each in layouts)
+        return any(relative_error(each, true) <= self.tolerance for each in layouts)
 
 
 def _exported(pair: Pair, tensor: str) -> Array:

@@ -8,8 +8,8 @@ from itertools import permutations
 
 import numpy as np
 
-from opblame.boundary.masks import distance
 from opblame.formats.values import Array
+from opblame.judge.compare import relative_error
 
 Order = tuple[int, ...]
 Shape = tuple[int, ...]
@@ -55,5 +55,5 @@ def closest_layout(array: Array, true: Array) -> tuple[Array, Order]:
         tried = [order for order in moves if np.transpose(array, order).shape == true.shape]
     if not tried:
         return array, tuple(range(array.ndim))
-    order = min(tried, key=lambda order: distance(laid_out(array, order, true.shape), true))
+    order = min(tried, key=lambda order: relative_error(laid_out(array, order, true.shape), true))
     return laid_out(array, order, true.shape), order

@@ -13,9 +13,9 @@ import numpy as np
 from opblame.boundary.export.dialect import Dialect
 from opblame.boundary.export.layouts import Order, closest_layout
 from opblame.boundary.export.source import results_of
-from opblame.boundary.masks import distance
 from opblame.formats.graph import Graph, Node
 from opblame.formats.values import Array, Calculator, Tensors, Value, is_float
+from opblame.judge.compare import relative_error
 from opblame.judge.drift import worst_drift
 from opblame.judge.truth import Piece, Truth
 
@@ -98,7 +98,7 @@ class Pair:
 def gap(actual: Array, true: Array) -> float:
     """The relative error of a tensor, or of a slice of small values in it if that is worse."""
     drift = worst_drift({"": actual}, {"": true})
-    return max(distance(actual, true), drift.error if drift else 0.0)
+    return max(relative_error(actual, true), drift.error if drift else 0.0)
 
 
 class _Rounding:

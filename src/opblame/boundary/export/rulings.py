@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 
 from opblame.boundary.export.departure import Departure, values_of
 from opblame.boundary.export.kinds import EVAL, SIZE, explanation, steering
 from opblame.boundary.export.pair import Pair, Twins
-from opblame.boundary.masks import distance
 from opblame.findings import Cause, Exhibit, Finding
 from opblame.formats.graph import Node
 from opblame.formats.values import is_float
+from opblame.judge.compare import relative_error
 from opblame.judge.drift import DRIFT, Drift
+from opblame.search.outputs import how_far
 from opblame.search.sealed import Ruling
 from opblame.text import listed
 
@@ -31,11 +31,11 @@ def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[P
     differs = (
         f"has the shape {list(found.shape)}, not {list(true.shape)}"
         if found.shape != true.shape
-        else f"is {far(distance(found, true))} the original's"
+        else f"is {how_far(relative_error(found, true))} the original's"
     )
     tensor = departure.twins.exported.split(";")[0]
     evidence = [
-        f"On {pair.words}, the output {output.exported} is {far(output.error)} the original's.",
+        f"On {pair.words}, the output {output.exported} is {how_far(output.error)} the original's.",
         f"They first part at {_spelled(departure.nodes)}, where the exported tensor {tensor} {differs}.",
         *clue,
         f"The exported nodes there: {_spelled(departure.exported)}."
@@ -89,13 +89,13 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
     theirs, ours = pair.original.topology.producers, pair.exported.topology.producers
     output = next(twins.exported for twins in pair.outputs if twins.original == drift.output)
     where = drift.where.replace(drift.output, output, 1)
-    evidence = [f"On {pair.words}, {where} is {far(drift.error)} the original's."]
+    evidence = [f"On {pair.words}, {where} is {how_far(drift.error)} the original's."]
     evidence += [
         f"{theirs[each.original].name} loses {each.error:.2%} by itself, as {_spelled([ours[each.exported]])}."
         for each in losses
     ]
     for name, array in pair.given.items():
-        if (loss := distance(pair.dialect.real(name, pair.exported.piece.feeds[name]), array)) > DRIFT:
+        if (loss := relative_error(pair.dialect.real(name, pair.exported.piece.feeds[name]), array)) > DRIFT:
             evidence.append(f"The input {name} loses {loss:.2%} when it is rounded and clipped to its levels.")
     advice = ["Keep these layers in float32."]
     if cause == "quantization":
@@ -115,10 +115,6 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
             "For the fewest nodes to keep in float32, and a verified model, give a float32 export as --original."
         )
     return Ruling("differs", summary, next_step, (finding,))
-
-
-def far(error: float) -> str:
-    return "unlike" if not math.isfinite(error) else f"{error:.2%} from"
 
 
 def _names(nodes: Iterable[Node]) -> tuple[str, ...]:

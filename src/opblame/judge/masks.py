@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from opblame.formats.values import Array
-from opblame.judge.compare import relative_error
 
 # A mask is -1e4, -1e9 or a type's lowest value, and may have a score added.
 _HIGHEST_MASK = -9e3
@@ -17,11 +16,3 @@ def masked(array: Array) -> Array:
         return np.zeros(array.shape, bool)
     others = float(np.abs(array[np.isfinite(array) & ~is_low]).max(initial=0))
     return np.asarray(is_low & (0 < _LARGER_BY * others < -float(array[is_low].max())))
-
-
-def distance(actual: Array, true: Array) -> float:
-    """The relative error of the whole, or of what is not masked if that is worse."""
-    whole = relative_error(actual, true)
-    if actual.shape != true.shape or not (mask := masked(true)).any():
-        return whole
-    return max(whole, relative_error(actual[~mask], true[~mask]))
