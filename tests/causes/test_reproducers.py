@@ -114,6 +114,22 @@ def test_the_script_tells_its_symptom_from_others(tmp_path, python, symptom, sta
     )
 
 
+@pytest.mark.parametrize(
+    ("true", "wrong"),
+    [(np.complex64([3 + 4j, 1]), np.complex64([3 - 4j, 1])), (np.array(["é".encode()], object), np.array(["e"]))],
+    ids=["complex", "text"],
+)
+def test_the_script_judges_what_is_not_a_real_number(tmp_path, true, wrong):
+    tolerance = tolerance_for(compare("y", wrong, Value.exact(true)))
+    constants = {"RUNTIME": "stand-in", "ENV": {}, "SYMPTOM": "differs", "INPUT_COUNT": 1, "RUNS": 1, "MARKER": None}
+    constants |= {"OUTPUT": 0, "FEWEST_WRONG": 1, "SECONDS": 60}
+    echo = Loader("start = str\nload = lambda: list", {})
+    (tmp_path / "repro.py").write_text(script(echo, constants, kind=tolerance.expected.dtype.kind))
+    for given, verdict in ((wrong, "REPRODUCED"), (tolerance.expected, "NOT REPRODUCED")):
+        np.savez(tmp_path / "data.npz", input_0=given, expected=tolerance.expected, allowed=tolerance.allowed)
+        assert says(tmp_path)[-1] == verdict
+
+
 def test_the_tolerance_lies_well_between_the_budget_and_the_error():
     true = Value(np.ones(4), np.dtype("float32"), np.full(4, 1e-6))
     allowed = tolerance_for(compare("y", np.full(4, 1.0004, np.float32), true)).allowed
@@ -142,5 +158,5 @@ def test_a_wrong_sequence_gets_no_script_that_would_fail_every_runtime(runtime, 
     network.add("SplitToSequence", "x")
     target = Faulty(runtime, lambda result, trial: [item * 2 for item in result])
     (finding,), notes = examine(target, network, out=tmp_path)
-    assert finding.reproducer is None
+    assert (finding.cause, finding.reproducer) == ("kernel", None)
     assert "has no reproducer" in notes[-1]

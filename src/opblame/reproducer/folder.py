@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opblame.findings import Finding
+from opblame.judge.compare import as_text
 from opblame.judge.truth import Piece
 from opblame.reproducer.bug_report import bug_report
 from opblame.reproducer.manifest import Manifest
@@ -82,7 +83,9 @@ def _save_data(folder: Path, piece: Piece, tolerance: Tolerance | None) -> None:
 def _plain(value: Any) -> Any:
     """What old numpy reads without pickle. Packages take the types that numpy lacks as float32."""
     array = np.asarray(value)
-    return array.astype(str) if array.dtype.hasobject else array.astype("f") if array.dtype.isbuiltin == 2 else array
+    if array.dtype.hasobject:
+        return as_text(array).astype(str)
+    return array.astype("f") if array.dtype.isbuiltin == 2 else array
 
 
 def _script(
@@ -103,4 +106,4 @@ def _script(
         constants |= {"OUTPUT": specimen.output, "FEWEST_WRONG": tolerance.fewest}
     elif manifest.symptom == "refused":
         constants["WORDS"] = telling_words(specimen.symptom.outcome.message)
-    return script(loader, constants, strings=tolerance is not None and tolerance.expected.dtype.kind == "U")
+    return script(loader, constants, kind=tolerance.expected.dtype.kind if tolerance else "f")

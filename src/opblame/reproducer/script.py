@@ -40,7 +40,7 @@ def judge(outputs, data):
         return "%d of %d values are wrong.\\nposition %s\\nactual   %s\\nexpected %s" % found
 '''
 _NUMBERS = "(actual == expected) | (abs(actual.astype(np.float64) - expected) < allowed) | np.isinf(allowed)"
-_STRINGS = "actual.astype(expected.dtype.kind) == expected"
+_BY_KIND = {"U": "actual.astype(expected.dtype.kind) == expected", "c": _NUMBERS.replace("float64", "complex128")}
 
 _ATTEMPT = '''
 def attempt(pipe):
@@ -105,8 +105,8 @@ if __name__ == "__main__":
 '''
 
 
-def script(loader: Loader, constants: Mapping[str, Any], *, strings: bool = False) -> str:
-    """`constants` has WORDS for a refusal, and OUTPUT for wrong values."""
+def script(loader: Loader, constants: Mapping[str, Any], *, kind: str = "f") -> str:
+    """`constants` has WORDS for a refusal, and OUTPUT for wrong values, whose dtype is of that `kind`."""
     lines = "\n".join(f"{name} = {_literal(value)}" for name, value in {**loader.constants, **constants}.items())
     judged = "OUTPUT" in constants
     attempt = _ATTEMPT.format(
@@ -115,7 +115,7 @@ def script(loader: Loader, constants: Mapping[str, Any], *, strings: bool = Fals
         refusal=_SAME_REFUSAL if "WORDS" in constants else '"failed"',
         right="The result is right." if judged else "The model ran.",
     )
-    judge = _VALUES.format(right=_STRINGS if strings else _NUMBERS) if judged else ""
+    judge = _VALUES.format(right=_BY_KIND.get(kind, _NUMBERS)) if judged else ""
     parts = (_HEAD.format(constants=lines), loader.code, judge, attempt, _MAIN)
     return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n"
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from opblame.formats.values import Array, is_float
-from opblame.judge.arithmetic import MARGIN, limits
-from opblame.judge.compare import Comparison
+from opblame.judge.arithmetic import MARGIN, SINGLE, limits
+from opblame.judge.compare import Comparison, as_text
 
 _WIDEST = 30.0
 # Under this many budgets no one element convicts, and the count of those past a sound kernel's worst does.
@@ -29,7 +29,10 @@ class Tolerance:
 def tolerance_for(comparison: Comparison) -> Tolerance:
     value = comparison.expected
     if value.dtype.kind in "OSU":
-        return Tolerance(value.array.astype(str), np.zeros(()))
+        return Tolerance(as_text(value.array).astype(str), np.zeros(()))
+    if value.dtype.kind == "c":
+        radius = np.abs(value.array) * SINGLE + (0.0 if value.radius is None else value.radius)
+        return Tolerance(value.array, np.asarray(radius * MARGIN * math.sqrt(2), np.float32))
     floating = is_float(value.dtype)
     if not floating and value.radius is None:
         return Tolerance(value.array.astype(np.int64) if value.dtype.isbuiltin == 2 else value.array, np.zeros(()))

@@ -86,7 +86,8 @@ class Bench:
         if not failing:
             return None
         found = failing[0]
-        alike = all(nearly_equal(result[found.tensor], found.actual) for result in results if found.tensor in result)
+        values = [result[found.tensor] for result in results if found.tensor in result]
+        alike = all(nearly_equal(value, values[0]) for value in values[1:])
         return Symptom(outcome, found, unstable=not alike)
 
     def _worst(self, piece: Piece, result: Tensors) -> Comparison | None:
