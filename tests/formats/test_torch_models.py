@@ -120,7 +120,8 @@ def test_a_real_fault_is_named_and_patched(request, release, model):
 
 
 @pytest.mark.parametrize(
-    ("model", "release"), [("resized_by_a_fraction", "1.6"), ("sampled_with_default_corners", "1.3")]
+    ("model", "release"),
+    [("resized_by_a_fraction", "1.6"), ("sampled_with_default_corners", "1.3"), ("resized_and_sampled", "1.6")],
 )
 def test_a_meaning_that_has_since_changed_is_noted(old, new, model, release):
     before, since = (diagnose_on(target, f"torch_real.py:{model}") for target in (old, new))

@@ -100,3 +100,9 @@ def test_onnx_reference_is_asked_for_the_models_own_opset():
 def test_an_unknown_use_is_not_guessed_at(name, inputs, attributes):
     with pytest.raises(NotReplayable):
         op(name, *inputs, **attributes)
+
+
+def test_an_unsorted_top_k_may_come_in_any_order_but_not_from_elsewhere():
+    values = op("TopK", np.float32([5.0, 0.0, 5.2, 5.1]), [3], sorted=0)
+    assert accepts(values, [5.0, 5.2, 5.1])
+    assert not accepts(values, [5.0, 0.0, 5.2])

@@ -37,5 +37,9 @@ def resized_by_a_fraction():
     return between_layers(lambda x: F.interpolate(x, scale_factor=1.7, mode="bilinear", align_corners=False))
 
 
+def resized_and_sampled():
+    return nn.Sequential(Call(lambda x: F.grid_sample(F.interpolate(x, None, 1.7, "bilinear", False), x[..., :2])))
+
+
 def sampled_with_default_corners():
     return between_layers(lambda x: F.grid_sample(x, torch.tanh(x[:, :2]).permute(0, 2, 3, 1)))

@@ -23,7 +23,7 @@ class TanhGelu:
 
     def __init__(self, calculator: Calculator) -> None:
         self._calculator = calculator
-        self.opaque, self.loosen = calculator.opaque, calculator.loosen
+        self.opaque, self.loosen, self.disputed = calculator.opaque, calculator.loosen, calculator.disputed
 
     def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Value:
         values = [value if value is None or isinstance(value, Value) else Value.exact(value) for value in inputs]

@@ -127,8 +127,9 @@ class Replay:
         except NoValue:
             return Step(node, {name: Value.exact(observed[name]) for name in node.outputs if name in observed})
         if self.readings_are_open and any(comparison.fails for comparison in step.comparisons):
-            for question in sorted(calculator.disputes):
-                readings = calculator.second_readings ^ {question}
+            asked = sorted(calculator.disputes)
+            for questions in [{question} for question in asked] + [set(asked)] * (len(asked) > 1):
+                readings = calculator.second_readings ^ questions
                 other = attempt(replace(calculator, second_readings=readings, disputes=set()))
                 if other.comparisons and not any(comparison.fails for comparison in other.comparisons):
                     self.readings[node] = readings
