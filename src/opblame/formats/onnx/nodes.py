@@ -25,7 +25,7 @@ from opblame.formats.topology import in_order
 from opblame.formats.values import MOST_ELEMENTS, Array, Tensors
 
 # By domain and name, and again by domain, name and overload.
-Functions = Mapping[tuple[str, ...], FunctionProto]
+Functions = Mapping[tuple[str, str, str], FunctionProto]
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
@@ -35,10 +35,7 @@ def domain_of(name: str) -> str:
 
 
 def functions_of(model: ModelProto) -> Functions:
-    return {
-        **{(each.domain, each.name): each for each in model.functions},
-        **{(each.domain, each.name, each.overload): each for each in model.functions},
-    }
+    return {(each.domain, each.name, each.overload): each for each in model.functions}
 
 
 def called(node: NodeProto, functions: Functions) -> FunctionProto | None:

@@ -51,14 +51,12 @@ _CHOICES: dict[str, Collection[Any]] = {
 
 class Editor(editing.Editor):
     edits_weights = True
+    size_inputs, steering_inputs = _SIZES, _STEERING
 
     def parameters(self, graph: Graph) -> Collection[str]:
         assert isinstance(graph, TfliteGraph)
         laid_out = (name for name, tensor in graph.tensors.items() if _is_laid_out(tensor))
-        return {*_read_at(graph, _STEERING), *self.sizes(graph), *laid_out}
-
-    def sizes(self, graph: Graph) -> Collection[str]:
-        return _read_at(graph, _SIZES)
+        return {*super().parameters(graph), *laid_out}
 
     def size_attributes(self, node: Node) -> Collection[str]:
         return ["new_shape"] if node.attributes.get("new_shape") and len(node.inputs) == 1 else []
@@ -93,10 +91,6 @@ class Editor(editing.Editor):
             return None
         names = {name: f"t{index}" for index, name in enumerate(bare.main.used())}
         return TfliteGraph(bare.document.with_main(_renamed(bare.main, names))), names
-
-
-def _read_at(graph: Graph, places: Mapping[str, tuple[int, ...]]) -> set[str]:
-    return {name for node in graph.nodes for at, name in enumerate(node.inputs) if at in places.get(node.op, ())}
 
 
 def _is_laid_out(tensor: Tensor) -> bool:

@@ -10,7 +10,7 @@ from onnx import AttributeProto, NodeProto, ValueInfoProto, defs, helper
 
 from opblame.formats.graph import Node
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.formats.onnx.nodes import attribute_value, domain_of, subgraphs
+from opblame.formats.onnx.nodes import attribute_value, called, domain_of, subgraphs
 from opblame.formats.onnx.types import as_input
 from opblame.knowledge.platforms.subject import Shape, Subject, fixed_sizes
 
@@ -35,10 +35,10 @@ class OnnxSubject(Subject):
     def inner_ops(self, node: Node) -> Iterator[str]:
         return self._ops_in(self.graph.protos[node], ())
 
-    def _ops_in(self, proto: NodeProto, inside: tuple[tuple[str, str], ...]) -> Iterator[str]:
-        key = (proto.domain, proto.op_type)
-        if key in self.graph.functions and key not in inside:
-            inner = list(self.graph.functions[key].node)
+    def _ops_in(self, proto: NodeProto, inside: tuple[tuple[str, ...], ...]) -> Iterator[str]:
+        key = (proto.domain, proto.op_type, proto.overload)
+        if (function := called(proto, self.graph.functions)) and key not in inside:
+            inner = list(function.node)
         else:
             yield f"{proto.domain}::{proto.op_type}" if domain_of(proto.domain) else proto.op_type
             inner = [each for graph in subgraphs(proto) for each in graph.node]
@@ -52,7 +52,7 @@ class OnnxSubject(Subject):
     @property
     def calls(self) -> list[Node]:
         """The nodes that call one of the model's own functions."""
-        return [node for node, proto in self.graph.protos.items() if (proto.domain, node.op) in self.graph.functions]
+        return [node for node, proto in self.graph.protos.items() if called(proto, self.graph.functions)]
 
 
 def ir_version_of(opset: int) -> int:
