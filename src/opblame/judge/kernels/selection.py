@@ -59,10 +59,8 @@ def top_k(call: Call) -> list[Value]:
     value_radius = np.where(undecided, reach.max(-1, keepdims=True, initial=0), reach) + _open_where(lost)
     if not call.get("sorted", 1) and k > 1:  # each of the k values may come in any place
         spread = np.ptp(ranked[..., :k].astype(np.float64), axis=-1, keepdims=True)
-        value_radius = np.broadcast_to(
-            value_radius.max(-1, keepdims=True) + np.nan_to_num(spread, nan=np.inf), reach.shape
-        )
-        undecided = np.ones_like(undecided)
+        widest = value_radius.max(-1, keepdims=True) + np.nan_to_num(spread, nan=np.inf)
+        value_radius, undecided = np.broadcast_to(widest, ranked.shape), np.ones_like(undecided)
 
     def first(array: Array) -> Array:
         return np.moveaxis(array[..., :k], -1, axis)
