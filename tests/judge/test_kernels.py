@@ -106,3 +106,13 @@ def test_an_unsorted_top_k_may_come_in_any_order_but_not_from_elsewhere():
     values = op("TopK", np.float32([5.0, 0.0, 5.2, 5.1]), [3], sorted=0)
     assert accepts(values, [5.0, 5.2, 5.1])
     assert not accepts(values, [5.0, 0.0, 5.2])
+
+
+@pytest.mark.parametrize(
+    ("name", "a", "b", "both_moved"),
+    [("Mul", 0.0, 0.0, 0.25), ("MatMul", 0.0, 0.0, 0.25), ("Greater", 0.0, 3.0, True), ("And", False, False, True)],
+)
+def test_two_uncertain_operands_may_move_together(name, a, b, both_moved):
+    dtype = np.dtype(bool if name == "And" else "float32")
+    operands = [Value(np.full((1, 1), each, dtype), dtype, np.full((1, 1), 0.5)) for each in (a, b)]
+    assert accepts(op(name, *operands), [[both_moved]])

@@ -35,7 +35,7 @@ def contract(call: Call, product: Bilinear, x: Value, w: Value, terms: int, bias
             per_term, of_result = per_term + 0.3 * operands, of_result + operands
     variance = product(np.square(spread(x, per_term)), np.square(w.array, dtype=np.float64))
     if w.radius is not None:
-        variance += product(np.square(x.array, dtype=np.float64), np.square(w.radius))
+        variance += product(np.square(spread(x, 1.0)), np.square(w.radius))
     size = np.abs(result)
     radius = np.sqrt(variance) + of_result * size
     if call.name.startswith("Conv") and size.size and is_float(x.dtype):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,23 +19,26 @@ Function = Callable[..., Any]
 
 
 def swing(function: Function, inputs: Sequence[Value], result: Array, *, jumps: bool = False) -> Array | None:
-    """How far the result moves as each input crosses its radius. A jump counts whole, however small its cause."""
+    """How far the result moves as the inputs cross their radii. A jump counts whole, however small its cause."""
     arrays = [value.wide for value in inputs]
-    total = None
-    for index, value in enumerate(inputs):
-        if value.radius is None:
-            continue
-        reach = value.radius * MARGIN
-        if value.dtype == np.bool_:
-            ends: list[Array] = [arrays[index] ^ (reach > 0)]
-        else:
-            ends = [arrays[index] - reach, arrays[index] + reach]
-        moved = reduce(
-            np.maximum, (_distance(function(*arrays[:index], end, *arrays[index + 1 :]), result) for end in ends)
-        )
-        moved = np.where(np.isinf(reach), np.inf, moved)
-        total = moved if total is None else total + moved
-    return total if total is None or jumps else total / MARGIN
+    reaches = {index: value.radius * MARGIN for index, value in enumerate(inputs) if value.radius is not None}
+    if not reaches:
+        return None
+    ends = {index: _ends(arrays[index], reach) for index, reach in reaches.items()}
+
+    def moved(*indices: int) -> Array:
+        corners = product(*(ends[index] if index in indices else [array] for index, array in enumerate(arrays)))
+        return reduce(np.maximum, (_distance(function(*corner), result) for corner in corners))
+
+    total = reduce(np.add, (np.where(np.isinf(reach), np.inf, moved(index)) for index, reach in reaches.items()))
+    if len(reaches) == 2 and getattr(function, "func", function) not in (np.add, np.subtract):
+        together = moved(*reaches)  # zero times zero moves only if both do
+        total = np.where(together > total, together, total)
+    return np.asarray(total if jumps else total / MARGIN)
+
+
+def _ends(array: Array, reach: Array) -> list[Array]:
+    return [array ^ (reach > 0)] if array.dtype == np.bool_ else [array - reach, array + reach]
 
 
 def _distance(a: Array, b: Array) -> Array:
