@@ -116,3 +116,8 @@ def test_two_uncertain_operands_may_move_together(name, a, b, both_moved):
     dtype = np.dtype(bool if name == "And" else "float32")
     operands = [Value(np.full((1, 1), each, dtype), dtype, np.full((1, 1), 0.5)) for each in (a, b)]
     assert accepts(op(name, *operands), [[both_moved]])
+
+
+def test_a_tie_keeps_its_room_through_a_function_that_saturates():
+    tied = Value(np.full(500, -3.0), np.dtype("float32"), np.full(500, 6.0))
+    assert not compare("y", np.full(500, np.tanh(3), np.float32), op("Tanh", tied)).fails

@@ -202,3 +202,18 @@ def test_a_refusal_is_traced_to_the_wrong_values_that_provoke_it(runtime):
         Planted(runtime, Plant(("n0",), np.float32(9))), OnnxGraph.from_proto(network.model()), network.feeds
     )
     assert (found.proven, blamed(found), found.faults[0].cause) == ("refused", [("n0",)], "kernel")
+
+
+@pytest.mark.parametrize("op", ["Conv", "Gemm"])
+def test_a_float_bias_between_quantised_tensors_may_be_rounded(tmp_path, op):
+    """As quantisation-aware training exports it. The runtime fuses an integer kernel, with an integer bias."""
+    shape, step, zero = (8, 1, 1) if op == "Conv" else (8,), np.float32(0.047), np.uint8(128)
+    network = Network(x=noise(200, *shape))
+
+    def quantised(x):
+        return network.add("DequantizeLinear", network.add("QuantizeLinear", x, step, zero), step, zero)
+
+    weights = network.add("DequantizeLinear", (noise(8, *shape) * 3).astype(np.int8), np.float32(0.113), np.int8(0))
+    quantised(network.add(op, quantised("x"), weights, noise(8, seed=1)))
+    report = opblame.diagnose(network.save(tmp_path), inputs=network.feeds, target="onnxruntime", until="locate")
+    assert report.verdict == "agrees", report

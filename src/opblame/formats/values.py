@@ -35,7 +35,8 @@ class Value:
 
     `dtype` is the model's type for the tensor; `array` may be wider. `radius` has the shape of `array`, is None for
     an exact value, and is infinite where any answer is right. A sequence or an optional holds its tensors in `items`.
-    `any_shape` is set where rounding decides the shape too, as after a tie in NonZero.
+    `any_shape` is set where rounding decides the shape too, as after a tie in NonZero. `step` is the largest scale of a
+    tensor that was just dequantised, and so may still be integers in a fused kernel.
     """
 
     array: Array
@@ -43,6 +44,7 @@ class Value:
     radius: Array | None = None
     items: tuple[Value, ...] | None = None
     any_shape: bool = False
+    step: float = 0.0
 
     @staticmethod
     def exact(array: Any) -> Value:

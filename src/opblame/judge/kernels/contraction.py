@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,6 +43,8 @@ def contract(call: Call, product: Bilinear, x: Value, w: Value, terms: int, bias
         radius += _TRANSFORM_ERROR * size.mean(axis=tuple(range(2, size.ndim)), keepdims=True)
     if bias is not None:
         radius = radius + spread(bias, per_term)
+    if x.step and w.step and not (bias and bias.step):
+        radius = radius + x.step * w.step / 4  # an integer kernel rounds a float bias to a unit of its sums
     return call.rounded(total, x.dtype, radius)
 
 
@@ -92,6 +95,7 @@ def gemm(call: Call) -> Value:
     axes = list(range(call[0].array.ndim))
     a = op("Transpose", call[0], perm=axes[:-2] + axes[-2:][::-1]) if call.get("transA") else call[0]
     b = op("Transpose", call[1]) if call.get("transB") else call[1]
+    a, b = replace(a, step=call[0].step), replace(b, step=call[1].step)
     bias, alpha, beta = call.optional(2), call.get("alpha", 1.0), call.get("beta", 1.0)
     if bias is not None and beta != 1:
         bias = op("Mul", bias, beta) if beta else None

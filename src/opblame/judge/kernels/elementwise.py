@@ -20,10 +20,24 @@ Function = Callable[..., Any]
 
 def swing(function: Function, inputs: Sequence[Value], result: Array, *, jumps: bool = False) -> Array | None:
     """How far the result moves as the inputs cross their radii. A jump counts whole, however small its cause."""
-    arrays = [value.wide for value in inputs]
-    reaches = {index: value.radius * MARGIN for index, value in enumerate(inputs) if value.radius is not None}
-    if not reaches:
+    if all(value.radius is None for value in inputs):
         return None
+    furthest = _moved_at(MARGIN, function, inputs, result)
+    if jumps:
+        return furthest
+    if any(_is_coarse(value) for value in inputs):  # a function that saturates makes most of its move early
+        return np.asarray(np.maximum(furthest / MARGIN, _moved_at(1.0, function, inputs, result)))
+    return np.asarray(furthest / MARGIN)
+
+
+def _is_coarse(value: Value) -> bool:
+    """As behind a tie, where the whole radius is an error to expect."""
+    return value.radius is not None and bool(value.radius.max(initial=0) > np.abs(value.wide).max(initial=0) / 200)
+
+
+def _moved_at(radii: float, function: Function, inputs: Sequence[Value], result: Array) -> Array:
+    arrays = [value.wide for value in inputs]
+    reaches = {index: value.radius * radii for index, value in enumerate(inputs) if value.radius is not None}
     ends = {index: _ends(arrays[index], reach) for index, reach in reaches.items()}
 
     def moved(*indices: int) -> Array:
@@ -34,7 +48,7 @@ def swing(function: Function, inputs: Sequence[Value], result: Array, *, jumps: 
     if len(reaches) == 2 and getattr(function, "func", function) not in (np.add, np.subtract):
         together = moved(*reaches)  # zero times zero moves only if both do
         total = np.where(together > total, together, total)
-    return np.asarray(total if jumps else total / MARGIN)
+    return np.asarray(total)
 
 
 def _ends(array: Array, reach: Array) -> list[Array]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -76,9 +77,8 @@ def dequantize(call: Call) -> Value:
         return Value(np.asarray(steps * scale), dtype)
     # Some kernels compute x * scale - zero * scale.
     own = call.slack(dtype, 1, 0.25) * (np.abs(steps) + np.abs(zero))
-    return call.rounded(
-        steps * scale, dtype, (radius_of(x) + zero_radius + own) * np.abs(scale) + np.abs(steps) * scale_radius
-    )
+    radius = (radius_of(x) + zero_radius + own) * np.abs(scale) + np.abs(steps) * scale_radius
+    return replace(call.rounded(steps * scale, dtype, radius), step=float(np.abs(scale).max(initial=0)))
 
 
 @kernel("DynamicQuantizeLinear")
