@@ -215,5 +215,14 @@ def test_a_float_bias_between_quantised_tensors_may_be_rounded(tmp_path, op):
 
     weights = network.add("DequantizeLinear", (noise(8, *shape) * 3).astype(np.int8), np.float32(0.113), np.int8(0))
     quantised(network.add(op, quantised("x"), weights, noise(8, seed=1)))
-    report = opblame.diagnose(network.save(tmp_path), inputs=network.feeds, target="onnxruntime", until="locate")
-    assert report.verdict == "agrees", report
+    assert diagnose(network.save(tmp_path), network.feeds).verdict == "agrees"
+
+
+def test_a_quantised_softmax_may_be_a_level_short(tmp_path):
+    network, zero = Network(x=noise(200, 4) * 2), np.uint8(0)
+
+    def quantised(x, step):
+        return network.add("DequantizeLinear", network.add("QuantizeLinear", x, step, zero), step, zero)
+
+    quantised(network.add("Softmax", quantised("x", np.float32(0.03))), np.float32(1 / 255))
+    assert diagnose(network.save(tmp_path), network.feeds).verdict == "agrees"

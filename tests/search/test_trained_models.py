@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from support import trained
+from support.environments import OPENVINO_2026, python_with
 from support.planted import Plant, Planted, blamed, search
 
 import opblame
@@ -21,6 +22,16 @@ HEALTHY = {
 def test_a_healthy_trained_model_agrees(name):
     model, feeds = HEALTHY[name]()
     report = opblame.diagnose(model, target="onnxruntime", inputs=feeds)
+    assert (report.verdict, report.findings) == ("agrees", ())
+
+
+def test_a_quantised_resnet50_agrees_on_openvino():
+    """OpenVINO quantises in another order, and rounds a product's rows again."""
+    model, feeds = HEALTHY["resnet50-uint8"]()
+    python, exact = str(python_with(*OPENVINO_2026)), {"INFERENCE_PRECISION_HINT": "f32"}
+    report = opblame.diagnose(model, target=opblame.Side(spec="openvino", python=python, settings=exact), inputs=feeds)
+    if "vnni" not in report.environments["target"]["cpu_features"]:
+        pytest.skip("without VNNI its 8-bit sums saturate, which is a real fault")
     assert (report.verdict, report.findings) == ("agrees", ())
 
 

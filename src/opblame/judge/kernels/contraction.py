@@ -11,7 +11,7 @@ import numpy as np
 
 from opblame.formats.values import Array, InvalidOperands, Value, is_float
 from opblame.judge.arithmetic import SINGLE
-from opblame.judge.kernels.call import Call, kernel, spread
+from opblame.judge.kernels.call import Call, kernel, radius_of, spread
 from opblame.judge.kernels.windows import Windows
 
 Bilinear = Callable[[Array, Array], Array]
@@ -84,9 +84,17 @@ def matrix_product(a: Array, b: Array) -> Array:
     return np.asarray(a @ b)
 
 
+def _rows_against(x: Value, w: Value) -> Value:
+    """Runtimes round each row to 255 levels of its own, to multiply them by quantised weights as integers."""
+    if not w.step or not x.array.size:
+        return x
+    half_step = np.nan_to_num(np.abs(x.wide), posinf=0).max(axis=-1, keepdims=True) / 254
+    return replace(x, radius=radius_of(x) + half_step)
+
+
 @kernel("MatMul")
 def matmul(call: Call) -> Value:
-    return contract(call, matrix_product, call[0], call[1], call[0].shape[-1])
+    return contract(call, matrix_product, _rows_against(call[0], call[1]), call[1], call[0].shape[-1])
 
 
 @kernel("Gemm")
@@ -95,7 +103,7 @@ def gemm(call: Call) -> Value:
     axes = list(range(call[0].array.ndim))
     a = op("Transpose", call[0], perm=axes[:-2] + axes[-2:][::-1]) if call.get("transA") else call[0]
     b = op("Transpose", call[1]) if call.get("transB") else call[1]
-    a, b = replace(a, step=call[0].step), replace(b, step=call[1].step)
+    a, b = _rows_against(replace(a, step=call[0].step), call[1]), replace(b, step=call[1].step)
     bias, alpha, beta = call.optional(2), call.get("alpha", 1.0), call.get("beta", 1.0)
     if bias is not None and beta != 1:
         bias = op("Mul", bias, beta) if beta else None

@@ -122,7 +122,9 @@ def softmax(call: Call) -> Value:
     if call.name == "LogSoftmax":
         return call.rounded(result, x.dtype, log_radius)
     raised = np.exp(np.minimum(logs + MARGIN * log_radius, math.log(2)))
-    return call.rounded(result, x.dtype, (raised - result) / MARGIN + SINGLE / 16)
+    # Fused with its quantisation, it is scaled by a whole number of levels: 254 for a step of 1/255.
+    coarse = result / 255 / 3 if x.step else 0.0
+    return call.rounded(result, x.dtype, (raised - result) / MARGIN + SINGLE / 16 + coarse)
 
 
 @kernel("LRN")

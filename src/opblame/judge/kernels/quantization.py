@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from opblame.formats.values import Array, Value, is_float
-from opblame.judge.arithmetic import MARGIN
+from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of
 from opblame.judge.kernels.casting import dtype_of
 from opblame.judge.kernels.tail import by_reference
@@ -40,6 +41,11 @@ def _parameters(call: Call) -> tuple[Array, Array, Array, Array]:
     return a, b, c, d
 
 
+def _offset(zero: Array, dtype: np.dtype[Any]) -> Array | float:
+    """OpenVINO counts levels from the type's lowest, and so rounds at that size even near zero."""
+    return zero - ml_dtypes.iinfo(dtype).min if dtype.itemsize <= 2 and not is_float(dtype) else 0.0
+
+
 @kernel("QuantizeLinear", "com.microsoft::QuantizeLinear")
 def quantize(call: Call) -> Value | Sequence[Value]:
     x, zero_point = call[0], call.optional(2)
@@ -60,6 +66,7 @@ def quantize(call: Call) -> Value | Sequence[Value]:
     reach = np.nan_to_num(np.abs(steps), posinf=0) * (
         call.slack(call[1].dtype, 4, 1) + MARGIN * scale_radius / np.abs(scale)
     )
+    reach = reach + 4 * SINGLE * _offset(zero, dtype)
     if x.radius is not None:
         reach = reach + MARGIN * x.radius / np.abs(scale) + _REQUANTIZATION
     radius = np.maximum(level(steps + reach) - result, result - level(steps - reach))
@@ -76,7 +83,7 @@ def dequantize(call: Call) -> Value:
     if not call.bounded:
         return Value(np.asarray(steps * scale), dtype)
     # Some kernels compute x * scale - zero * scale.
-    own = call.slack(dtype, 1, 0.25) * (np.abs(steps) + np.abs(zero))
+    own = call.slack(dtype, 1, 0.25) * (np.abs(steps) + np.abs(zero)) + SINGLE * _offset(zero, x.dtype)
     radius = (radius_of(x) + zero_radius + own) * np.abs(scale) + np.abs(steps) * scale_radius
     return replace(call.rounded(steps * scale, dtype, radius), step=float(np.abs(scale).max(initial=0)))
 
