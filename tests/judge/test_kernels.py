@@ -121,3 +121,11 @@ def test_two_uncertain_operands_may_move_together(name, a, b, both_moved):
 def test_a_tie_keeps_its_room_through_a_function_that_saturates():
     tied = Value(np.full(500, -3.0), np.dtype("float32"), np.full(500, 6.0))
     assert not compare("y", np.full(500, np.tanh(3), np.float32), op("Tanh", tied)).fails
+
+
+def test_a_log_softmax_may_round_at_the_size_of_its_inputs():
+    x = np.random.default_rng(0).normal(300, 1, (200, 12)).astype(np.float32)
+    peak = x.max(1, keepdims=True)
+    found = x - (peak + np.log(np.exp(x - peak).sum(1, keepdims=True)))
+    assert accepts(op("LogSoftmax", x), found)
+    assert not accepts(op("LogSoftmax", x), found * 1.001)

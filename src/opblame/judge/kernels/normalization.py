@@ -119,8 +119,8 @@ def softmax(call: Call) -> Value:
     reach = radius_of(x) + call.slack(x.dtype, 2, 0.1) * distance
     terms = math.prod(x.shape[axis] for axis in axes)
     log_radius = reach + log_sum_exp(logs + reach, axes) + call.arithmetic.drift(terms) + call.slack(x.dtype, 32, 1)
-    if call.name == "LogSoftmax":
-        return call.rounded(result, x.dtype, log_radius)
+    if call.name == "LogSoftmax":  # some kernels add the maximum back to the logarithm, and round there
+        return call.rounded(result, x.dtype, log_radius + np.fmin(SINGLE * np.abs(x.wide) / 2, FORGIVEN))
     raised = np.exp(np.minimum(logs + MARGIN * log_radius, math.log(2)))
     # Fused with its quantisation, it is scaled by a whole number of levels: 254 for a step of 1/255.
     coarse = result / 255 / 3 if x.step else 0.0
