@@ -42,7 +42,10 @@ class Interpreter:
             return walks[node.op_type](inputs, attributes, scope)
         outputs = max((index + 1 for index, name in enumerate(node.output) if name), default=1)
         opset = self.opsets.get(domain, 1)
-        return self.calculator.apply(node.op_type, inputs, attributes, outputs=outputs, opset=opset, domain=domain)
+        results = self.calculator.apply(node.op_type, inputs, attributes, outputs=outputs, opset=opset, domain=domain)
+        if node.op_type == "DequantizeLinear" and (scale := inputs[1]) and results[0].radius is not None:
+            return [replace(results[0], step=float(np.abs(scale.wide).max(initial=0)))]
+        return results
 
     def _block(self, nodes: Iterable[NodeProto], outputs: Iterable[str], scope: Scope) -> list[Value]:
         made: dict[str, Value | None] = {}

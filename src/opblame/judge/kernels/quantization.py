@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -85,7 +84,7 @@ def dequantize(call: Call) -> Value:
     # Some kernels compute x * scale - zero * scale.
     own = call.slack(dtype, 1, 0.25) * (np.abs(steps) + np.abs(zero)) + SINGLE * _offset(zero, x.dtype)
     radius = (radius_of(x) + zero_radius + own) * np.abs(scale) + np.abs(steps) * scale_radius
-    return replace(call.rounded(steps * scale, dtype, radius), step=float(np.abs(scale).max(initial=0)))
+    return call.rounded(steps * scale, dtype, radius)
 
 
 @kernel("DynamicQuantizeLinear")
