@@ -131,7 +131,7 @@ def test_a_trained_model_that_overflows_is_repaired(tmp_path, half_precision_dev
 
 
 def test_a_dynamically_quantised_product_is_restored_from_the_original(tmp_path):
-    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.quantization import QuantType, quantize_dynamic
 
     network = Network(x=noise(8, 64))
     outlier = np.ones(64, np.float32)
@@ -139,7 +139,9 @@ def test_a_dynamically_quantised_product_is_restored_from_the_original(tmp_path)
     x = network.add("Tanh", network.add("MatMul", "x", noise(64, 64) / 16))
     x = network.add("MatMul", network.add("Mul", x, outlier), noise(64, 64, seed=1) / 16 / outlier[:, None])
     network.add("MatMul", x, np.ones((64, 4), np.float32))
-    quantize_dynamic(original := network.save(tmp_path), tmp_path / "int8.onnx", nodes_to_exclude=["n0"])
+    original = network.save(tmp_path)
+    # Signed weights would add a second, real fault on x86 without VNNI, where their products saturate.
+    quantize_dynamic(original, tmp_path / "int8.onnx", nodes_to_exclude=["n0"], weight_type=QuantType.QUInt8)
     report = opblame.diagnose(tmp_path / "int8.onnx", original=original, target="onnxruntime", inputs=network.feeds)
     assert "n3_quant" in report.findings[0].nodes
     assert {op.type for op in report.findings[0].ops} == {"MatMulInteger"}
