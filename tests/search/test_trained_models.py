@@ -30,8 +30,6 @@ def test_a_quantised_resnet50_agrees_on_openvino():
     model, feeds = HEALTHY["resnet50-uint8"]()
     python, exact = str(python_with(*OPENVINO_2026)), {"INFERENCE_PRECISION_HINT": "f32"}
     report = opblame.diagnose(model, target=opblame.Side(spec="openvino", python=python, settings=exact), inputs=feeds)
-    if "vnni" not in report.environments["target"]["cpu_features"]:
-        pytest.skip("without VNNI its 8-bit sums saturate, which is a real fault")
     assert (report.verdict, report.findings) == ("agrees", ())
 
 
