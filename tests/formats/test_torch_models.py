@@ -109,14 +109,19 @@ def test_a_fault_is_explained_reproduced_and_patched(planted, tmp_path, model, c
     assert "def apply(model):" in (tmp_path / report.fix.patch).read_text()
 
 
-@pytest.mark.parametrize(
-    ("release", "model"),
-    [("old", "resized_to_one_pixel"), ("old", "pooled_past_the_edge"), ("new", "median_of_a_broadcast")],
-)
-def test_a_real_fault_is_named_and_patched(request, release, model):
-    report = diagnose_on(request.getfixturevalue(release), f"torch_real.py:{model}", until="fix")
+@pytest.mark.parametrize("model", ["resized_to_one_pixel", "pooled_past_the_edge"])
+def test_a_real_fault_is_named_and_patched(old, model):
+    report = diagnose_on(old, f"torch_real.py:{model}", until="fix")
     assert blamed(report) == [(("2",), "kernel")]
     assert report.fix.verified, report.fix
+
+
+def test_a_real_read_past_the_input_is_named_and_patched(new):
+    report = diagnose_on(new, "torch_real.py:median_of_a_broadcast", until="fix")
+    ((nodes, cause),) = blamed(report)
+    assert nodes == ("2",)
+    assert cause in ("kernel", "nondeterministic", "unwritten")  # by what happens to lie after the input in memory
+    assert (report.fix.verified, report.fix.summary) == (True, "At 2, make the inputs contiguous.")
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def pooled_past_the_edge():
 
 
 def median_of_a_broadcast():
-    """Wrong in 2.13, and right in 1.0."""
+    """2.13 takes a stride of 0 for 1, and so reads past the input's end. 1.0 is right."""
     return between_layers(lambda x: x.median(1)[0], view=lambda x: x[:, :1].expand_as(x))
 
 
