@@ -15,7 +15,7 @@ from opblame.report.stored import to_json
 PLACE = {"--python", "--ssh", "--via", "--set", "--env"}
 FLAGS = {
     "diagnose": {"--target", "--inputs", "--outputs", "--original", "--reference", "--out", "--junit", "--runs"}
-    | {"--until", "--budget", *PLACE, *(flag.replace("--", "--reference-") for flag in PLACE)},
+    | {"--until", "--budget", "--allow", *PLACE, *(flag.replace("--", "--reference-") for flag in PLACE)},
     "check": {
         "--platform",
         "--ssh",
@@ -36,11 +36,11 @@ FLAGS = {
 }
 REPORT = {
     "": "generator schema verb verdict summary model target findings fix notes next_step environments differences "
-    "profile cost details",
+    "profile cost details output_error samples",
     "findings": "nodes cause summary ops deviation evidence advice reproducer details",
     "findings.ops": "name type inputs outputs",
     "findings.deviation": "budgets relative_l2 largest wrong_elements elements",
-    "fix": "model patch set env verified summary evidence code dropped latency_ms_before latency_ms_after",
+    "fix": "model patch set env verified summary evidence code dropped latency_ms_before latency_ms_after output_error",
     "profile": "name type budgets",
     "cost": "target_runs bytes_sent bytes_received seconds",
 }
@@ -58,7 +58,7 @@ def test_the_api():
     assert all(hasattr(opblame, name) for name in opblame.__all__)
     assert testing.__all__ == ["assert_agrees"]
     for function, parameters in (
-        (opblame.diagnose, "model target inputs outputs original reference out runs until budget"),
+        (opblame.diagnose, "model target inputs outputs original reference out runs until budget allow"),
         (opblame.Side, "spec python ssh via settings env"),
         (testing.assert_agrees, "model target inputs options"),
     ):

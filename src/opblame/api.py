@@ -10,7 +10,7 @@ from typing import Any
 from opblame.errors import UsageError
 from opblame.findings import Report
 from opblame.outdir import paths_in
-from opblame.request import STAGES, Request, Side, Stage
+from opblame.request import ALLOW, STAGES, Request, Side, Stage
 
 Source = str | Path | Mapping[str, Any]
 
@@ -27,17 +27,19 @@ def diagnose(
     runs: int | None = None,
     until: Stage = "fix",
     budget: float = 600.0,
+    allow: float = ALLOW,
 ) -> Report:
     """Runs `model` on `target` and says where and why it goes wrong there.
 
     `target` and `reference` are specs such as "onnxruntime==1.20.1", or a `Side` that adds a place and settings.
     `inputs` is a path or a mapping from input names to arrays, or a list of those. `budget` is in seconds.
+    `allow` is the relative error that less precision may cost the outputs, as in 0.02 for 2%.
     Files are written only if `out` names a folder. Raises `OpblameError` where the command would exit with 2.
     """
     if until not in STAGES:
         raise UsageError(f"until={until!r} is not a stage. Use one of {', '.join(STAGES)}.")
-    if (runs is not None and runs < 1) or not budget > 0:
-        raise UsageError("`runs` and `budget` must be above zero.")
+    if (runs is not None and runs < 1) or not (budget > 0 and allow > 0):
+        raise UsageError("`runs`, `budget` and `allow` must be above zero.")
     if not isinstance(model, str | os.PathLike):
         raise UsageError(f"The model must be a path, not a {type(model).__name__}. Save it to a file first.")
     request = Request(
@@ -51,6 +53,7 @@ def diagnose(
         runs=runs,
         until=until,
         budget_seconds=budget,
+        allow=allow,
     )
     report = carry_out(request)
     if report.details.get("interrupted"):

@@ -20,13 +20,17 @@ from opblame.text import counted
 
 @dataclass
 class Dossier:
-    """Once the search is over, `findings[i]` tells of `search.faults[i]`, and later stages replace it with more."""
+    """Once the search is over, `findings[i]` tells of `search.faults[i]`, and later stages replace it with more.
+
+    `errors` has how far the outputs are from the truth, for each sample that the untouched model was tried on.
+    """
 
     request: Request
     budget: Budget
     target: Target | None = None
     search: Search | None = None
     sample: str | None = None
+    errors: dict[int, float | None] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     fix: Fix | None = None
     notes: list[str] = field(default_factory=list)
@@ -75,6 +79,13 @@ class Dossier:
         notes = [*(search.doubts if search else ()), *self.notes]
         if self.sample is not None and verdict != "agrees":
             notes.insert(0, f"This is about sample {self.sample}.")
+        if (
+            search
+            and search.untouched.message
+            and not any(search.untouched.message[:200] in said for said in self._said)
+        ):
+            notes.append(f"Of the whole model, the target says: {search.untouched.message}")
+        errors = (error for error in self.errors.values() if error is not None)
         return Report(
             verb="diagnose",
             verdict=verdict,
@@ -90,7 +101,14 @@ class Dossier:
             profile=profile_of(search) if search else (),
             cost=replace(self.target.cost if self.target else Cost(), seconds=self.budget.spent),
             details={**self.details, "healed": bool(search and search.faults and search.healed)},
+            output_error=ruling.output_error if ruling else max(errors, default=None),
+            samples=len(self.errors) or None,
         )
+
+    @property
+    def _said(self) -> list[str]:
+        doubts = self.search.doubts if self.search else ()
+        return [*doubts, *(line for finding in self.findings for line in finding.evidence)]
 
     @property
     def _reference_is_suspect(self) -> bool:

@@ -18,6 +18,7 @@ Cause = Literal[
     "overflow",
     "precision",
     "quantization",
+    "state",
     "unsupported",
     "crash",
     "unknown",
@@ -69,7 +70,7 @@ class Exhibit:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One fault. `nodes` is empty when the target refuses the model as a whole."""
+    """One fault. `nodes` is empty where no part of the model shows it."""
 
     nodes: tuple[str, ...]
     cause: Cause
@@ -98,6 +99,7 @@ class Fix:
     dropped: tuple[str, ...] = ()
     latency_ms_before: float | None = None
     latency_ms_after: float | None = None
+    output_error: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +121,11 @@ class OpError:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`environments` maps a side ("target", "reference") to its fingerprint; `differences` are between them."""
+    """`environments` maps a side ("target", "reference") to its fingerprint; `differences` are between them.
+
+    `output_error` is the relative L2 distance of the untouched outputs from the truth, on the worst sample and output.
+    `samples` is how many samples the model ran on.
+    """
 
     verb: str
     verdict: Verdict
@@ -135,3 +141,5 @@ class Report:
     profile: tuple[OpError, ...] = field(default=(), repr=False)
     cost: Cost = Cost()
     details: Mapping[str, Any] = field(default_factory=dict)
+    output_error: float | None = None
+    samples: int | None = None

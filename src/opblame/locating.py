@@ -9,12 +9,14 @@ from opblame.boundary.export.check import check_export
 from opblame.boundary.export.samples import load_export_samples
 from opblame.boundary.export.source import original_format
 from opblame.causes.conclusion import verdict_of
+from opblame.causes.invalid import refuse_invalid
 from opblame.dossier import Dossier
 from opblame.errors import Settled, UsageError
 from opblame.formats.engine.load import in_place_of
 from opblame.formats.load import format_of, load_model, split_function
+from opblame.formats.trial import Outcome
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.judge.truth import Piece, Truth
 from opblame.request import Request
 from opblame.samples.load import Sample, load_samples
 from opblame.search.bench import Bench
@@ -23,6 +25,7 @@ from opblame.search.drift import find_drift
 from opblame.search.first_look import searches
 from opblame.search.locate import Search
 from opblame.search.original import Original
+from opblame.search.outputs import measured_error
 from opblame.search.reference import calibrate
 from opblame.search.sealed import Ruling, judge_engine, judge_quantized
 from opblame.search.whole_run import remaining_doubts
@@ -56,7 +59,7 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
 
     replay = Replay(target, reference, StandIns(target, budget, stack), budget)
     original = None if built_from or exported_from else _original(request, pieces[0], replay, target, reference)
-    bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes)
+    bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes, request.allow)
     dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
     export_doubts = check_export(dossier, stack, model, samples, replay, home) if exported_from else []
     if built_from and (ruling := judge_engine(bench, in_place_of(pieces[0].graph, path), pieces)):
@@ -76,7 +79,12 @@ def _search(
 ) -> Search:
     """Sample by sample, up to the first that does not agree."""
     reference = bench.replay.reference
-    for index, search in searches(bench, pieces, dossier.request.runs, every=original is not None):
+    assert dossier.target is not None
+
+    def measure(index: int, truth: Truth, outcome: Outcome) -> None:
+        dossier.errors[index] = measured_error(truth, outcome, original)
+
+    for index, search in searches(bench, pieces, dossier.request.runs, every=original is not None, seen=measure):
         if misfit := search.untouched.details.get("misfit"):
             raise UsageError(str(misfit))
         if search.untouched.status == "ran" and (why := search.untouched.details.get("outputs_only")):
@@ -84,10 +92,12 @@ def _search(
             dossier.settle(
                 Ruling("inconclusive", export_doubts[0]) if export_doubts and not ruling.findings else ruling
             )
+        refuse_invalid(search, dossier.target, made_up=samples[index].generated)
         dossier.search = search
         dossier.sample = f"{index + 1} of {len(samples)}, {samples[index].name}" if len(samples) > 1 else None
         on_reference = calibrate(bench, reference, search.truth) if reference else None
         search.run()
+        measure(index, search.truth, search.untouched)  # the search may have changed what is true
         if not search.faults and (drift := find_drift(search, original, made_up=samples[index].generated)):
             search.faults = [drift]
         if not search.faults:

@@ -10,6 +10,8 @@ from typing import Any, Literal
 Stage = Literal["locate", "explain", "shrink", "fix"]
 STAGES: tuple[Stage, ...] = ("locate", "explain", "shrink", "fix")
 Progress = Callable[[str], None]
+# The relative error that the outputs may have, unless the user says otherwise.
+ALLOW = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,7 @@ class Request:
     runs: int | None = None
     until: Stage = "fix"
     budget_seconds: float = 600.0
+    allow: float = ALLOW
     progress: Progress = lambda doing: None
 
     def reaches(self, stage: Stage) -> bool:

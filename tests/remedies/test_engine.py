@@ -41,7 +41,11 @@ class Faulty:
     def changed(self, settings, env=None):
         return Faulty(self._target.changed(settings, env), self._is_wrong)
 
-    def run(self, graph, feeds, **options):
+    def run(self, graph, feeds, earlier=(), **options):
+        """Its bug has no memory, so each step is a trial of its own."""
+        return replace(self._step(graph, feeds, options), earlier=[self._step(graph, x, options) for x in earlier])
+
+    def _step(self, graph, feeds, options):
         wrong = (node for node in graph.nodes if self._is_wrong(node, graph, feeds, self.settings))
         plants = [Plant((node.name,), np.float32(1.5)) for node in wrong]
         return Planted(self._target, *plants).run(graph, feeds, **options)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import trained
+from support import planted_trials, trained
 from support.environments import OPENVINO_2026, python_with
 from support.planted import Plant, Planted, blamed, search
 
@@ -37,6 +37,14 @@ def test_a_real_fusion_fault_in_the_middle_of_resnet50():
     model = trained.resnet50(pad_and_pool=True)
     report = opblame.diagnose(model, target="onnxruntime==1.20.1", inputs=trained.photographs(), until="locate")
     assert [finding.nodes for finding in report.findings] == [("extra/Pad", "extra/AveragePool")]
+
+
+@pytest.mark.parametrize(
+    ("model", "kind"),
+    [("ResNet-50 uint8", "far apart"), ("MiniLM float16", "far apart"), ("MiniLM float32", "earlier call")],
+)
+def test_a_seeded_few_of_the_planted_fault_benchmark(model, kind):
+    assert planted_trials.outcome_of(planted_trials.try_planted(model, kind, seed=0)) == "located"
 
 
 @pytest.mark.parametrize("kind", ["scale", "element"])

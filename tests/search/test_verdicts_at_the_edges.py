@@ -56,9 +56,9 @@ def test_drift_from_the_original_is_looked_for_on_every_sample(tmp_path):
     clipped = diagnose(quantized.save(tmp_path), samples, **options)
     assert (clipped.verdict, clipped.findings[0].cause) == ("differs", "quantization")
     assert "sample 3 of 3" in clipped.notes[0]
-    assert not any("In this precision" in note for note in clipped.notes)
+    assert clipped.output_error > 0.5
     fine = diagnose(quantized.save(tmp_path), samples[:2], **options)
-    assert (fine.verdict, sum("In this precision" in note for note in fine.notes)) == ("agrees", 1)
+    assert (fine.verdict, fine.samples, 0.001 < fine.output_error < 0.01) == ("agrees", 2, True)
 
 
 def test_a_missing_model_starts_no_target(tmp_path, monkeypatch):

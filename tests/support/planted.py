@@ -53,9 +53,9 @@ class Planted:
         return self._target.run(OnnxGraph(skeleton, weights), feeds, **options)
 
 
-def search(target, graph, feeds):
-    """The whole search on a live target."""
-    ((_, found),) = searches(Bench(target, Replay(target)), [Piece(graph, feeds)], runs=1)
+def search(target, graph, *samples):
+    """The whole search on a live target, of the worst sample."""
+    _, found = next(searches(Bench(target, Replay(target)), [Piece(graph, feeds) for feeds in samples], runs=1))
     found.run()
     return found
 

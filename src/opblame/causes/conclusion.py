@@ -10,9 +10,11 @@ import numpy as np
 
 from opblame.findings import OpError, Verdict
 from opblame.formats.graph import Node
+from opblame.judge.soundness import Soundness
 from opblame.search.locate import Search
-from opblame.search.outputs import how_far, output_error
+from opblame.search.outputs import how_far, measured_error
 from opblame.search.sketches import SKETCH_EPSILONS
+from opblame.search.unsound import NEGLIGIBLE
 from opblame.text import counted
 
 _FAMILIES = {
@@ -20,8 +22,6 @@ _FAMILIES = {
     "contraction": "float32 convolutions and matrix products",
     "accumulation": "the sums of convolutions and matrix products",
 }
-# Float32 outputs further than this from the truth deserve a word, though every op is right.
-_MAGNIFIED = 1e-4
 
 
 def verdict_of(search: Search) -> Verdict:
@@ -67,18 +67,22 @@ def observations(search: Search) -> list[str]:
             f"Ops were cleared by sketch: exposed, each tensor is within {SKETCH_EPSILONS} epsilons of the truth."
         )
     if verdict_of(search) == "agrees":
-        notes += [told for _, told in sorted(search.bench.drifts)[-1:]]
-        notes += _blind_spots(search)
-    if (
-        verdict_of(search) == "agrees"
-        and not (random or search.bench.drifts)
-        and (error := output_error(search.truth, search.untouched)) > _MAGNIFIED
-    ):
-        notes.append(
-            f"The outputs are {how_far(error)} the float64 ones: "
-            "the model magnifies rounding, or a tie fell the other way."
-        )
+        notes += [*_blind_spots(search), *_why_off(search)]
     return notes
+
+
+def _why_off(search: Search) -> list[str]:
+    """For float32 outputs that are well off though nothing is wrong. In a coarser type that needs no explanation."""
+    truth = search.truth
+    if undefined := list(dict.fromkeys(search.exposure.undefined if search.exposure else ())):
+        return [f"These have no defined result for some of their inputs, and any value passes: {_listed(undefined)}."]
+    is_coarse = not truth.survey.is_single_precision or truth.replay.arithmetic.lowered
+    if is_coarse or (error := measured_error(truth, search.untouched)) is None or error <= NEGLIGIBLE:
+        return []
+    off = f"The outputs are {how_far(error)} the float64 ones"
+    if Soundness(truth).excess(search.untouched.tensors, NEGLIGIBLE) is None:
+        return [f"{off}, and replays that round at random land as far: the model magnifies rounding."]
+    return [f"{off}, though each op is right on the inputs that it was given."]
 
 
 def _blind_spots(search: Search) -> list[str]:

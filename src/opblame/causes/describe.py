@@ -43,14 +43,9 @@ def describe(fault: Fault, types: Types) -> Finding:
 
 def _summary(fault: Fault) -> str:
     outcome, comparison, count = fault.symptom.outcome, fault.symptom.comparison, len(fault.nodes)
-    ops = [node.op for node in fault.nodes]
-    subject = (
-        "the model's format or opset version"
-        if not ops
-        else " + ".join(ops)
-        if count <= 4
-        else f"this run of {count} nodes"
-    )
+    subject = " + ".join(node.op for node in fault.nodes) if count <= 4 else f"this run of {count} nodes"
+    if not fault.nodes:
+        subject = "the model's format or opset version" if len(fault.piece.graph.nodes) == 1 else "the model as a whole"
     if comparison is None:
         signal = f" ({outcome.signal})" if outcome.signal else ""
         does = {"refused": "refuses", "hung": "hangs on"}.get(outcome.status, f"crashes{signal} on")
@@ -62,6 +57,8 @@ def _summary(fault: Fault) -> str:
         if fault.cause == "export":
             return "The outputs drift from the original's in the conversion."
         return "The outputs drift in this precision."
+    if fault.cause == "state" and comparison.wrong is not None:
+        return f"{subject} gives wrong values after an earlier call."
     if fault.only_by_reference:
         return f"{subject} follows the specification on the target, and gives other values on the reference."
     if comparison.wrong is None and comparison.expected.items is None:

@@ -53,12 +53,14 @@ class _Inquiry:
     def in_full(self, known: Callable[[], Sequence[Switch]]) -> Iterator[tuple[str, Experiment]]:
         """Later experiments depend on what earlier ones found."""
         yield "Reading the last output", lambda: crash.explain(self._fault)
-        if self._fault.cause not in ("overflow", "precision", "quantization"):
+        if self._fault.measure is None and not self._fault.piece.earlier:
             yield "The test for unwritten memory", lambda: unwritten.explain(self._recheck)
         if self._is_steady:
             yield "The search for what is computed instead", lambda: alternatives.explain(self._recheck, self._clock)
             yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
-        yield "The test with one thread", lambda: race.explain(self._recheck, known())
+        yield "The test of first calls", lambda: race.after_earlier_calls(self._recheck, self.finding)
+        if self.finding.cause != "state":
+            yield "The test with one thread", lambda: race.explain(self._recheck, known())
         if "switch" not in self.finding.details and not (self._recheck.is_race and len(self._fault.nodes) == 1):
             yield "The search for a curing switch", lambda: switching.explain(self._recheck, known(), self._clock)
         yield "Asking another runtime", lambda: second_opinion.explain(self._recheck)
@@ -80,6 +82,8 @@ def _with(finding: Finding, explanation: Explanation) -> Finding:
         counts, op = explanation.details["unwritten"], finding.ops[0].type
         part = "its output" if counts["elements"] == counts["of"] else "a part of its output"
         summary = f"{op} leaves {part} unwritten." if counts["elements"] else f"{op} reads unwritten memory."
+    if explanation.cause == "state":
+        summary = f"{summary.partition(' gives ')[0]} gives wrong values after an earlier call."
     return replace(
         finding,
         cause=explanation.cause or finding.cause,

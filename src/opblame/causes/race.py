@@ -3,11 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from opblame.causes.experiments import Explanation
 from opblame.errors import UsageError
+from opblame.findings import Finding
 from opblame.knowledge.switches import Switch
 from opblame.search.recheck import Recheck
+
+_LOADS = 6
+
+
+def after_earlier_calls(recheck: Recheck, finding: Finding) -> Explanation | None:
+    """A race falls on other runs each time. This leaves every first call right, and the same runs wrong."""
+    if not recheck.is_race or "unwritten" in finding.details:
+        return None
+    piece, runs, patterns = recheck.fault.piece, min(recheck.fault.symptom.outcome.runs, 200), set()
+    for _ in range(_LOADS):
+        outcome = recheck.run(piece, runs=runs)
+        patterns.add(outcome.unlike_first)
+        if len(patterns) > 1 or len(outcome.variants) != 1 or outcome.unlike_first < runs / 2:
+            return None
+        if recheck.bench.judge(piece, replace(outcome, variants=()), recheck.fault.measure) is not None:
+            return None
+    evidence = (
+        f"In each of {_LOADS} sessions the first call was right, and exactly {patterns.pop():,} of {runs:,} were wrong."
+    )
+    return Explanation((evidence,), "state")
 
 
 def explain(recheck: Recheck, switches: Sequence[Switch]) -> Explanation | None:
@@ -16,7 +38,7 @@ def explain(recheck: Recheck, switches: Sequence[Switch]) -> Explanation | None:
     outcome = recheck.fault.symptom.outcome
     evidence = [f"{outcome.unlike_first:,} of {outcome.runs:,} runs on the same inputs differed from the first."]
     details: dict[str, object] = {"unstable": {"runs": outcome.runs, "unlike_first": outcome.unlike_first}}
-    for switch in (switch for switch in switches if switch.kind == "threads"):
+    for switch in (switch for switch in switches if switch.kind == "threads" and recheck.shows):
         try:
             symptom = recheck.symptom(recheck.fault.piece, recheck.bench.target.changed(switch.settings, switch.env))
         except UsageError:

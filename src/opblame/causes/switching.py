@@ -17,11 +17,11 @@ _MOST_SPLITS = 3
 
 def explain(recheck: Recheck, switches: Sequence[Switch], clock: Budget) -> Explanation | None:
     fault = recheck.fault
-    if not switches or not fault.nodes or fault.symptom.outcome.status == "hung":
+    if not switches or not (fault.nodes or fault.symptom.comparison) or fault.symptom.outcome.status == "hung":
+        return None
+    if not recheck.shows:  # every switch would seem to cure it
         return None
     trials = _Trials(recheck, clock)
-    if trials.effect([]) != "none":  # every switch would seem to cure it
-        return None
     passes = [switch for switch in switches if switch.kind == "pass"]
     others = [switch for switch in switches if switch.kind != "pass"]
     cure = trials.among(passes) or next(([each] for each in others if trials.effect([each]) == "cures"), None)
@@ -53,12 +53,9 @@ class _Trials:
         return self._seen[key]
 
     def _try(self, group: Sequence[Switch]) -> Effect:
-        recheck, runner = self._recheck, self._recheck.bench.target
+        recheck, switch = self._recheck, combined(group)
         try:
-            if group:
-                switch = combined(group)
-                runner = runner.changed(switch.settings, switch.env)
-            symptom = recheck.symptom(recheck.fault.piece, runner)
+            symptom = recheck.symptom(recheck.fault.piece, recheck.bench.target.changed(switch.settings, switch.env))
         except UsageError:
             return "breaks"
         return "cures" if symptom is None else "none" if recheck.is_same(symptom) else "breaks"

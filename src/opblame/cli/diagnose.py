@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--junit", type=Path, metavar="FILE", help="also write JUnit XML, with a test for each target")
     add("--runs", type=flags.positive, metavar="N", help="run this often, to catch values that change between runs")
     add("--until", choices=STAGES, default="fix", help="the last stage to do (default: %(default)s)")
+    flags.add_allow(parser)
     flags.add_budget(parser)
     flags.add_placement(parser)
     flags.add_placement(parser, "reference")
@@ -84,6 +85,7 @@ def _diagnose(arguments: argparse.Namespace) -> "tuple[int, list[Result]]":
         runs=arguments.runs,
         until=arguments.until,
         budget_seconds=arguments.budget,
+        allow=arguments.allow,
     )
     if len(targets) == 1:
         return _run_one(request, arguments.out)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opblame.errors import UsageError
-from opblame.request import Side
+from opblame.request import ALLOW, Side
 
 DEFAULT_OUT = Path("opblame-out")
 _SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "": 1.0}
@@ -22,6 +22,11 @@ def add_out(parser: argparse.ArgumentParser, default: Path | None = DEFAULT_OUT)
 def add_budget(parser: argparse.ArgumentParser, default: str = "10m") -> None:
     purpose = "stop after this long, as in 90s, 10m or 1h30m (default: %(default)s)"
     parser.add_argument("--budget", type=duration, default=default, metavar="TIME", help=purpose)
+
+
+def add_allow(parser: argparse.ArgumentParser) -> None:
+    purpose = f"the error that less precision may cost the outputs, as in 2%% or 0.02 (default: {ALLOW:.0%}%)"
+    parser.add_argument("--allow", type=share, default=ALLOW, metavar="SHARE", help=purpose)
 
 
 def add_placement(parser: argparse.ArgumentParser, side: str = "target") -> None:
@@ -82,6 +87,15 @@ def duration(text: str) -> float:
         if seconds := sum(float(amount) * _SECONDS["".join(units)] for amount, *units in spans):
             return seconds
     raise argparse.ArgumentTypeError(f"{text!r} is not a time above zero, such as 90s, 10m or 1h30m")
+
+
+def share(text: str) -> float:
+    """A bare 2 might mean 2% or 200%, so a number with no sign must be below 1."""
+    if found := re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\s*(%?)\s*", text.lower()):
+        value = float(found[1]) / 100 if found[2] else float(found[1])
+        if value > 0 and (found[2] or value < 1):
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a share above zero, such as 2% or 0.02")
 
 
 def positive(text: str) -> int:

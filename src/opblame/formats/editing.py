@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -47,6 +47,14 @@ class Editor:
     def rebuilt(self, graph: Graph, feeds: Tensors, constants: Tensors, attributes: Attributes) -> Graph:
         """The same nodes for these feeds, with these constants and attributes replaced and no stale shape stated."""
         return graph.cut(graph.nodes, feeds, graph.outputs, {})
+
+    def with_open_axes(self, graph: Graph, axes: Mapping[str, Collection[int]]) -> Graph:
+        """The graph with no size stated for these axes of its inputs, so that one session takes several."""
+        return graph
+
+    def flaws(self, graph: Graph) -> Iterator[tuple[Sequence[Node], str]]:
+        """Nodes that break the format's own rules, each with a clause that says how."""
+        return iter(())
 
     def anonymous(self, graph: Graph) -> tuple[Graph, Mapping[str, str]] | None:
         """The graph with none of the user's names or metadata, and its inputs' new names. None if that cannot be.

@@ -69,6 +69,7 @@ class Outcome:
     them and `variants` holds up to three whole results, the furthest from the first among them.
     `precision` is what the runtime says it computes float32 in, by family ("contraction" or "all"): "tf32",
     "float16" or "bfloat16". `seconds` is the fastest run, without loading. `details` is the adapter's own JSON.
+    All of that is of the last step. `earlier` has the other steps' outcomes, where they were asked for.
     """
 
     status: Status
@@ -83,6 +84,7 @@ class Outcome:
     seconds: float = 0.0
     precision: Mapping[str, str] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
+    earlier: Sequence[Outcome] = ()
 
 
 class Runner(Protocol):
@@ -109,6 +111,8 @@ class Runner(Protocol):
         graph: Graph,
         feeds: Mapping[str, Array],
         *,
+        earlier: Sequence[Tensors] = (),
+        every_step: bool = False,
         runs: int = 1,
         spare_seconds: float = 0.0,
         sketch: Collection[str] = (),
@@ -118,6 +122,7 @@ class Runner(Protocol):
     ) -> Outcome:
         """Loads the graph once and runs it `runs` times, and on for up to `spare_seconds` (200 runs at most).
 
+        The same session is first called with each of `earlier`: once, or with `every_step` as `feeds` is.
         Outputs in `sketch` come back as sketches only. The worker keeps the outputs and held feeds named in `hold`
         until the next trial, where `held` names the feeds to take from there; `feeds` then leaves them out.
         `options` is JSON for the runtime's adapter. Raises BudgetSpent, TargetError or UsageError.
@@ -125,3 +130,6 @@ class Runner(Protocol):
 
     def changed(self, settings: Mapping[str, Any], env: Mapping[str, str] | None = None) -> Runner:
         """The same place and connection, with these laid over its settings and environment."""
+
+    def set_up_with(self, settings: Mapping[str, Any], env: Mapping[str, str]) -> Runner:
+        """The same place and connection, with these instead of its own settings."""

@@ -25,6 +25,10 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or "float" in dtype.name
 
 
+def is_finite(tensor: object) -> bool:
+    return not isinstance(tensor, np.ndarray) or tensor.dtype.kind != "f" or bool(np.isfinite(tensor).all())
+
+
 def spell(array: Array) -> str:
     return f"{array.dtype.name}[{','.join(map(str, array.shape))}]"
 

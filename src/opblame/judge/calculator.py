@@ -18,12 +18,16 @@ from opblame.judge.sizes import check_request, check_shape
 
 @dataclass
 class Float64Calculator:
-    """`disputes` collects the points met on which sound runtimes disagree; `second_readings` go the other way."""
+    """`disputes` collects the points met on which sound runtimes disagree; `second_readings` go the other way.
+
+    `consulted` collects the other programs that a result was taken from.
+    """
 
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     bounded: bool = True
     second_readings: frozenset[str] = frozenset()
     disputes: set[str] = field(default_factory=set)
+    consulted: set[str] = field(default_factory=set)
 
     def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Value:
         values = [value if value is None or isinstance(value, Value) else Value.exact(value) for value in inputs]
@@ -52,6 +56,8 @@ class Float64Calculator:
         except (TypeError, AttributeError, KeyError, ArithmeticError, MemoryError) as error:
             check_shape(getattr(error, "shape", ()))  # numpy says what it could not allocate
             raise NotReplayable(f"{name}: {error}") from error
+        if kernel is by_reference:
+            self.consulted.add("onnx.reference")
         results = [result] if isinstance(result, Value) else list(result)
         for value in results:  # a broadcast is free until it is read
             check_shape(value.shape)

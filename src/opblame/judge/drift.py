@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, Tensors, is_float
-from opblame.judge.compare import relative_error
+from opblame.formats.values import Array, Tensors, Value, is_float
+from opblame.judge.arithmetic import MARGIN
+from opblame.judge.compare import Comparison, compare, relative_error
+from opblame.request import ALLOW
 
-# Past this, an output computed in less precision than the original's counts as different.
-DRIFT = 0.01
 # A slice of small values beside large ones, such as scores beside boxes, is lost past this.
 SLICE_DRIFT = 0.1
 _SMALLER_BY = 20
@@ -21,30 +21,45 @@ _MOST_SMALL_RUNS = 2
 
 @dataclass(frozen=True)
 class Drift:
-    """`where` is a whole output's name, or a slice of it in Python's notation. Above 1, `excess` is too much."""
+    """How far an output, or the `part` of it that `where` spells in Python's notation, is from the truth."""
 
     output: str
     where: str
     error: float
-    excess: float
+    allowed: float
     largest: float
+    part: tuple[Any, ...] = ()
+
+    @property
+    def excess(self) -> float:
+        """Above 1 it is too much."""
+        return self.error / max(self.allowed, 1e-300)
 
     @property
     def is_slice(self) -> bool:
-        return self.where != self.output
+        return bool(self.part)
+
+    def comparison(self, actual: Any, true: Any) -> Comparison:
+        """Element by element, with radii that an error past the allowance cannot stay within."""
+        if not isinstance(true, np.ndarray) or true.dtype.kind not in "fiu" or not true.size:
+            return compare(self.output, actual, Value.exact(true))
+        wide, radius = true.astype(np.float64), np.full(true.shape, np.inf)
+        size = np.nan_to_num(np.abs(wide[self.part]), posinf=0)
+        radius[self.part] = (size + size.mean()) * self.allowed / (2 * MARGIN)
+        return compare(self.output, actual, Value(wide, wide.dtype, radius))
 
 
-def worst_drift(result: Tensors, true: Tensors) -> Drift | None:
+def worst_drift(result: Tensors, true: Tensors, allow: float = ALLOW) -> Drift | None:
     """None where no output holds floats: labels and indices flip at ties, and do not drift."""
     floats = (name for name in result if isinstance(true.get(name), np.ndarray) and is_float(true[name].dtype))
-    found = (drift for name in floats for drift in _drifts(name, np.asarray(result[name]), true[name]))
+    found = (drift for name in floats for drift in drifts(name, np.asarray(result[name]), true[name], allow))
     return max(found, key=lambda drift: drift.excess, default=None)
 
 
-def _drifts(name: str, actual: Array, true: Array) -> list[Drift]:
+def drifts(name: str, actual: Array, true: Array, allow: float) -> list[Drift]:
     size = np.nan_to_num(np.abs(true.astype(np.float64)), posinf=0)
     error = relative_error(actual, true)
-    found = [Drift(name, name, error, error / DRIFT, float(size.max(initial=0)))]
+    found = [Drift(name, name, error, allow, float(size.max(initial=0)))]
     if not math.isfinite(error) or not size.size:
         return found
     for axis in range(true.ndim):
@@ -54,7 +69,7 @@ def _drifts(name: str, actual: Array, true: Array) -> list[Drift]:
             if true[part].size >= 8 and size[part].any():
                 error = relative_error(actual[part], true[part])
                 where = f"{name}[{':, ' * axis}{start}:{stop}]"
-                found.append(Drift(name, where, error, error / SLICE_DRIFT, float(size[part].max())))
+                found.append(Drift(name, where, error, max(allow, SLICE_DRIFT), float(size[part].max()), part))
     return found
 
 

@@ -13,6 +13,7 @@ from opblame.budget import Budget
 from opblame.formats.graph import Graph, Node
 from opblame.formats.trial import Runner
 from opblame.formats.values import InvalidOperands, NotReplayable, Tensors, Value, is_float
+from opblame.judge.alterations import Alteration, as_asked
 from opblame.judge.arithmetic import SINGLE, Arithmetic
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import Comparison, compare
@@ -53,6 +54,8 @@ class Replay:
 
     `deferred` are the nodes on which the named reference departs from the replay, and so overrules it.
     `arithmetic` is the target's. The reference's own widens only the budgets of the values that it lends.
+    `hearsay` are the nodes whose truth is another program's, by its name. That can clear a node, and not convict it.
+    `roundings` are the nodes that do nothing but round to a narrower type, which the model thus asks for.
     """
 
     target: Runner
@@ -65,6 +68,9 @@ class Replay:
     readings_are_open: bool = True
     deferred: set[Node] = field(default_factory=set)
     loans: dict[Node, Loan] = field(default_factory=dict)
+    hearsay: dict[Node, str] = field(default_factory=dict)
+    roundings: set[Node] = field(default_factory=set)
+    alter: Alteration | None = None
 
     def evaluate(
         self, graph: Graph, node: Node, inputs: Sequence[Value | None], *, bounded: bool = True
@@ -114,6 +120,11 @@ class Replay:
     ) -> Step:
         def attempt(calculator: Float64Calculator) -> Step:
             results = self._evaluate(graph, node, inputs, calculator)
+            if (rounded := as_asked(inputs, results)) is not None:
+                results = [rounded]
+                self.roundings.add(node)
+            if self.alter is not None:
+                results = [self.alter(node, inputs, value) for value in results]
             values = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
             if not self.judges(node):
                 return Step(node, values)
@@ -177,6 +188,8 @@ class Replay:
             try:
                 results = list(graph.meaning(node, inputs, calculator))
                 self.loans.pop(node, None)
+                if calculator.consulted:
+                    self.hearsay[node] = min(calculator.consulted)
                 return results
             except TooLarge as error:
                 self.loans[node] = Loan(node, "nobody", "", str(error), too_large=True)
@@ -190,7 +203,9 @@ class Replay:
                 results = borrower.borrowed(lambda *arrays, on=runner: _run_alone(on, graph, node, arrays), inputs)
             except NoValue:
                 continue
-            self.loans[node] = Loan(node, lender, runner.label, reason)
+            self.loans[node] = Loan(node, lender, runner.label, reason, invalid)
+            if lender == "stand-in":
+                self.hearsay[node] = runner.label
             return results
         self.loans[node] = Loan(node, "nobody", "", reason, invalid)
         raise NoValue

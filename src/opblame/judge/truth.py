@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from opblame.formats.editing import editor_of
 from opblame.formats.graph import Graph, Node
 from opblame.formats.topology import Topology
 from opblame.formats.values import Array, Tensors, Value, is_float
+from opblame.judge.alterations import Alteration, Overflowing
 from opblame.judge.arithmetic import limits
 from opblame.judge.replay import Replay
 from opblame.worker.sketch import sketch
@@ -23,10 +25,18 @@ _HALF_RANGE = limits(np.dtype("float16")).largest
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """A graph with everything needed to run it."""
+    """A graph with everything needed to run it: one load, a call with each of `earlier`, and the call that counts."""
 
     graph: Graph
     feeds: Tensors
+    earlier: Sequence[Tensors] = ()
+
+    @property
+    def steps(self) -> list[Tensors]:
+        return [*self.earlier, self.feeds]
+
+    def with_graph(self, graph: Graph) -> Piece:
+        return replace(self, graph=graph)
 
 
 @dataclass
@@ -50,6 +60,10 @@ class Survey:
     @property
     def is_single_precision(self) -> bool:
         return not any(map(is_narrow, self._working_types))
+
+    @property
+    def is_half_precision(self) -> bool:
+        return any(is_float(dtype) and dtype.itemsize == 2 for dtype in self._working_types)
 
     @property
     def is_quantized(self) -> bool:
@@ -109,9 +123,24 @@ class Truth:
         survey, stored_as = self.survey, self.replay.arithmetic.stored_as
         return [name for name, peak in survey.peaks.items() if peak > limits(stored_as(survey.types[name][0])).largest]
 
+    @cached_property
+    def outputs(self) -> Tensors:
+        """What the piece is meant to give. A clamp that hides an overflow is no part of that."""
+        if not self.overflowing:
+            return self.survey.outputs
+        return {**self.survey.outputs, **self.outputs_if(Overflowing(self.replay.arithmetic))}
+
+    def outputs_if(self, alter: Alteration, *, bounded: bool = False) -> dict[str, Any]:
+        """The outputs of a replay in which each node's results are altered. It teaches the diagnosis nothing."""
+        replay, graph = replace(self.replay, alter=alter, loans={}, hearsay={}), self.piece.graph
+        steps = replay.sweep(graph, self.piece.feeds, bounded=bounded)
+        made = ((name, value) for step in steps for name, value in step.values.items() if name in graph.outputs)
+        return {name: value.wide if value.items is None else value.stored() for name, value in made}
+
     def forget(self) -> None:
         """For when the replay has changed its reading of an op."""
-        vars(self).pop("survey", None)
+        for name in ("survey", "outputs"):
+            vars(self).pop(name, None)
 
     def _record(self, survey: Survey, name: str, value: Value) -> None:
         survey.kept[name] = stored = value.stored()
@@ -171,14 +200,32 @@ class Truth:
             return None
         values |= {name: given[name] for name in needs if name in given}
         # Activations are never made constants: a runtime would fold the node away, and its kernel would not run.
-        constants = {name: values[name] for name in needs if self._is_folded(name, values[name])}
-        feeds = {name: values[name] for name in needs if name not in constants}
-        return Piece(graph.cut(nodes, feeds, outputs, constants), feeds)
+        before = [found for truth in self._earlier if (found := truth.values(needs)) is not None]
+        constants = {name: values[name] for name in needs if self._is_folded(name, values[name], before)}
+        *earlier, feeds = ({name: step[name] for name in needs if name not in constants} for step in (*before, values))
+        cut = graph.cut(nodes, feeds, outputs, constants)
+        if varying := _varying_axes(feeds, earlier):
+            cut = editor_of(cut).with_open_axes(cut, varying)
+        return Piece(cut, feeds, earlier)
+
+    @cached_property
+    def _earlier(self) -> list[Truth]:
+        return [Truth(Piece(self.piece.graph, feeds), self.replay) for feeds in self.piece.earlier]
 
     def exposing(self, nodes: Sequence[Node]) -> Piece | None:
         """Those nodes, with every tensor that they make exposed."""
         outputs = [name for node in nodes for name in self.topology.used_outputs(node)]
         return self.part(self.topology.with_constants(nodes), outputs)
 
-    def _is_folded(self, name: str, array: Any) -> bool:
-        return self.topology.producers.get(name) in self.topology.static_nodes and isinstance(array, np.ndarray)
+    def _is_folded(self, name: str, array: Any, before: Sequence[Tensors]) -> bool:
+        is_static = self.topology.producers.get(name) in self.topology.static_nodes and isinstance(array, np.ndarray)
+        return is_static and all(np.array_equal(step[name], array) for step in before)
+
+
+def _varying_axes(feeds: Tensors, earlier: Sequence[Tensors]) -> dict[str, set[int]]:
+    varying: dict[str, set[int]] = {}
+    for name, array in ((name, step[name]) for step in earlier for name in step if isinstance(step[name], np.ndarray)):
+        for axis, (size, last) in enumerate(zip(array.shape, feeds[name].shape, strict=False)):
+            if size != last:
+                varying.setdefault(name, set()).add(axis)
+    return varying

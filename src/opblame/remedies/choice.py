@@ -8,7 +8,6 @@ from functools import cached_property
 
 from opblame.errors import TargetError, UsageError
 from opblame.formats.graph import Graph
-from opblame.judge.truth import Piece
 from opblame.knowledge.switches import Switch, switches
 from opblame.remedies.fresh import agrees_on_other_values
 from opblame.remedies.plan import Remedy, Task
@@ -26,11 +25,16 @@ def sentence(clause: str) -> str:
 
 @dataclass
 class Chooser:
-    """`dropped` tells the user what was tried, and why it was not kept."""
+    """`dropped` tells the user what was tried, and why it was not kept.
+
+    `shown` has what cured a fault's piece, which without it had the fault in the same trial.
+    """
 
     bench: Bench
     target: Target
     dropped: list[str] = field(default_factory=list)
+    shown: set[tuple[Task, str]] = field(default_factory=set)
+    _rechecks: dict[Task, Recheck] = field(default_factory=dict)
 
     def drop(self, what: str, why: str) -> None:
         if (line := f"{sentence(what)}: {why.rstrip('.')}.") not in self.dropped:
@@ -90,8 +94,8 @@ class Chooser:
     def _tried(self, task: Task, candidate: Candidate, *, fresh: bool) -> bool:
         self.bench.progress(f"Trying a fix: {candidate.summary}")
         original = task.fault.piece
-        piece = Piece(candidate.graph or original.graph, original.feeds)
-        recheck = Recheck(self.bench, task.fault, task.marker)
+        piece = original.with_graph(candidate.graph or original.graph)
+        recheck = self._rechecks.setdefault(task, Recheck(self.bench, task.fault, task.marker))
         try:
             outcome = recheck.run(piece, self.target.changed(candidate.settings, candidate.env))
         except UsageError:
@@ -100,12 +104,14 @@ class Chooser:
         except TargetError as error:  # such as a costly rewrite that runs out of memory
             self.drop(candidate.summary, str(error))
             return False
-        if (symptom := self.bench.judge(original, outcome)) is not None:
+        if (symptom := self.bench.judge(original, outcome, task.fault.measure)) is not None:
             self.drop(candidate.summary, complaint(symptom))
             return False
         if fresh and candidate.graph and agrees_on_other_values(self.bench, original, candidate.graph) is False:
             self.drop(candidate.summary, "on fresh inputs it departs from the original")
             return False
+        if recheck.shows:
+            self.shown.add((task, candidate.summary))
         return True
 
 

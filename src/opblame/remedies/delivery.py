@@ -49,6 +49,7 @@ def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dr
         dropped=tuple(dropped),
         latency_ms_before=untouched.seconds * 1000 if untouched.status == "ran" else None,
         latency_ms_after=None if verification.seconds is None else verification.seconds * 1000,
+        output_error=verification.output_error,
     )
 
 

@@ -69,7 +69,11 @@ class Engine:
 
     def result(self, failure: str) -> Fix:
         if (best := self._best) is None:
-            cured = [f"For {names([task])} alone this works: {remedy.summary}." for task, remedy in self._plan.items()]
+            cured = (
+                f"For {names([task])} alone this works: {remedy.summary}."
+                for task, remedy in self._plan.items()
+                if (task, remedy.summary) in self._chooser.shown
+            )
             return Fix(summary=failure, evidence=tuple(cured), dropped=tuple(self._chooser.dropped))
         if hidden := [task for task in self._tasks[self._diagnosed :] if task in best.plan]:
             self._notes.append(f"A fault at {names(hidden)} showed only once the others were fixed. The fix covers it.")

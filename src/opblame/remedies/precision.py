@@ -15,6 +15,7 @@ from opblame.remedies.fresh import redrawn
 from opblame.remedies.verify import has_same_ends
 from opblame.search.case import Case
 from opblame.search.lifting import Lifting
+from opblame.search.outputs import distance
 from opblame.search.symptom import Fault
 from opblame.text import counted
 
@@ -38,7 +39,7 @@ def keep_in_float32(case: Case) -> Fix | None:
     graph = mixer.lifted(nodes)
     if (verified := _verify(case, graph, samples)) is None:
         return None
-    evidence, seconds = verified
+    evidence, seconds, error = verified
     count, total = len(mixer.in_float32(nodes)), len((original or truth.piece).graph.nodes)
     names, out = [node.name for node in truth.topology.ordered(nodes)], case.request.out
     listed = ", ".join(names[:_MOST_NAMES]) + " and more" * (count > min(len(names), _MOST_NAMES))
@@ -49,6 +50,7 @@ def keep_in_float32(case: Case) -> Fix | None:
         evidence=tuple(evidence),
         latency_ms_before=case.search.untouched.seconds * 1000,
         latency_ms_after=seconds * 1000,
+        output_error=error,
     )
 
 
@@ -58,21 +60,24 @@ def _involved(fault: Fault) -> tuple[Node, ...]:
 
 
 def _true_outputs(case: Case, sample: Piece) -> Tensors:
-    return case.original.outputs(sample) if case.original else Truth(sample, case.bench.replay).survey.outputs
+    return case.original.outputs(sample) if case.original else Truth(sample, case.bench.replay).outputs
 
 
-def _worst(results: Iterable[tuple[Tensors, Tensors]]) -> Drift | None:
-    drifts = (worst_drift(result, true) for result, true in results)
+def _worst(results: Iterable[tuple[Tensors, Tensors]], allow: float) -> Drift | None:
+    drifts = (worst_drift(result, true, allow) for result, true in results)
     return max(filter(None, drifts), key=lambda drift: drift.excess, default=None)
 
 
-def _verify(case: Case, graph: Graph, samples: Sequence[tuple[Piece, Tensors]]) -> tuple[list[str], float] | None:
-    """The evidence, and one run's time."""
+def _verify(
+    case: Case, graph: Graph, samples: Sequence[tuple[Piece, Tensors]]
+) -> tuple[list[str], float, float] | None:
+    """The evidence, one run's time, and the outputs' error."""
     before = case.samples[0]
     if not has_same_ends(graph, before.graph):
         return None
     runs = [(case.bench.run(Piece(graph, sample.feeds), runs=3), true) for sample, true in samples]
-    worst = _worst((result, true) for outcome, true in runs for result in (outcome.tensors, *outcome.variants))
+    results = [(result, true) for outcome, true in runs for result in (outcome.tensors, *outcome.variants)]
+    worst, error = _worst(results, case.bench.allow), max(distance(*pair) for pair in results)
     if worst is None or worst.excess > 1 or any(outcome.status != "ran" for outcome, _ in runs):
         return None
     whose = "original's" if case.original else "float64"
@@ -82,15 +87,15 @@ def _verify(case: Case, graph: Graph, samples: Sequence[tuple[Piece, Tensors]]) 
     ]
     # The calibration may not suit fresh inputs, so the bar there is the unfixed model.
     if (feeds := redrawn(before.feeds, whole_numbers=True)) is None:
-        return evidence, runs[0][0].seconds
+        return evidence, runs[0][0].seconds, error
     fresh = Piece(before.graph, feeds)
     true = _true_outputs(case, fresh)
     unfixed, fixed = (
-        worst_drift(Truth(Piece(each, fresh.feeds), case.bench.replay).survey.outputs, true)
+        worst_drift(Truth(Piece(each, fresh.feeds), case.bench.replay).survey.outputs, true, case.bench.allow)
         for each in (before.graph, graph)
     )
     if fixed is not None and unfixed is not None:
         if fixed.excess > max(1, 1.5 * unfixed.excess):
             return None
         evidence.append(f"Replayed in float64 on fresh inputs, {fixed.where} is {fixed.error:.2%} from them.")
-    return evidence, runs[0][0].seconds
+    return evidence, runs[0][0].seconds, error

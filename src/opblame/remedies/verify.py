@@ -16,11 +16,12 @@ from opblame.judge.truth import Piece, Truth
 from opblame.remedies.fresh import agrees_on_other_sizes, agrees_on_other_values, agrees_on_these_values, is_patched
 from opblame.remedies.plan import Fixed
 from opblame.search.bench import Bench
+from opblame.search.calls import in_one_session, with_fewest_calls
 from opblame.search.case import Case
 from opblame.search.drift import find_drift
 from opblame.search.locate import Search
-from opblame.search.outputs import matches, output_error
-from opblame.search.symptom import Symptom
+from opblame.search.outputs import matches, measured_error, output_error
+from opblame.search.symptom import Measure, Symptom
 from opblame.text import counted
 
 _FEWEST_RUNS = 3
@@ -34,6 +35,7 @@ _SLACK = 4
 class Verification:
     """Verified if there is no `problem`. `near` if also about as near the truth as the target is without the faults.
 
+    `error` is from the model's own truth, and `output_error` from the original's where there is one.
     `search` is the diagnosis of the fixed model, where one was needed. `only_built` if the target cannot execute
     models, so that the fix is known to build and to be equivalent, and is not verified.
     """
@@ -41,6 +43,7 @@ class Verification:
     problem: str = ""
     near: bool = True
     error: float = 0.0
+    output_error: float | None = None
     runs: int = 0
     seconds: float | None = None
     evidence: list[str] = field(default_factory=list)
@@ -71,24 +74,25 @@ class Verifier:
     def verify(self, fixes: Sequence[Fixed], *, blame: bool) -> Verification:
         """`fixes` go with the case's samples. With `blame`, a failure is traced to its nodes."""
         case, result = self._case, Verification()
-        pairs = sorted(zip(case.samples, fixes, strict=True), key=lambda pair: not self._was_diagnosed(pair[0]))
-        for sample, fixed in pairs:
-            if not has_same_ends(fixed.graph, sample.graph):
-                return Verification("it changes the model's inputs or outputs")
-            try:
-                self._on_target(sample, fixed, result, blame)
-            except TargetError as error:
-                return Verification(str(error))
-            if result.problem:
-                return result
+        pairs = list(zip(case.samples, fixes, strict=True))
+        if not all(has_same_ends(fixed.graph, sample.graph) for sample, fixed in pairs):
+            return Verification("it changes the model's inputs or outputs")
+        try:
+            self._run_all(pairs, result, blame)
+        except TargetError as error:
+            return Verification(str(error))
+        if result.problem:
+            return result
+        pairs.sort(key=lambda pair: not self._was_diagnosed(pair[0]))
         samples = "the sample" if len(pairs) == 1 else f"all {len(pairs)} samples"
+        whose = "original's" if case.original else "true"
         result.evidence.append(
             f"The whole model builds on the target, which cannot run it here. It means the same on {samples}."
             if result.only_built
             else f"The whole model ran {counted(result.runs, 'time')} on the target, on {samples}: "
             + (
-                f"at most {result.error:.1e} from the true outputs."
-                if math.isfinite(result.error)
+                f"at most {result.output_error:.1e} from the {whose} outputs."
+                if result.output_error is not None and math.isfinite(result.output_error)
                 else "no op is wrong."
             )
         )
@@ -99,45 +103,74 @@ class Verifier:
     def _was_diagnosed(self, sample: Piece) -> bool:
         return all(sample.feeds.get(name) is x for name, x in self._case.search.truth.piece.feeds.items())
 
-    def _on_target(self, sample: Piece, fixed: Fixed, result: Verification, blame: bool) -> None:
-        case, bench, diagnosed = self._case, self.bench, self._was_diagnosed(sample)
+    def _run_all(self, pairs: Sequence[tuple[Piece, Fixed]], result: Verification, blame: bool) -> None:
+        """In the order and the sessions of the untouched run, which is thus the control."""
+        bench, first = self.bench, pairs[0][1]
+        target = self._case.target.changed(first.settings, first.env)
+        pieces = [sample.with_graph(fixed.graph) for sample, fixed in pairs]
         runs = max(bench.runs, _FEWEST_RUNS)  # for an unstable fault, enough to have seen it ten times
-        target, piece = case.target.changed(fixed.settings, fixed.env), Piece(fixed.graph, sample.feeds)
-        outcome = bench.run(piece, on=target, runs=runs, spare_seconds=_SPARE_SECONDS * diagnosed)
-        markers = {task.marker for task in fixed.authors.values()} - {None}
-        if markers and outcome.status == "ran":
-            marked = bench.run(piece, on=target, runs=1, options={"marker": markers.pop()})
-            ran = marked.status == "ran"
-            outcome = replace(outcome, variants=[*outcome.variants, marked.tensors]) if ran else marked
+        ran = in_one_session(bench, pieces, on=target, runs=runs, spare_seconds=_SPARE_SECONDS / len(pieces))
+        marker = next(filter(None, (task.marker for task in first.authors.values())), None)
+        trials = sorted(zip(pairs, ran, strict=True), key=lambda each: not self._was_diagnosed(each[0][0]))
+        for (sample, fixed), (piece, outcome) in trials:
+            if marker and outcome.status == "ran":
+                marked = bench.run(replace(piece, earlier=()), on=target, runs=1, options={"marker": marker})
+                has_run = marked.status == "ran"
+                outcome = replace(outcome, variants=[*outcome.variants, marked.tensors]) if has_run else marked
+            result.runs += outcome.runs
+            if outcome.status == "built":
+                result.only_built = True
+                if fixed.rewritten and not agrees_on_these_values(bench, sample, fixed.graph):
+                    result.problem = "it builds, and the replay does not show it to be equivalent"
+            elif self._needs_a_search(sample, outcome, result, blame):
+                own = replace(bench, target=target)
+                self._diagnose(*with_fewest_calls(own, piece, outcome), own, result)
+            if result.problem:
+                return
+
+    def _needs_a_search(self, sample: Piece, outcome: Outcome, result: Verification, blame: bool) -> bool:
+        """Records what the outputs show by themselves."""
+        case, bench, diagnosed = self._case, self.bench, self._was_diagnosed(sample)
         truth = case.search.truth if diagnosed else Truth(sample, bench.replay)
-        result.runs += outcome.runs
-        if diagnosed:
-            result.seconds = outcome.seconds
-        random = any(node.random for node in truth.piece.graph.nodes)
-        if outcome.status == "built":
-            result.only_built, result.seconds = True, None
-            if fixed.rewritten and not agrees_on_these_values(bench, sample, fixed.graph):
-                result.problem = "it builds, and the replay does not show it to be equivalent"
-            return
         if outcome.status != "ran":
             result.problem = complaint(Symptom(outcome))
-        elif any(name not in truth.survey.outputs for name in outcome.tensors):
+            return blame or not diagnosed
+        if any(name not in truth.survey.outputs for name in outcome.tensors):
             result.problem = "nothing here can compute the true outputs (name a --reference that runs the model)"
-            return
-        else:
-            error = math.inf if random else output_error(truth, outcome)
-            result.error = max(result.error, error)
-            if self._original is None and matches(outcome, truth.survey.outputs):
-                return
-            if not random and (symptom := bench.judge(truth.piece, outcome)):
+            return False
+        result.seconds = outcome.seconds if diagnosed else result.seconds
+        if (measured := measured_error(truth, outcome, case.original)) is not None:
+            result.output_error = max(measured, result.output_error or 0.0)
+        if any(node.random for node in truth.piece.graph.nodes):
+            result.error = math.inf
+            return True
+        result.error = max(result.error, error := output_error(truth, outcome))
+        # Outputs that were right without the fix say nothing for it.
+        telling = self._original is None and not (diagnosed and self._was_right)
+        is_true = matches(outcome, truth.survey.outputs)
+        for measure in dict.fromkeys([*self._measures, *([] if is_true else [None])]):
+            if symptom := bench.judge(truth.piece, outcome, measure):
                 result.problem = f"in the whole model {complaint(symptom)}"
-            elif error <= self._allowance and not bench.replay.arithmetic.lowered and self._original is None:
-                return
-        if not result.problem or blame or not diagnosed:
-            self._diagnose(piece, replace(bench, target=target), outcome, result)
-            result.near &= random or result.error <= self._allowance
+                return blame or not diagnosed
+        if telling and (is_true or (error <= self._allowance and not bench.replay.arithmetic.lowered)):
+            return False
+        result.near &= is_true or error <= self._allowance
+        return True
 
-    def _diagnose(self, piece: Piece, bench: Bench, outcome: Outcome, result: Verification) -> None:
+    @cached_property
+    def _measures(self) -> list[Measure]:
+        """Those that the report judges the whole model's outputs by."""
+        faults = self._case.search.faults
+        return [each.measure for each in faults if each.measure and (each.is_drift or each.cause == "overflow")]
+
+    @cached_property
+    def _was_right(self) -> bool:
+        truth, untouched = self._case.search.truth, self._case.search.untouched
+        if untouched.status != "ran":
+            return False
+        return matches(untouched, truth.survey.outputs) or output_error(truth, untouched) <= self._allowance
+
+    def _diagnose(self, piece: Piece, outcome: Outcome, bench: Bench, result: Verification) -> None:
         """A deep model's budget can excuse anything, so a larger error stands only if every part is right."""
         old = self._case.bench.replay
         bench.replay = replace(
@@ -146,6 +179,7 @@ class Verifier:
             arithmetic=Arithmetic().lowering(outcome.precision),
             readings=dict(old.readings),
             loans={},
+            hearsay={},
         )
         search = result.search = Search(bench, Truth(piece, bench.replay), outcome)
         search.run()

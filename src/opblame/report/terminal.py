@@ -53,6 +53,7 @@ class Sheet:
     def heading(self, report: Report) -> None:
         style = VERDICT_STYLES.get(report.verdict, "bold red")
         self.add(f"{report.verdict.upper()}  ", wording.shorten(report.summary, 1000) or "-", label_style=style)
+        self.add(" " * (len(report.verdict) + 2), wording.measured(report), style="bold")
         self.add("", " on ".join(filter(None, (report.model, report.target))), style="dim")
 
     def remarks(self, label: str, remarks: Sequence[str], most: int) -> None:

@@ -17,6 +17,16 @@ def share(value: float) -> str:
     return f"{number(100 * value)}%" if not value or 1e-5 <= value < 1e5 else f"{value:.3g}"
 
 
+def measured(report: Report) -> str:
+    """What stands beside the verdict."""
+    samples = counted(report.samples, "sample") if report.samples else ""
+    if report.output_error is None:
+        return f"Tried on {samples}." if samples else ""
+    far = f"{share(report.output_error)} off" if math.isfinite(report.output_error) else "unlike the true ones"
+    where = f" on the worst of {samples}" if (report.samples or 0) > 1 else f" on {samples}" if samples else ""
+    return f"The outputs are {far}{where}."
+
+
 def untold_notes(report: Report) -> list[str]:
     """A doubt that makes the verdict inconclusive is its summary already."""
     return [note for note in report.notes if note != report.summary]

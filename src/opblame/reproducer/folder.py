@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,8 @@ from opblame.search.recheck import Recheck
 from opblame.search.symptom import Symptom
 from opblame.targets.runtimes import facts_of
 from opblame.targets.target import Target
+from opblame.targets.transport import portable
 
-# Variables that belong to one machine, or to nobody else's eyes.
-_NOT_TO_SHARE = re.compile(r"^(DY)?LD_|^PYTHON|^OPBLAME_|PATH$|HOME$|TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|PROXY", re.I)
 _SECONDS, _SECONDS_OF_A_RACE, _SECONDS_OF_A_HANG = 600, 40, 20
 _RUNS_OF_A_RACE = 20_000
 
@@ -54,7 +52,7 @@ def write_reproducer(
         device=target.device,
         format=piece.graph.format,
         settings=dict(target.settings),
-        env={key: value for key, value in env.items() if not _NOT_TO_SHARE.search(key)},
+        env=portable(env),
         symptom="differs" if tolerance else symptom.outcome.status,
         cause=finding.cause,
         ops=[node.op for node in piece.graph.nodes],
@@ -75,6 +73,8 @@ def write_reproducer(
 
 def _save_data(folder: Path, piece: Piece, tolerance: Tolerance | None) -> None:
     arrays: dict[str, Any] = {f"input_{index}": _plain(array) for index, array in enumerate(piece.feeds.values())}
+    for call, step in enumerate(piece.earlier):
+        arrays |= {f"earlier_{call}_{index}": _plain(step[name]) for index, name in enumerate(piece.feeds)}
     if tolerance is not None:
         arrays |= {"expected": tolerance.expected, "allowed": tolerance.allowed}
     np.savez_compressed(folder / "data.npz", **arrays)
@@ -102,6 +102,8 @@ def _script(
         "SECONDS": _SECONDS_OF_A_HANG if hangs else _SECONDS_OF_A_RACE if recheck.is_race else _SECONDS,
         "MARKER": recheck.marker,
     }
+    if specimen.piece.earlier:
+        constants["EARLIER_CALLS"] = len(specimen.piece.earlier)
     if tolerance is not None:
         constants |= {"OUTPUT": specimen.output, "FEWEST_WRONG": tolerance.fewest}
     elif manifest.symptom == "refused":

@@ -50,7 +50,7 @@ def attempt(pipe):
     inputs = [data["input_%d" % index] for index in range(INPUT_COUNT)]{marking}
     pipe.send("%s %s" % (RUNTIME, start()))
     try:
-        run, deadline = load(), time.time() + SECONDS / 2
+        run, deadline = load(), time.time() + SECONDS / 2{earlier}
         for _ in range(RUNS):
 {loop}
             if time.time() > deadline:
@@ -68,6 +68,9 @@ _MARKING = """
         ctypes.CDLL(None).mallopt(-6, MARKER ^ 0xFF)
     except Exception:
         pass"""
+_EARLIER = """
+        for call in range(EARLIER_CALLS):  # The fault shows only in a session that has been called before.
+            run([data["earlier_%d_%d" % (call, index)] for index in range(INPUT_COUNT)])"""
 _JUDGING = """\
             wrong = judge(run(inputs), data)
             if wrong:
@@ -111,6 +114,7 @@ def script(loader: Loader, constants: Mapping[str, Any], *, kind: str = "f") -> 
     judged = "OUTPUT" in constants
     attempt = _ATTEMPT.format(
         marking=_MARKING if constants["MARKER"] is not None else "",
+        earlier=_EARLIER if "EARLIER_CALLS" in constants else "",
         loop=_JUDGING if judged else "            run(inputs)",
         refusal=_SAME_REFUSAL if "WORDS" in constants else '"failed"',
         right="The result is right." if judged else "The model ran.",

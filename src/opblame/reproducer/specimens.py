@@ -48,7 +48,8 @@ def _unnamed_first(recheck: Recheck, piece: Piece, symptom: Symptom, real_values
     values = ("values",) * (real_values or _has_inner_weights(piece))
     if (found := editor_of(piece.graph).anonymous(piece.graph)) is not None:
         graph, names = found
-        unnamed = Piece(graph, {names.get(name, name): array for name, array in piece.feeds.items()})
+        *earlier, feeds = ({names.get(name, name): array for name, array in step.items()} for step in piece.steps)
+        unnamed = Piece(graph, feeds, earlier)
         # A refusal's message may quote names.
         seen = Symptom(recheck.run(unnamed)) if symptom.outcome.status == "refused" else symptom
         if seen.outcome.status == symptom.outcome.status:
@@ -75,9 +76,9 @@ def _by_one_output(recheck: Recheck, piece: Piece, symptom: Symptom) -> Symptom:
     read = {name for node in piece.graph.nodes for name in node.inputs}
     if symptom.comparison is None or read.isdisjoint(piece.graph.outputs):
         return symptom
-    outcome = symptom.outcome
+    outcome, measure = symptom.outcome, recheck.fault.measure
     for name in piece.graph.outputs:
         first, *others = ({name: result[name]} for result in (outcome.tensors, *outcome.variants))
-        if (alone := recheck.bench.judge(piece, replace(outcome, tensors=first, variants=others))) is not None:
+        if (alone := recheck.bench.judge(piece, replace(outcome, tensors=first, variants=others), measure)) is not None:
             return alone
     return symptom

@@ -12,8 +12,8 @@ from opblame.formats.values import Tensors
 from opblame.judge.compare import Comparison, nearly_equal
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
-from opblame.request import Progress
-from opblame.search.symptom import Symptom
+from opblame.request import ALLOW, Progress
+from opblame.search.symptom import Measure, Symptom
 
 FAILURES = ("refused", "crashed", "hung")
 _MOST_RUNS = 5000
@@ -25,7 +25,7 @@ _EXPECTED_SIGHTINGS = 10
 class Bench:
     """`runs` is how often each trial is repeated. It grows once a fault has shown on some runs only.
 
-    `drifts` has the size and the wording of each sample's harmless loss of precision.
+    `allow` is the relative error that the user accepts in the outputs.
     """
 
     target: Runner
@@ -33,7 +33,7 @@ class Bench:
     runs: int = 1
     progress: Progress = lambda doing: None
     notes: list[str] = field(default_factory=list)
-    drifts: list[tuple[float, str]] = field(default_factory=list)
+    allow: float = ALLOW
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -49,6 +49,7 @@ class Bench:
         piece: Piece,
         *,
         on: Runner | None = None,
+        every_step: bool = False,
         runs: int | None = None,
         spare_seconds: float = 0.0,
         sketch: Collection[str] = (),
@@ -60,6 +61,8 @@ class Bench:
         outcome = runner.run(
             piece.graph,
             {name: array for name, array in piece.feeds.items() if name not in held},
+            earlier=piece.earlier,
+            every_step=every_step,
             runs=runs or self.runs,
             spare_seconds=spare_seconds,
             sketch=sketch,
@@ -73,19 +76,18 @@ class Bench:
             self.replay.arithmetic = self.replay.arithmetic.lowering(outcome.precision)
         return outcome
 
-    def examine(self, piece: Piece) -> Symptom | None:
-        """None if the piece runs, and stays within what rounding in the written order allows."""
-        return self.judge(piece, self.run(piece))
+    def examine(self, piece: Piece, measure: Measure | None = None) -> Symptom | None:
+        """None if the piece runs, and is right."""
+        return self.judge(piece, self.run(piece), measure)
 
-    def judge(self, piece: Piece, outcome: Outcome) -> Symptom | None:
+    def judge(self, piece: Piece, outcome: Outcome, measure: Measure | None = None) -> Symptom | None:
+        """By the `measure`, or else by what rounding in the written order allows."""
         if outcome.status != "ran":
             return Symptom(outcome) if outcome.status in FAILURES else None
         results = [outcome.tensors, *outcome.variants]
-        worst = [self._worst(piece, result) for result in results]
-        failing = [comparison for comparison in worst if comparison is not None]
-        if not failing:
+        worst = measure(self.replay, piece, results) if measure else (self._worst(piece, each) for each in results)
+        if (found := next(filter(None, worst), None)) is None:
             return None
-        found = failing[0]
         values = [result[found.tensor] for result in results if found.tensor in result]
         alike = all(nearly_equal(value, values[0]) for value in values[1:])
         return Symptom(outcome, found, unstable=not alike)

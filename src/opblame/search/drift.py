@@ -9,45 +9,41 @@ import numpy as np
 from opblame.findings import Cause
 from opblame.formats.graph import Node
 from opblame.formats.mixing import Mixer, mixer_for
-from opblame.formats.values import Tensors, Value, is_float
-from opblame.judge.compare import compare
-from opblame.judge.drift import DRIFT, Drift, worst_drift
+from opblame.formats.values import Tensors, is_float
+from opblame.judge.drift import Drift, worst_drift
 from opblame.judge.truth import Truth, is_narrow
+from opblame.request import ALLOW
 from opblame.search.lifting import Lifting
 from opblame.search.locate import Search
+from opblame.search.measures import PastAllowance
 from opblame.search.original import Original, added_errors
 from opblame.search.symptom import Fault, Symptom
 
 _MOST_NAMED = 3
 # Two float32 models that should be the same may differ by this, and no more.
 _CONVERSION = 1e-3
+# With no original to go by, a half-precision model is too far from exact arithmetic past this.
+_HALF_PRECISION = 0.1
 _FLIPPED = 0.05
 
 
 def find_drift(search: Search, original: Original | None = None, *, made_up: bool = False) -> Fault | None:
-    """Where the comparison cannot be made, that is added to the search's doubts."""
+    """For outputs that are like a sound execution's. Where they cannot be compared, that joins the search's doubts."""
     truth, outcome = search.truth, search.untouched
-    lowered = search.bench.replay.arithmetic.lowered
-    if outcome.status != "ran" or not (lowered or original):
+    if outcome.status != "ran" or (allow := _allowance(search, original)) is None:
         return None
     if any(node.random for node in truth.piece.graph.nodes):
-        search.doubts += ["The model is random, so it cannot be compared with its original."] * bool(original)
+        if original:
+            search.doubts.append("The model is random, so it cannot be compared with its original.")
         return None
-    first = original.truth(truth.piece) if original else truth
-    true = original.outputs(truth.piece, first) if original else truth.survey.outputs
-    if len(true) < len(outcome.tensors):
+    true = original.outputs(truth.piece) if original else truth.outputs
+    if original and len(true) < len(outcome.tensors):
         search.doubts.append("The original's outputs could not be computed here. Name a --reference that runs it.")
     search.doubts += _other_labels(outcome.tensors, true) if original else []
-    if (drift := worst_drift(outcome.tensors, true)) is None:
+    if (drift := worst_drift(outcome.tensors, true, allow)) is None or drift.excess <= 1:
         return None
-    reduced = bool(lowered) or not truth.survey.is_single_precision or _has_reduced_weights(truth)
     whose = "the original's" if original else "its true value"
-    if drift.excess <= 1 and (reduced or drift.error <= _CONVERSION):
-        if reduced:
-            told = f"In this precision {drift.where} is {drift.error:.2%} from {whose}."
-            search.bench.drifts.append((drift.error, told))
-        return None
-    quantized = truth.survey.is_quantized
+    quantized = original is not None and truth.survey.is_quantized
     if quantized and made_up:
         search.doubts.append(
             f"On made-up inputs {drift.where} is {drift.error:.1%} from {whose}, which proves nothing: a quantised "
@@ -55,15 +51,29 @@ def find_drift(search: Search, original: Original | None = None, *, made_up: boo
         )
         return None
     search.proven = "differs"
-    inquiry = _Inquiry(search, first, true, drift)
-    mixer = mixer_for(truth.piece.graph, truth.survey.types, original.graph) if original else None
+    inquiry = _Inquiry(search, original.truth(truth.piece) if original else truth, true, drift)
+    mixer = mixer_for(truth.piece.graph, truth.survey.types, original.graph if original else None)
     nodes, evidence = (mixer and inquiry.fewest_to_lift(mixer)) or inquiry.losing_most()
-    cause: Cause = "quantization" if quantized else "precision" if reduced else "export"
-    expected = true[drift.output].astype(np.float64)
-    radius = np.nan_to_num(np.abs(expected), posinf=0) * min(DRIFT, drift.error / 2) / 3
-    comparison = compare(drift.output, outcome.tensors[drift.output], Value(expected, expected.dtype, radius))
-    evidence = [*inquiry.told(whose), *evidence]
-    return Fault(tuple(nodes), truth.piece, Symptom(outcome, comparison), cause, tuple(evidence), is_drift=True)
+    cause: Cause = "quantization" if quantized else "precision" if _is_reduced(search) else "export"
+    symptom = Symptom(outcome, drift.comparison(outcome.tensors[drift.output], true[drift.output]))
+    told, measure = (*inquiry.told(whose), *evidence), PastAllowance(allow, original)
+    return Fault(tuple(nodes), truth.piece, symptom, cause, told, measure, is_drift=True)
+
+
+def _allowance(search: Search, original: Original | None) -> float | None:
+    """None where the model is taken as written: nothing computes in less precision than something else did."""
+    allow, survey, lowered = search.bench.allow, search.truth.survey, search.bench.replay.arithmetic.lowered
+    if original:
+        return allow if _is_reduced(search) or allow > ALLOW else min(allow, _CONVERSION)
+    if not (lowered or survey.is_half_precision):
+        return None
+    return allow if survey.is_single_precision else max(allow, _HALF_PRECISION)
+
+
+def _is_reduced(search: Search) -> bool:
+    truth = search.truth
+    has_narrow_weights = any(is_narrow(array.dtype) for array in truth.piece.graph.constants.values())
+    return bool(truth.replay.arithmetic.lowered) or not truth.survey.is_single_precision or has_narrow_weights
 
 
 def _other_labels(result: Tensors, true: Tensors) -> list[str]:
@@ -77,10 +87,6 @@ def _other_labels(result: Tensors, true: Tensors) -> list[str]:
         for name, share in changed.items()
         if share > _FLIPPED
     ]
-
-
-def _has_reduced_weights(truth: Truth) -> bool:
-    return any(is_narrow(array.dtype) for array in truth.piece.graph.constants.values())
 
 
 @dataclass
@@ -106,7 +112,7 @@ class _Inquiry:
     def losing_most(self) -> tuple[list[Node], list[str]]:
         truth, exposure = self.search.truth, self.search.exposure
         losses = added_errors(truth, self.original) if self.original is not truth else {}
-        if self.search.bench.replay.arithmetic.lowered and exposure is not None:
+        if (self.original is truth or truth.replay.arithmetic.lowered) and exposure is not None:
             losses = {node: loss + losses.get(node, 0.0) for node, loss in exposure.losses.items()}
         worst = sorted(losses, key=losses.__getitem__, reverse=True)[:_MOST_NAMED]
         worst = truth.topology.ordered(node for node in worst if losses[node] >= losses[worst[0]] / 4)
@@ -133,12 +139,13 @@ class _Inquiry:
         """By what storing each node's true output loses. A poor order costs trials, and never the answer."""
         truth = self.search.truth
         values = truth.values(node.outputs[0] for node in mixer.reduced) or {}
-        added = added_errors(truth, self.original)
+        exposure = self.search.exposure
+        added = exposure.losses if self.original is truth and exposure else added_errors(truth, self.original)
 
         def loss(node: Node) -> float:
             true, step = values.get(node.outputs[0]), mixer.step(node)
             if step is None or true is None or not is_float(true.dtype):
-                return added.get(node, 0.0) / DRIFT
+                return added.get(node, 0.0) / ALLOW
             stored = worst_drift({"": np.rint(true / step) * step}, {"": true})
             return stored.excess if stored else 0.0
 

@@ -30,13 +30,17 @@ class Suspect:
 
 @dataclass
 class Exposure:
-    """`budgets` is each judged op's error. `outputs` are the piece's own, as they came out with everything exposed."""
+    """`budgets` is each judged op's error. `outputs` are the piece's own, as they came out with everything exposed.
+
+    `undefined` are the ops that passed only because they have no defined result for their inputs.
+    """
 
     budgets: dict[Node, float] = field(default_factory=dict)
     losses: dict[Node, float] = field(default_factory=dict)
     suspects: dict[Node, Suspect] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict)
     unexposed: list[Node] = field(default_factory=list)
+    undefined: list[Node] = field(default_factory=list)
     by_sketch: bool = False
 
 
@@ -91,10 +95,20 @@ def _judge_window(bench: Bench, truth: Truth, nodes: Sequence[Node], exposure: E
                 node, deviation = step.node, comparison.deviation
                 exposure.budgets[node] = max(deviation.budgets, exposure.budgets.get(node, 0.0))
                 exposure.losses[node] = max(deviation.relative_l2, exposure.losses.get(node, 0.0))
+                if _is_undefined(comparison):
+                    exposure.undefined.append(node)
                 if node not in exposure.suspects and (comparison.fails or _needs_exact_inputs(comparison)):
                     inputs = {name: seen[name] for name in node.inputs if name in seen}
                     if comparison.fails or all(map(_is_low_precision, inputs.values())):
                         exposure.suspects[node] = Suspect(node, comparison, inputs, outcome)
+
+
+def _is_undefined(comparison: Comparison) -> bool:
+    expected, actual = comparison.expected, comparison.actual
+    if comparison.wrong is None or expected.items is not None or expected.radius is None:
+        return False
+    is_open = np.isinf(expected.radius)
+    return bool(is_open.any() and ((actual != expected.array) & (actual == actual))[is_open].any())
 
 
 def _needs_exact_inputs(comparison: Comparison) -> bool:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from opblame.formats.values import is_finite
 from opblame.judge.truth import Truth
 from opblame.search.bench import Bench, is_unstable
 from opblame.search.effective_precision import infer_precision
@@ -56,5 +55,4 @@ def _varies_by_itself(suspect: Suspect) -> bool:
 
 def _has_finite_inputs(suspect: Suspect) -> bool:
     """An infinity may be the overflowed copy of a finite value that the node really read."""
-    floats = (array for array in suspect.inputs.values() if isinstance(array, np.ndarray) and array.dtype.kind == "f")
-    return all(np.isfinite(array).all() for array in floats)
+    return all(map(is_finite, suspect.inputs.values()))

@@ -25,8 +25,8 @@ class Lifting:
         self._bench.progress(f"Trying {len(nodes):,} of {len(self._mixer.reduced):,} nodes in float32")
         graph = self._mixer.lifted(nodes)
         for sample, true in self._samples:
-            outcome = self._bench.run(Piece(graph, sample.feeds), runs=1)
-            drift = worst_drift(outcome.tensors, true) if outcome.status == "ran" else None
+            outcome = self._bench.run(sample.with_graph(graph), runs=1)
+            drift = worst_drift(outcome.tensors, true, self._bench.allow) if outcome.status == "ran" else None
             if drift is None or drift.excess > 1:
                 return False
         return True

@@ -9,17 +9,21 @@ from opblame.findings import Verdict
 from opblame.formats.graph import Node
 from opblame.formats.trial import Outcome
 from opblame.formats.values import Tensors
-from opblame.judge.arithmetic import SINGLE, is_rounded
+from opblame.judge.arithmetic import SINGLE
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import FAILURES, Bench, is_unstable
+from opblame.search.calls import with_calls_checked
 from opblame.search.exposure import Exposure
 from opblame.search.failures import find_failure
+from opblame.search.hearsay import second_witness
 from opblame.search.kernels import find_kernel_faults
+from opblame.search.narrow import DOES
 from opblame.search.outputs import distance, how_far, matches, output_error
 from opblame.search.overflow import find_overflows
 from opblame.search.reference import only_departs_from_reference, sides_with_target
 from opblame.search.regions import find_region_faults
 from opblame.search.symptom import Fault, Symptom
+from opblame.search.unsound import Excuse, account_for
 from opblame.text import counted
 
 # An error that no rounding of a well-conditioned float32 model reaches.
@@ -52,6 +56,12 @@ class Search:
                 what = "the model" if outcome is self.untouched else "the rest of the model"
                 self.doubts.append(f"The target built {what}, and cannot run it here: {outcome.message}")
                 break
+            if outcome.status in FAILURES and self.untouched.status == "ran":
+                self.doubts.append(
+                    f"A part of the model went unexamined: the target runs the whole, and {DOES[outcome.status]} that "
+                    f"part as opblame cut it out. It says: {outcome.message}"
+                )
+                break
             before = len(self._set_aside)
             faults = (
                 [self._failure(truth, outcome)] if outcome.status in FAILURES else self._wrong_values(truth, outcome)
@@ -73,11 +83,14 @@ class Search:
         reference = self.bench.replay.reference
         for fault in faults:
             self._set_aside.update(fault.piece.graph.nodes if fault.nodes else ())
-            if reference is not None and len(fault.nodes) > 1 and sides_with_target(reference, fault):
+            if (doubt := second_witness(self.bench, fault)) is not None:
+                self.doubts += filter(None, [doubt])
+            elif reference is not None and len(fault.nodes) > 1 and sides_with_target(reference, fault):
                 self.bench.note(
                     f"The nodes up to {fault.nodes[-1].name} depart from the specification on the reference too."
                 )
             else:
+                fault = with_calls_checked(self.bench, fault)
                 self.faults.append(replace(fault, only_by_reference=only_departs_from_reference(self.bench, fault)))
                 self.proven = self.proven or fault.symptom.verdict
 
@@ -121,16 +134,26 @@ class Search:
         if faults := find_overflows(bench, truth, outcome):
             return faults
         clean = not exposure.suspects and not exposure.unexposed
-        if matches(outcome, truth.survey.outputs) or (clean and matches(outcome, exposure.outputs)):
+        if matches(outcome, truth.survey.outputs):
             return []
         error = output_error(truth, outcome)
-        exposed_error = distance(exposure.outputs, truth.survey.outputs)
-        suspect = not clean or error > 4 * exposed_error + 16 * SINGLE
-        faults = find_region_faults(bench, truth, outcome, suspect=suspect, blind=math.isinf(exposed_error))
-        if not faults and suspect and error > _NOTICEABLE and not _rounding_explains(truth, outcome):
+        faults = []
+        if not (clean and matches(outcome, exposure.outputs)):
+            exposed_error = distance(exposure.outputs, truth.survey.outputs)
+            suspect = not clean or error > 4 * exposed_error + 16 * SINGLE
+            faults = find_region_faults(bench, truth, outcome, suspect=suspect, blind=math.isinf(exposed_error))
+        if not faults and (found := account_for(bench, truth, outcome, exposure.outputs if clean else {})):
+            if isinstance(found, Excuse):
+                self._set_aside.update(found.nodes)
+                bench.note(found.words)
+                return []
+            faults = [found]
+        if faults and error <= bench.allow and not any(fault.nodes for fault in faults):
             self.doubts.append(
-                f"The outputs are {how_far(error)} the true ones, and no part of the model is wrong when cut out."
+                f"The outputs are {how_far(error)} the true ones. That is within --allow, and more than rounding "
+                "explains, and no part of the model is wrong when cut out."
             )
+            return []
         return faults
 
     def _true_frontier(self, outcome: Outcome) -> Tensors:
@@ -147,13 +170,3 @@ class Search:
             f"{names} would be wrong on its own. The untouched model is right, so it does not use that kernel."
         )
         return True
-
-
-def _rounding_explains(truth: Truth, outcome: Outcome) -> bool:
-    """A deep model's budget can be too wide to convict anything. So only ties and coarse types excuse a large error."""
-    replay = truth.replay
-    if not truth.survey.is_single_precision or replay.arithmetic.lowered:
-        return output_error(truth, outcome) < 0.25
-    steps = replay.sweep(truth.piece.graph, truth.piece.feeds)
-    values = (value for step in steps for value in step.values.values())
-    return any(value.any_shape or (not is_rounded(value.dtype) and value.radius is not None) for value in values)

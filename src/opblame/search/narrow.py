@@ -3,24 +3,80 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
+from opblame.findings import Cause, Verdict
 from opblame.formats.graph import Node
+from opblame.formats.trial import Outcome
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
 from opblame.search.outputs import matches
-from opblame.search.symptom import Symptom
+from opblame.search.symptom import Fault, Measure, Symptom
+
+# A region of more nodes than this says little of where the fault is.
+MOST_NAMED = 8
+# Up to this many nodes, bisecting is cheap and a budget is still tight.
+LARGEST_PATTERN = 48
+DOES = {"refused": "refuses", "crashed": "crashes on", "hung": "hangs on"}
+_WITHOUT_NODES: dict[Verdict, Cause] = {"differs": "unknown", "refused": "unsupported", "crashed": "crash"}
 
 
 class Narrowing:
-    """Passes only propose. `piece` and `symptom` are always those of the smallest region seen to fail."""
+    """The search for a failing piece's smallest failing part. `piece` and `symptom` are of the smallest seen so far.
 
-    def __init__(self, bench: Bench, truth: Truth, symptom: Symptom) -> None:
+    Parts are judged by `measure`. Those of the `watched` tensors that a part makes are exposed beside its sinks.
+    """
+
+    def __init__(
+        self,
+        bench: Bench,
+        truth: Truth,
+        symptom: Symptom,
+        *,
+        measure: Measure | None = None,
+        watched: Collection[str] = (),
+    ) -> None:
         self._bench, self._truth, self._first = bench, truth, symptom
-        self._topology = truth.topology
+        self._measure, self._watched, self._topology = measure, watched, truth.topology
         self._tried: set[frozenset[Node]] = set()
+        self._right: set[frozenset[Node]] = set()
+        self._saw_another_symptom = False
         self.piece: Piece = truth.piece
         self.symptom = symptom
+
+    def fault(self, *evidence: str) -> Fault:
+        """Blames the nodes that are left, unless they are left only because no part could stand in for the whole."""
+        if self._is_stuck:
+            said = "No smaller part of the model shows it, so no node is named."
+            cause = _WITHOUT_NODES[self.symptom.verdict]
+            return Fault((), self.piece, self.symptom, cause, (*evidence, said), self._measure)
+        found = Fault.shown_by(self.piece, self.symptom, *evidence, self._what_was_seen())
+        return replace(found, measure=self._measure)
+
+    @property
+    def _is_stuck(self) -> bool:
+        graph = self.piece.graph
+        if len(self._active) < 2 or len(graph.nodes) < len(self._truth.piece.graph.nodes):
+            return False
+        # An eager model's parts are replayed, and only the whole goes through its own code or a compiler.
+        runs_otherwise = getattr(graph, "forward", None) is not None
+        return runs_otherwise or self._saw_another_symptom or len(self._active) > LARGEST_PATTERN
+
+    def _what_was_seen(self) -> str:
+        nodes, does = frozenset(self._nodes), DOES.get(self.symptom.outcome.status)
+        if len(nodes) == 1:
+            return (
+                f"The target {does} it when it is run alone."
+                if does
+                else "It is wrong when run alone, on exact inputs."
+            )
+        together = (
+            f"The target {does} these nodes together" if does else "These nodes are wrong together, on exact inputs"
+        )
+        if not all(nodes - {node} in self._right for node in nodes):
+            return f"{together}. No smaller part of them was seen to fail in that way."
+        return f"{together}, and {'not' if does else 'right'} when any one of them is left out."
 
     def run(self) -> Narrowing:
         self._follow_hints()
@@ -44,21 +100,28 @@ class Narrowing:
             return False
         self._tried.add(region)
         self._bench.progress(f"Narrowing down: {len(self._nodes):,} nodes left")
-        piece = self._truth.part(nodes)
+        watched = [name for node in nodes for name in node.outputs if name in self._watched]
+        outputs = list(dict.fromkeys([*self._topology.sinks(nodes), *watched])) if watched else None
+        piece = self._truth.part(nodes, outputs)
         if piece is None or len(piece.graph.nodes) >= len(self._nodes):
             return False
-        outcome = self._bench.run(piece)
-        if self._first.comparison is None and outcome.status == "ran":
-            return False
+        outcome, symptom = self._bench.run(piece), None
         # Spares the cost of budgets. The last pass does without: a cause may be far slighter than its effect.
-        if roughly and outcome.status == "ran" and matches(outcome, self._truth.values(outcome.tensors) or {}):
+        if self._first.comparison is not None and roughly and self._is_plainly_right(outcome):
             self._tried.remove(region)
+        elif self._first.comparison is not None or outcome.status != "ran":
+            symptom = self._bench.judge(piece, outcome, self._measure)
+        if symptom is None:
+            self._right.add(region)
             return False
-        symptom = self._bench.judge(piece, outcome)
-        if symptom is None or not symptom.is_like(self._first):
+        if not symptom.is_like(self._first):
+            self._saw_another_symptom = True
             return False
         self.piece, self.symptom = piece, symptom
         return True
+
+    def _is_plainly_right(self, outcome: Outcome) -> bool:
+        return outcome.status == "ran" and matches(outcome, self._truth.values(outcome.tensors) or {})
 
     def _follow_hints(self) -> None:
         """A message may name an innocent or invented node, so a name in it only chooses what to try first."""

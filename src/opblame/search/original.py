@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece, Truth
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Original:
     """Inputs and outputs are paired by name, or else by order."""
 
     graph: Graph
     replay: Replay
+    _known: dict[int, tuple[Tensors, Tensors]] = field(default_factory=dict)
 
     def truth(self, piece: Piece) -> Truth:
         names = _paired([each.name for each in self.graph.inputs], [each.name for each in piece.graph.inputs], "inputs")
@@ -34,9 +35,11 @@ class Original:
             feeds[each.name] = array.astype(each.dtype or array.dtype, copy=False)
         return Truth(Piece(self.graph, feeds), self.replay)
 
-    def outputs(self, piece: Piece, truth: Truth | None = None) -> Tensors:
+    def outputs(self, piece: Piece) -> Tensors:
         """By the names that they have in `piece`."""
-        true = (truth or self.truth(piece)).survey.outputs
+        if id(piece.feeds) not in self._known:  # the feeds are kept, so that no others get their id
+            self._known[id(piece.feeds)] = piece.feeds, self.truth(piece).outputs
+        true = self._known[id(piece.feeds)][1]
         names = _paired(list(piece.graph.outputs), list(self.graph.outputs), "outputs")
         return {name: true[twin] for name, twin in names.items() if twin in true}
 

@@ -8,6 +8,7 @@ from opblame.formats.trial import Outcome
 from opblame.formats.values import Tensors
 from opblame.judge.compare import nearly_equal, relative_error
 from opblame.judge.truth import Truth
+from opblame.search.original import Original
 
 
 def distance(result: Tensors, true: Tensors) -> float:
@@ -22,6 +23,18 @@ def how_far(error: float) -> str:
 def output_error(truth: Truth, outcome: Outcome) -> float:
     """The worst relative L2 error of any output in any run."""
     return max(distance(result, truth.survey.outputs) for result in (outcome.tensors, *outcome.variants))
+
+
+def measured_error(truth: Truth, outcome: Outcome, original: Original | None = None) -> float | None:
+    """The figure that a report gives. None where there is no truth that owes the target nothing."""
+    nodes = truth.piece.graph.nodes
+    if outcome.status != "ran" or any(node.random for node in nodes):
+        return None
+    true = original.outputs(truth.piece) if original else truth.outputs
+    replay, nodes = (original.replay, original.graph.nodes) if original else (truth.replay, nodes)
+    if not all(map(replay.judges, nodes)) or not all(name in true for name in outcome.tensors):
+        return None
+    return max(distance(result, true) for result in (outcome.tensors, *outcome.variants))
 
 
 def matches(outcome: Outcome, other: Tensors) -> bool:

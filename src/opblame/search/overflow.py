@@ -3,35 +3,47 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
-
-import numpy as np
 
 from opblame.formats.graph import Node
 from opblame.formats.trial import Outcome
-from opblame.formats.values import Value
+from opblame.judge.alterations import Overflowing
 from opblame.judge.arithmetic import limits
-from opblame.judge.compare import compare
-from opblame.judge.drift import DRIFT
 from opblame.judge.truth import Truth
 from opblame.search.bench import Bench
-from opblame.search.outputs import output_error
-from opblame.search.symptom import Fault, Symptom
+from opblame.search.measures import PastAllowance
+from opblame.search.outputs import distance
+from opblame.search.symptom import Fault
+
+_MOST_TRIED_APART = 8
 
 
 def find_overflows(bench: Bench, truth: Truth, outcome: Outcome) -> list[Fault]:
-    overflowing = truth.overflowing
-    if not overflowing:
+    if not (overflowing := truth.overflowing):
         return []
-    faults = []
-    if output_error(truth, outcome) > DRIFT:
-        faults = [fault for region in _regions(truth) if (fault := _examine(bench, truth, region))]
+    first = f"{truth.topology.producers[overflowing[0]].name} gives {_beyond(truth, overflowing[0])}."
+    if max(distance(result, truth.outputs) for result in (outcome.tensors, *outcome.variants)) <= bench.allow:
+        bench.note(f"{first} That does no harm here, but may on a device that stores every tensor in that type.")
+        return []
+    faults = [fault for region in _harmful(truth, bench.allow) if (fault := _examine(bench, truth, region))]
     if not faults:
-        bench.note(
-            f"{truth.topology.producers[overflowing[0]].name} gives {_beyond(truth, overflowing[0])}. "
-            "That does no harm here, but may on a device that stores every tensor in that type."
-        )
+        bench.note(f"{first} That is not what moves the outputs here.")
     return faults
+
+
+def _harmful(truth: Truth, allow: float) -> list[set[Node]]:
+    """The regions whose overflow moves the outputs in a replay. A mask may overflow and change nothing."""
+
+    def moved(nodes: Collection[Node]) -> float:
+        return distance(truth.outputs_if(Overflowing(truth.replay.arithmetic, nodes)), truth.outputs)
+
+    regions = _regions(truth)
+    if moved(set().union(*regions)) <= allow / 2:
+        return []
+    if not 1 < len(regions) <= _MOST_TRIED_APART:
+        return regions
+    return [region for region in regions if moved(region) > allow / (2 * len(regions))] or regions
 
 
 def _regions(truth: Truth) -> list[set[Node]]:
@@ -45,22 +57,14 @@ def _regions(truth: Truth) -> list[set[Node]]:
 
 
 def _examine(bench: Bench, truth: Truth, region: set[Node]) -> Fault | None:
-    piece = truth.part(region)
-    if piece is None or (outcome := bench.run(piece)).status != "ran":
+    measure = PastAllowance(bench.allow)
+    if (piece := truth.part(region)) is None or (symptom := bench.examine(piece, measure)) is None:
         return None
-    local = Truth(piece, bench.replay)
-    if output_error(local, outcome) <= DRIFT:
+    if (worst := symptom.comparison) is None:
         return None
-    overflowing = set(truth.overflowing)
-    first = next(node for node in piece.graph.nodes if overflowing.intersection(node.outputs))
-    comparisons = []
-    for name, true in local.survey.outputs.items():
-        expected = Value(true, np.dtype("float64"), np.nan_to_num(np.abs(true), posinf=0) * DRIFT / 4)
-        comparisons.append(compare(name, outcome.tensors[name], expected))
-    worst = max(comparisons, key=lambda comparison: comparison.deviation.relative_l2)
-    worst = replace(worst, deviation=replace(worst.deviation, budgets=math.inf))
-    evidence = f"In truth it gives {_beyond(truth, next(name for name in first.outputs if name in overflowing))}."
-    return Fault((first,), piece, Symptom(outcome, worst), "overflow", (evidence,))
+    symptom = replace(symptom, comparison=replace(worst, deviation=replace(worst.deviation, budgets=math.inf)))
+    first, name = next((node, name) for node in piece.graph.nodes for name in node.outputs if name in truth.overflowing)
+    return Fault((first,), piece, symptom, "overflow", (f"In truth it gives {_beyond(truth, name)}.",), measure)
 
 
 def _beyond(truth: Truth, name: str) -> str:

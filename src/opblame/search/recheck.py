@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from opblame.formats.trial import Outcome, Runner
-from opblame.formats.values import Value, is_float
-from opblame.judge.arithmetic import MARGIN
-from opblame.judge.compare import compare, relative_error
-from opblame.judge.drift import DRIFT
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench, runs_to_see_again
 from opblame.search.symptom import Fault, Symptom
 
 # Bytes that make huge, finite numbers in every float type.
 MARKERS = (0x5A, 0x6B)
-# For these every op may be within its budget, and the measure is the distance from float64.
-_BY_DRIFT = ("overflow", "precision", "quantization")
 _FEWEST_RUNS_OF_A_RACE = 20
 
 
@@ -36,7 +31,7 @@ class Recheck:
     def of(bench: Bench, fault: Fault, marker: int | None = None) -> Recheck:
         """On a copy of the replay, so that experiments teach the diagnosis nothing about the real model."""
         replay = bench.replay
-        private = replace(replay, readings=dict(replay.readings), loans=dict(replay.loans))
+        private = replace(replay, readings=dict(replay.readings), loans=dict(replay.loans), hearsay={})
         return Recheck(replace(bench, replay=private, notes=[]), fault, marker)
 
     @property
@@ -63,30 +58,23 @@ class Recheck:
             return self.bench.run(piece, on=on, runs=runs, options={"marker": marker})
         return outcome
 
+    @cached_property
+    def shows(self) -> bool:
+        """The control of every claim: with nothing changed, the same trial has the symptom."""
+        if self.fault.symptom.outcome.status == "hung":  # seen on this very piece, and slow to see again
+            return True
+        return (symptom := self.symptom(self.fault.piece)) is not None and self.is_same(symptom)
+
     def symptom(self, piece: Piece, on: Runner | None = None, runs: int | None = None) -> Symptom | None:
         """None means right."""
-        outcome = self.run(piece, on, runs)
-        if outcome.status == "ran" and self.fault.cause in _BY_DRIFT:
-            return self._drift(piece, outcome)
         bench = self.bench.of_reference(on) if on is not None and on is self.bench.replay.reference else self.bench
-        return bench.judge(piece, outcome)
+        return bench.judge(piece, self.run(piece, on, runs), self.fault.measure)
 
     def is_same(self, symptom: Symptom) -> bool:
         first, found = self.fault.symptom.comparison, symptom.comparison
         if first is None or found is None:
             return symptom.is_like(self.fault.symptom)
         return (first.wrong is None) == (found.wrong is None)
-
-    def _drift(self, piece: Piece, outcome: Outcome) -> Symptom | None:
-        outputs = Truth(piece, self.bench.replay).survey.outputs
-        floats = {name: true for name, true in outputs.items() if isinstance(true, np.ndarray) and is_float(true.dtype)}
-        errors = {name: relative_error(outcome.tensors[name], true) for name, true in floats.items()}
-        if max(errors.values(), default=0) <= DRIFT:
-            return None
-        name = max(errors, key=errors.__getitem__)
-        size = np.nan_to_num(np.abs(floats[name]), posinf=0).astype(np.float64)
-        radius = np.asarray((size + size.mean()) * DRIFT / (2 * MARGIN))
-        return Symptom(outcome, compare(name, outcome.tensors[name], Value(floats[name], size.dtype, radius)))
 
 
 def _buffer(dtype: np.dtype[Any], shape: tuple[int, ...]) -> dict[str, Any] | None:

@@ -47,7 +47,7 @@ def only_departs_from_reference(bench: Bench, fault: Fault) -> bool:
     if replay.deferred.isdisjoint(fault.nodes) or fault.symptom.comparison is None or fault.symptom.unstable:
         return False
     by_specification = replace(replay, deferred=set(), loans={}, readings=dict(replay.readings))
-    return replace(bench, replay=by_specification).judge(fault.piece, fault.symptom.outcome) is None
+    return replace(bench, replay=by_specification).judge(fault.piece, fault.symptom.outcome, fault.measure) is None
 
 
 def sides_with_target(runner: Runner, fault: Fault) -> bool:
@@ -55,7 +55,7 @@ def sides_with_target(runner: Runner, fault: Fault) -> bool:
     comparison = fault.symptom.comparison
     if comparison is None:
         return False
-    outcome = runner.run(fault.piece.graph, fault.piece.feeds)
+    outcome = runner.run(fault.piece.graph, fault.piece.feeds, earlier=fault.piece.earlier)
     if outcome.status != "ran":
         return False
     wrong = {comparison.tensor: comparison.actual}

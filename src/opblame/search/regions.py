@@ -13,14 +13,13 @@ from opblame.formats.values import Tensors, is_float
 from opblame.judge.compare import Comparison, norm
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
-from opblame.search.narrow import Narrowing
+from opblame.search.distant import find_distant_fault
+from opblame.search.narrow import LARGEST_PATTERN, Narrowing
 from opblame.search.outputs import output_error
 from opblame.search.sketches import is_worth_sketching, sketch_piece
-from opblame.search.symptom import Fault
+from opblame.search.symptom import Fault, Symptom
 
 _WIDE, _NARROW = 32, 8
-# Up to this many nodes, bisecting the whole piece is cheap and its budget is still tight.
-_SMALL = 48
 
 
 def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect: bool, blind: bool) -> list[Fault]:
@@ -29,7 +28,7 @@ def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect:
     `blind` says that the outputs cannot tell: even the exposed ones have no distance, as text or another shape.
     """
     active = [node for node in truth.topology.depth_first() if node not in truth.topology.static_nodes]
-    small = len(active) <= _SMALL
+    small = len(active) <= LARGEST_PATTERN
     if small and (faults := _from_whole(bench, truth, outcome)):
         return faults
     plans = [(_NARROW, 0), (_NARROW, _NARROW // 2), (_WIDE, 0), (_WIDE, _WIDE // 2)]
@@ -50,14 +49,7 @@ def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect:
 
 def _from_whole(bench: Bench, truth: Truth, outcome: Outcome) -> list[Fault]:
     symptom = bench.judge(truth.piece, outcome)
-    return [] if symptom is None else [_fault(Narrowing(bench, truth, symptom).run())]
-
-
-def _fault(found: Narrowing) -> Fault:
-    if len(found.piece.graph.nodes) == 1:
-        return Fault.shown_by(found.piece, found.symptom, "It is wrong when run alone, on exact inputs.")
-    evidence = "These nodes are wrong together, on exact inputs, and right when any one of them is left out."
-    return Fault.shown_by(found.piece, found.symptom, evidence)
+    return [] if symptom is None else [Narrowing(bench, truth, symptom).run().fault()]
 
 
 def _bordered(truth: Truth, active: Sequence[Node], width: int, offset: int) -> Piece | None:
@@ -77,7 +69,7 @@ def _narrow_segment(bench: Bench, truth: Truth, nodes: Sequence[Node], given: Te
     segment = truth.part(topology.with_constants(active), given=given)
     if segment is None or (symptom := bench.examine(segment)) is None or symptom.comparison is None:
         return None
-    return _fault(Narrowing(bench, Truth(segment, bench.replay), symptom).run())
+    return Narrowing(bench, Truth(segment, bench.replay), symptom).run().fault()
 
 
 def _from_sketches(bench: Bench, truth: Truth, piece: Piece | None) -> Fault | None:
@@ -99,6 +91,7 @@ def _from_segments(
         return
     topology = truth.topology
     blamed: set[Node] = set()
+    matters = suspect or output_error(truth, untouched) > bench.allow
     for result in (outcome.tensors, *outcome.variants):
         for comparison in _failures(bench, truth, result):
             nodes = topology.ancestors([comparison.tensor], until=result)
@@ -106,6 +99,12 @@ def _from_segments(
             if not blamed.isdisjoint(nodes) or not (gross or suspect):
                 continue
             fault = _narrow_segment(bench, truth, nodes, result)
+            is_short = len(set(nodes) - topology.static_nodes) <= _NARROW
+            if fault is None and gross and matters and is_short and not blamed:
+                symptom = Symptom(outcome, comparison)
+                if (distant := find_distant_fault(bench, Truth(piece, bench.replay), nodes, symptom)) is not None:
+                    yield distant
+                    return
             if fault is not None and (gross or _matters(bench, truth, fault, untouched)):
                 blamed.update(node for node in fault.nodes if node not in topology.constant_nodes)
                 yield fault

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opblame.findings import Cause, Finding, Verdict
 from opblame.formats.graph import Graph
 from opblame.formats.trial import Outcome
-from opblame.judge.drift import DRIFT, worst_drift
+from opblame.judge.drift import worst_drift
 from opblame.judge.truth import Piece, Truth
 from opblame.search.bench import Bench
 from opblame.search.outputs import how_far, matches, output_error
@@ -27,41 +27,43 @@ class Ruling:
     summary: str
     next_step: str = ""
     findings: tuple[Finding, ...] = ()
+    output_error: float | None = None
 
 
 def judge_engine(bench: Bench, engine: Graph, pieces: Sequence[Piece]) -> Ruling | None:
     """None if a fresh build of the original is no better, so that the original is what needs a diagnosis."""
     shared: list[float] = []  # the errors that a fresh build has too
+    worst = 0.0
     for piece in pieces:
         bench.progress("Running the engine")
         truth, outcome = Truth(piece, bench.replay), _noted(bench, Piece(engine, piece.feeds))
         if ruling := _failure(outcome) or _without_truth(truth, outcome):
             return ruling
+        worst = max(worst, error := output_error(truth, outcome))
         if matches(outcome, truth.survey.outputs):
             continue
         bench.progress("Building a fresh engine from the original")
-        fresh, error = bench.run(piece), output_error(truth, outcome)
+        fresh = bench.run(piece)
         fresh_error = output_error(truth, fresh) if fresh.status == "ran" else math.inf
         if error <= _AMONG_BUILDS * fresh_error:
             shared.append(error)
             continue
         seen = f"The engine's outputs are {how_far(error)} the original's, and a fresh build's {fresh_error:.1e}."
         settings = "the settings that it was built with, such as --set fp16=true"
-        if error <= DRIFT:
-            return Ruling(
-                "inconclusive", f"{seen} Less precision would explain that.", f"Run it again with {settings}."
-            )
+        if error <= bench.allow:
+            doubt = f"{seen} Less precision would explain that."
+            return Ruling("inconclusive", doubt, f"Run it again with {settings}.", output_error=worst)
         summary = "The engine is not what the original builds: it is stale, or was built with other settings."
-        return _fault("differs", "export", summary, seen, f"Build the engine again, or run this again with {settings}.")
+        advice = f"Build the engine again, or run this again with {settings}."
+        return replace(_fault("differs", "export", summary, seen, advice), output_error=worst)
     if shared:
         bench.note(
             f"The engine's outputs are {how_far(max(shared))} the original's, and a fresh build is no better. "
             "This report is about the fresh build."
         )
         return None
-    return Ruling(
-        "agrees", f"The engine gives the original's outputs on {counted(len(pieces), 'sample')}. No op was judged."
-    )
+    summary = f"The engine gives the original's outputs on {counted(len(pieces), 'sample')}. No op was judged."
+    return Ruling("agrees", summary, output_error=worst)
 
 
 def judge_quantized(bench: Bench, pieces: Sequence[Piece], why: str) -> Ruling:
@@ -71,10 +73,11 @@ def judge_quantized(bench: Bench, pieces: Sequence[Piece], why: str) -> Ruling:
         truth, outcome = Truth(piece, bench.replay), _noted(bench, piece)
         if ruling := _failure(outcome) or _without_truth(truth, outcome):
             return ruling
-        drift, error = worst_drift(outcome.tensors, truth.survey.outputs), output_error(truth, outcome)
-        if error > DRIFT or (drift and drift.excess > 1):
+        drift, error = worst_drift(outcome.tensors, truth.survey.outputs, bench.allow), output_error(truth, outcome)
+        worst = max(worst, error)
+        if error > bench.allow or (drift and drift.excess > 1):
             where, error = (drift.where, drift.error) if drift and drift.excess > 1 else ("an output", error)
-            return _fault(
+            ruling = _fault(
                 "differs",
                 "quantization",
                 "In int8 the outputs are not the float model's.",
@@ -82,8 +85,9 @@ def judge_quantized(bench: Bench, pieces: Sequence[Piece], why: str) -> Ruling:
                 "Run it without int8 to rule out other faults. To find the nodes that lose most, give a model with "
                 "QuantizeLinear nodes, and the float one as --original.",
             )
-        worst = max(worst, error)
-    return Ruling("agrees", f"In int8 the outputs are within {worst:.2%} of the float model's. No op was judged.")
+            return replace(ruling, output_error=worst)
+    summary = f"In int8 the outputs are within {worst:.2%} of the float model's. No op was judged."
+    return Ruling("agrees", summary, output_error=worst)
 
 
 def _noted(bench: Bench, piece: Piece) -> Outcome:

@@ -37,7 +37,7 @@ class Sketched:
 def is_worth_sketching(bench: Bench, truth: Truth) -> bool:
     survey, replay = truth.survey, bench.replay
     exact = survey.is_single_precision and not replay.arithmetic.lowered and not replay.loans
-    return exact and bench.runs == 1 and survey.size > _WORTH_SKETCHING
+    return exact and bench.runs == 1 and not truth.piece.earlier and survey.size > _WORTH_SKETCHING
 
 
 def sketch_piece(

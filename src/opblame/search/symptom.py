@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from opblame.findings import Cause, Verdict
 from opblame.formats.graph import Node
 from opblame.formats.trial import Outcome
+from opblame.formats.values import Tensors
 from opblame.judge.compare import Comparison
+from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
 
 _QUOTED = re.compile(r"'[^'\s]*'|\"[^\"\s]*\"|\S*[/\d]\S*")
+
+# Another test than the rounding budget: for each of a piece's results, its worst tensor if that is wrong.
+Measure = Callable[[Replay, Piece, Sequence[Tensors]], Iterable[Comparison | None]]
 
 
 @dataclass(frozen=True)
@@ -44,13 +50,17 @@ def _words(message: str) -> set[str]:
 
 @dataclass(frozen=True)
 class Fault:
-    """`piece` shows `symptom`. It holds the blamed `nodes`, and is larger only where the harm shows further on."""
+    """A piece that shows a symptom. It holds the blamed `nodes`, and more only where the harm needs them.
+
+    Every later claim about the fault is put to the same `measure`, which is None for the rounding budget.
+    """
 
     nodes: tuple[Node, ...]
     piece: Piece
     symptom: Symptom
     cause: Cause
     evidence: tuple[str, ...] = ()
+    measure: Measure | None = None
     # The runtime is right, and the model's precision or conversion is what moves the outputs.
     is_drift: bool = False
     # The target follows the specification, and is wrong only by the reference that the user named.

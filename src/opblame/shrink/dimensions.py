@@ -41,6 +41,17 @@ def shrink_dimensions(gate: Gate, log: list[Tried]) -> None:
         if below is not None and _offer(gate, tied, tried, below, from_end=True):
             tried.right.clear()
             _search(gate, tied, tried, from_end=True)
+        if tried.right and not _resizing_keeps_it(gate, tied):
+            tried.right.clear()
+
+
+def _resizing_keeps_it(gate: Gate, tied: list[Slot]) -> bool:
+    """The control of a threshold. If only the piece as located was wrong, resizing itself may be the cure."""
+    if gate.piece is not gate.recheck.fault.piece:
+        return True
+    size = gate.best.slots[tied[0]]
+    larger = next(_valid_sizes(gate, tied, range(size + 1, size + 1 + _REACH)), 2 * size)
+    return (draft := resized(gate, gate.best, tied, larger)) is not None and gate.result_of(draft) == "wrong"
 
 
 def _next_seed(gate: Gate, done: set[Slot]) -> Slot | None:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 from opblame.budget import Budget
 from opblame.formats.trial import Runner
-from opblame.formats.values import InvalidOperands, NotReplayable
+from opblame.formats.values import InvalidOperands, NotReplayable, is_finite
 from opblame.judge.unaided import MALFORMED, replay_unaided
 from opblame.search.recheck import Recheck
 from opblame.search.symptom import Symptom
@@ -47,12 +45,15 @@ class Gate:
         empty = any(value.items is None and not value.array.size for value in made.values())
         return not empty or self.first.comparison is None or not self.first.comparison.expected.array.size
 
-    def offer(self, draft: Draft) -> Result:
-        """Tries a valid draft, and adopts it if it is wrong in the same way."""
+    def result_of(self, draft: Draft) -> Result:
         if draft.key not in self._seen:
             self._clock.check()
             self._seen[draft.key] = self._try(draft)
-        result, symptom = self._seen[draft.key]
+        return self._seen[draft.key][0]
+
+    def offer(self, draft: Draft) -> Result:
+        """Tries a valid draft, and adopts it if it is wrong in the same way."""
+        result, symptom = self.result_of(draft), self._seen[draft.key][1]
         if result == "wrong" and symptom is not None:
             self.best, self.piece, self.symptom = draft, draft.piece, symptom
         return result
@@ -76,14 +77,10 @@ class Gate:
             return True
         if self.recheck.is_race and not (symptom.unstable and _rate(symptom) >= _rate(self.first) / 2):
             return False
-        if self.recheck.marker is None and _is_finite(first.actual) and not _is_finite(found.actual):
+        if self.recheck.marker is None and is_finite(first.actual) and not is_finite(found.actual):
             return False
         return found.deviation.budgets >= min(first.deviation.budgets / 2, _PLAINLY_WRONG)
 
 
 def _rate(symptom: Symptom) -> float:
     return symptom.outcome.unlike_first / symptom.outcome.runs
-
-
-def _is_finite(array: object) -> bool:
-    return not isinstance(array, np.ndarray) or array.dtype.kind != "f" or bool(np.isfinite(array).all())

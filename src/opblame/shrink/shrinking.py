@@ -27,6 +27,8 @@ class Shrinking:
         gate = self.gate
         if gate.symptom.outcome.status == "hung":  # every trial would wait out the target's patience
             return
+        if gate.piece.earlier:  # a draft has one call
+            return
         if not gate.recheck.is_race or gate.best.size > _LARGEST_RACE:
             before = gate.best.size
             shrink_dimensions(gate, self._tried)

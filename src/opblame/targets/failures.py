@@ -119,13 +119,16 @@ def out_of_memory(place: Place) -> OutOfMemory:
     )
 
 
-def is_full_device(refusal: str) -> bool:
+def is_lack_of_memory(refusal: str) -> bool:
     """A request for a terabyte or more is a miscalculated shape, and so a fault."""
-    words = r"out of memory|OOM when allocating|Failed to allocate memory|ALLOC_FAILED|OUT_OF_(DEVICE_)?MEMORY"
+    words = (
+        r"out of memory|OOM when allocating|(Failed to|can't|Cannot) allocate (memory|\d+ bytes)|bad.alloc|"
+        r"ALLOC_FAILED|OUT_OF_(DEVICE_)?MEMORY"
+    )
     return bool(re.search(words, refusal, re.IGNORECASE)) and not re.search(r"(size|allocate) \d{13}", refusal)
 
 
-def full_device(label: str, refusal: str) -> OutOfMemory:
+def short_of_memory(label: str, refusal: str) -> OutOfMemory:
     return OutOfMemory(
         f"{label} ran out of memory. Stop whatever else uses the device, or use smaller inputs.{quoted(refusal, 1)}"
     )

@@ -65,6 +65,9 @@ def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outco
         isinstance(one, np.ndarray) and one.shape == (LENGTH,) and one.dtype == "f8" for one in sketches.values()
     ):
         raise malformed("a sketch has the wrong size")
+    earlier = field(reply, "earlier", list)
+    if not all(isinstance(step, dict) and "earlier" not in step for step in earlier):
+        raise malformed("a step has no result")
     tensors = {name: tensors[name] for name in outputs if name in tensors}
     return Outcome(
         status="ran",
@@ -77,6 +80,7 @@ def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outco
         precision=texts(reply, "precision"),
         details=details,
         log=log,
+        earlier=[outcome(step, "", outputs) for step in earlier],
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +15,7 @@ from opblame.errors import TargetError, UsageError
 from opblame.findings import Cost
 from opblame.formats.graph import Graph
 from opblame.formats.trial import Outcome
-from opblame.formats.values import Array
+from opblame.formats.values import Array, Tensors
 from opblame.targets import failures, fingerprint, replies
 from opblame.targets.connection import Connection, Identity
 from opblame.targets.logins import Login
@@ -154,6 +154,9 @@ class Target:
     def changed(self, settings: Mapping[str, Any], env: Mapping[str, str] | None = None) -> Target:
         return Target(self._site, {**self._given, **settings}, {**self._env, **(env or {})})
 
+    def set_up_with(self, settings: Mapping[str, Any], env: Mapping[str, str]) -> Target:
+        return Target(self._site, settings, {**self._env, **env})
+
     def require_format(self, format: str) -> None:
         if format not in self.formats:
             able = [runtime for runtime in runtimes() if format in facts_of(runtime).formats]
@@ -168,6 +171,8 @@ class Target:
         graph: Graph,
         feeds: Mapping[str, Array],
         *,
+        earlier: Sequence[Tensors] = (),
+        every_step: bool = False,
         runs: int = 1,
         spare_seconds: float = 0.0,
         sketch: Collection[str] = (),
@@ -187,7 +192,8 @@ class Target:
             "inputs": package.inputs,
             "outputs": list(package.outputs),
             "names": list(graph.outputs),
-            "feeds": {name: _travelling(value) for name, value in feeds.items()},
+            "steps": [{name: _travelling(value) for name, value in step.items()} for step in (*earlier, feeds)],
+            "every_step": every_step,
             "runs": runs,
             "spare_seconds": min(spare_seconds, self._site.budget.left / 2),
             "sketch": list(sketch),
@@ -197,8 +203,8 @@ class Target:
         }
         answer = self._connection.ask(request, self._env, package.files, size_of(package.files))
         outcome = answer if isinstance(answer, Outcome) else replies.outcome(*answer, graph.outputs)
-        if outcome.status == "refused" and self.device != "cpu" and failures.is_full_device(outcome.message):
-            raise failures.full_device(self.label, outcome.message)
+        if outcome.status == "refused" and self.device != "cpu" and failures.is_lack_of_memory(outcome.message):
+            raise failures.short_of_memory(self.label, outcome.message)
         return outcome
 
     def call(self, operation: str, files: Files | None = None, **arguments: Any) -> Any:

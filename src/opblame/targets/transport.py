@@ -89,6 +89,12 @@ class Place:
         return "{ " + "\n".join(steps) + "; }\n"
 
 
+def portable(env: Mapping[str, str]) -> dict[str, str]:
+    """Without the variables that belong to one machine, or to nobody else's eyes."""
+    private = r"^(DY)?LD_|^PYTHON|^OPBLAME_|PATH$|HOME$|TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|PROXY"
+    return {key: value for key, value in env.items() if not re.search(private, key, re.IGNORECASE)}
+
+
 def checked_env(env: Mapping[str, object]) -> dict[str, str]:
     for key, value in env.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) or "\0" in str(value):

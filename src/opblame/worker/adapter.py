@@ -124,6 +124,8 @@ class Adapter(object):
     version = ""
     # True if settings cannot be taken back, so that other settings need another process.
     settings_are_global = False
+    # True if a model is loaded for the shapes of `Model.feeds`, so that other shapes need another load.
+    loads_for_shapes = False
 
     def __init__(self, device):
         # type: (str) -> None

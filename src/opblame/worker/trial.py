@@ -10,7 +10,7 @@ import numpy as np
 
 from . import markers, packing
 from .adapter import Built, Model, Refused
-from .repeats import Repeats
+from .repeats import Repeats, copied
 from .sketch import Sketched, sketch
 
 MYPY = False
@@ -46,41 +46,70 @@ class Held(object):
                 packing.send(file, value)
 
 
-def run_trial(adapter, request, folder, held, heartbeat):
-    # type: (Any, dict[str, Any], str, Held, Any) -> dict[str, Any]
-    tensors = dict(request["feeds"])
-    tensors.update((name, held.get(name)) for name in request["held"])
-    feeds = {request["inputs"].get(name, name): value for name, value in tensors.items()}
-    path = os.path.join(folder, request["entry"])
-    model = Model(request["format"], folder, path, request["outputs"], request["arguments"], feeds)
-    names = request["names"]
-    only_sketched = set(request["sketch"]).difference(request["hold"])
-    model.sketched = [output for output, name in zip(model.outputs, names) if name in only_sketched]
-    session = None  # type: Any
+class Caller(object):
+    """Calls one session with step after step."""
 
-    def run():
-        # type: () -> list[Any]
-        heartbeat()
-        outputs = list(session.run(dict(feeds)))
+    def __init__(self, adapter, request, folder, heartbeat):
+        # type: (Any, dict[str, Any], str, Any) -> None
+        self.adapter, self.request, self.folder, self.heartbeat = adapter, request, folder, heartbeat
+        self.session = None  # type: Any
+        self._shapes = None  # type: Any
+
+    def call(self, tensors, runs, spare_seconds):
+        # type: (dict[str, Any], int, float) -> Repeats
+        feeds = {self.request["inputs"].get(name, name): value for name, value in tensors.items()}
+        shapes = {name: getattr(value, "shape", None) for name, value in feeds.items()}
+        if self.session is None or (self.adapter.loads_for_shapes and shapes != self._shapes):
+            self._load(feeds)
+            self._shapes = shapes
+        return Repeats(lambda: self._run(feeds), runs, spare_seconds)
+
+    def _load(self, feeds):
+        # type: (dict[str, Any]) -> None
+        request, old, self.session = self.request, self.session, None
+        if old is not None:
+            old.close()
+        path = os.path.join(self.folder, request["entry"])
+        model = Model(request["format"], self.folder, path, request["outputs"], request["arguments"], feeds)
+        only_sketched = set(request["sketch"]).difference(request["hold"])
+        model.sketched = [output for output, name in zip(model.outputs, request["names"]) if name in only_sketched]
+        self.session = self.adapter.load(model, request["settings"], request["options"])
+
+    def _run(self, feeds):
+        # type: (dict[str, Any]) -> list[Any]
+        self.heartbeat()
+        outputs, names = list(self.session.run(dict(feeds))), self.request["names"]
         if len(outputs) != len(names):
             raise AssertionError("the adapter gave %d outputs for %d names" % (len(outputs), len(names)))
         return outputs
 
+
+def run_trial(adapter, request, folder, held, heartbeat):
+    # type: (Any, dict[str, Any], str, Held, Any) -> dict[str, Any]
+    tensors = dict(request["steps"][-1])
+    tensors.update((name, held.get(name)) for name in request["held"])
+    caller, names, earlier = Caller(adapter, request, folder, heartbeat), request["names"], []
     try:
         with markers.marked_heap(request["options"].get("marker")):
-            session = adapter.load(model, request["settings"], request["options"])
-            repeats = Repeats(run, request["runs"], request["spare_seconds"])
+            for step in request["steps"][:-1]:
+                if request["every_step"]:
+                    repeats = caller.call(step, request["runs"], request["spare_seconds"])
+                    repeats.first = copied(repeats.first)
+                    earlier.append(_reply(caller.session, repeats, names, set()))
+                else:
+                    caller.call(step, 1, 0.0)
+            repeats = caller.call(tensors, request["runs"], request["spare_seconds"])
     except (Refused, Built) as error:
         details = dict(error.args[1]) if error.args[1:] else {}
-        details["stage"] = "load" if session is None else "run"
+        details["stage"] = "load" if caller.session is None else "run"
         status = "built" if isinstance(error, Built) else "refused"
         reply = {"status": status, "message": error.args[0], "details": details}
     else:
         tensors.update(zip(names, repeats.first))
         held.replace({name: tensors[name] for name in request["hold"]})
-        reply = _reply(session, repeats, names, set(request["sketch"]))
+        reply = dict(_reply(caller.session, repeats, names, set(request["sketch"])), earlier=earlier)
     # The caller closes the session once the reply is sent: the outputs may be views of its memory.
-    reply["session"] = session
+    reply["session"] = caller.session
     return reply
 
 

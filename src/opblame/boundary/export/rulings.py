@@ -11,7 +11,8 @@ from opblame.findings import Cause, Exhibit, Finding
 from opblame.formats.graph import Node
 from opblame.formats.values import is_float
 from opblame.judge.compare import relative_error
-from opblame.judge.drift import DRIFT, Drift
+from opblame.judge.drift import Drift
+from opblame.request import ALLOW
 from opblame.search.outputs import how_far
 from opblame.search.sealed import Ruling
 from opblame.text import listed
@@ -95,7 +96,7 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
         for each in losses
     ]
     for name, array in pair.given.items():
-        if (loss := relative_error(pair.dialect.real(name, pair.exported.piece.feeds[name]), array)) > DRIFT:
+        if (loss := relative_error(pair.dialect.real(name, pair.exported.piece.feeds[name]), array)) > ALLOW:
             evidence.append(f"The input {name} loses {loss:.2%} when it is rounded and clipped to its levels.")
     advice = ["Keep these layers in float32."]
     if cause == "quantization":

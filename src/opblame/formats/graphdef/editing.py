@@ -71,6 +71,16 @@ class Editor(editing.Editor):
         )
         return changed.cut(changed.nodes, feeds, graph.outputs, constants)
 
+    def with_open_axes(self, graph: Graph, axes: Mapping[str, Collection[int]]) -> Graph:
+        assert isinstance(graph, GraphDefGraph)
+        defs = {name: copied(node) if name in axes else node for name, node in graph.defs.items()}
+        for name in axes:
+            for axis, dim in enumerate(defs[name].attr["shape"].shape.dim):
+                dim.size = -1 if axis in axes[name] else dim.size
+        return GraphDefGraph(
+            graph.header, defs, graph.weights, graph.outputs, flags=graph.flags, finals=graph.finals, units=graph.units
+        )
+
     def anonymous(self, graph: Graph) -> tuple[Graph, Mapping[str, str]] | None:
         """Functions, loops and assertions hold names and messages of their own."""
         assert isinstance(graph, GraphDefGraph)

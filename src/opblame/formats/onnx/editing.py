@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from opblame.formats import editing
 from opblame.formats.graph import Graph, Node
 from opblame.formats.onnx import packing
+from opblame.formats.onnx.flaws import flaws_in
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import subgraphs
 from opblame.formats.values import Tensors
@@ -93,6 +94,19 @@ class Editor(editing.Editor):
             if each.type.HasField("tensor_type"):
                 each.type.tensor_type.ClearField("shape")
         return OnnxGraph(skeleton, graph.weights, protos).cut(protos, feeds, graph.outputs, constants)
+
+    def with_open_axes(self, graph: Graph, axes: Mapping[str, Collection[int]]) -> Graph:
+        assert isinstance(graph, OnnxGraph)
+        skeleton = packing.copied(graph.skeleton)
+        for each in skeleton.graph.input:
+            for axis, dim in enumerate(each.type.tensor_type.shape.dim):
+                if axis in axes.get(each.name, ()):
+                    dim.ClearField("dim_value")
+        return OnnxGraph(skeleton, graph.weights, graph.protos)
+
+    def flaws(self, graph: Graph) -> Iterator[tuple[Sequence[Node], str]]:
+        assert isinstance(graph, OnnxGraph)
+        return flaws_in(graph)
 
     def anonymous(self, graph: Graph) -> tuple[Graph, Mapping[str, str]] | None:
         assert isinstance(graph, OnnxGraph)

@@ -55,6 +55,8 @@ def _keywords(function):
 
 
 class Runtime(Adapter):
+    loads_for_shapes = True
+
     def __init__(self, device):
         # type: (str) -> None
         if device.lower() != "cpu":

@@ -37,6 +37,8 @@ _CALIBRATED = "int8 scales from a calibration cache are not in the model, so sin
 
 
 class Runtime(Adapter):
+    loads_for_shapes = True
+
     def __init__(self, device):
         # type: (str) -> None
         if device.lower() not in ("gpu", "cuda"):
