@@ -1,4 +1,4 @@
-"""The verdict answers for the outputs. Faults are planted inside the real ONNX Runtime, unless a test says otherwise."""
+"""The verdict answers for the outputs. Faults are planted in the real ONNX Runtime, unless a test says otherwise."""
 
 import subprocess
 import sys

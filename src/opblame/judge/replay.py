@@ -95,6 +95,9 @@ class Replay:
         readers = Counter(name for node in nodes for name in node.inputs)
         dtypes = {each.name: each.dtype for each in graph.inputs}
         live = {name: self._given(array, dtypes.get(name), bounded) for name, array in feeds.items() if readers[name]}
+        made = {name for node in nodes for name in node.outputs}
+        for name in (name for name in observed if readers[name] and name not in made and name not in live):
+            live[name] = self._exposed(observed[name], Value.exact(observed[name]))
         for node in nodes:
             self.budget.check()
             step = Step(node, {})
@@ -114,6 +117,14 @@ class Replay:
                 if not readers[name]:
                     live.pop(name, None)
             yield step
+
+    def worst(
+        self, graph: Graph, feeds: Tensors, observed: Tensors, nodes: Sequence[Node] | None = None
+    ) -> Comparison | None:
+        """The observed tensor that is furthest out of its budget, if any is."""
+        steps = self.sweep(graph, feeds, observed, nodes=nodes)
+        failing = (comparison for step in steps for comparison in step.comparisons if comparison.fails)
+        return max(failing, key=lambda comparison: comparison.deviation.budgets, default=None)
 
     def _step(
         self, graph: Graph, node: Node, inputs: Sequence[Value | None], observed: Tensors, bounded: bool, one_op: bool

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opblame.formats.trial import Outcome, Runner
-from opblame.formats.values import Tensors
-from opblame.judge.compare import Comparison, nearly_equal
+from opblame.judge.compare import nearly_equal
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece
 from opblame.request import ALLOW, Progress
@@ -85,17 +84,13 @@ class Bench:
         if outcome.status != "ran":
             return Symptom(outcome) if outcome.status in FAILURES else None
         results = [outcome.tensors, *outcome.variants]
-        worst = measure(self.replay, piece, results) if measure else (self._worst(piece, each) for each in results)
+        by_budget = (self.replay.worst(piece.graph, piece.feeds, result) for result in results)
+        worst = measure(self.replay, piece, results) if measure else by_budget
         if (found := next(filter(None, worst), None)) is None:
             return None
         values = [result[found.tensor] for result in results if found.tensor in result]
         alike = all(nearly_equal(value, values[0]) for value in values[1:])
         return Symptom(outcome, found, unstable=not alike)
-
-    def _worst(self, piece: Piece, result: Tensors) -> Comparison | None:
-        steps = self.replay.sweep(piece.graph, piece.feeds, result)
-        failing = (comparison for step in steps for comparison in step.comparisons if comparison.fails)
-        return max(failing, key=lambda comparison: comparison.deviation.budgets, default=None)
 
     def expect_instability(self, outcome: Outcome) -> None:
         """Repeats later trials often enough to see again what this one showed on some of its runs."""

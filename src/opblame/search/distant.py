@@ -9,6 +9,7 @@ from opblame.formats.graph import Node
 from opblame.formats.values import is_finite
 from opblame.judge.truth import Truth
 from opblame.search.bench import Bench
+from opblame.search.measures import OverBudget
 from opblame.search.narrow import MOST_NAMED, Narrowing
 from opblame.search.symptom import Fault, Symptom
 from opblame.text import listed
@@ -26,7 +27,11 @@ def find_distant_fault(bench: Bench, bordered: Truth, nodes: Sequence[Node], sym
     across = bordered.part(topology.with_constants([*nodes, *(topology.producers[name] for name in borders)]), watched)
     if across is None or bench.examine(across) is not None:
         return None
-    return _told(Narrowing(bench, bordered, symptom, watched=watched).run().fault(), bordered, nodes)
+    found = Narrowing(bench, bordered, symptom, measure=OverBudget(topology.with_constants(nodes)), watched=watched)
+    fault = found.run().fault()
+    if bench.judge(fault.piece, fault.symptom.outcome) is not None:  # the plain measure also holds for a shrunk piece
+        fault = replace(fault, measure=None)
+    return _told(fault, bordered, nodes)
 
 
 def _told(fault: Fault, bordered: Truth, nodes: Sequence[Node]) -> Fault:

@@ -1,10 +1,11 @@
-"""Tests of a piece's outputs for faults that no rounding budget shows."""
+"""Other tests of a piece's outputs than the rounding budget of the whole piece."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from opblame.formats.graph import Node
 from opblame.formats.values import Tensors
 from opblame.judge.compare import Comparison
 from opblame.judge.drift import Drift, worst_drift
@@ -16,6 +17,17 @@ from opblame.search.original import Original
 
 def _shown(drift: Drift | None, result: Tensors, true: Tensors) -> Comparison | None:
     return drift.comparison(result[drift.output], true[drift.output]) if drift and drift.excess > 1 else None
+
+
+@dataclass(frozen=True, eq=False)
+class OverBudget:
+    """These nodes are wrong on the inputs that the target gave them. The piece's others are not judged."""
+
+    nodes: Collection[Node]
+
+    def __call__(self, replay: Replay, piece: Piece, results: Sequence[Tensors]) -> Iterator[Comparison | None]:
+        nodes = [node for node in piece.graph.nodes if node in self.nodes]
+        return (replay.worst(piece.graph, piece.feeds, result, nodes) for result in results)
 
 
 @dataclass(frozen=True)
