@@ -110,6 +110,7 @@ def resize(c: Calculator, x: Value, sizes: Sequence[int], mode: str, align_corne
         mode=mode,
         coordinate_transformation_mode="align_corners" if align_corners else centred if half_pixel else "asymmetric",
         nearest_mode="round_prefer_ceil" if align_corners else "floor",
+        placed_in_float32=1,
     )
 
 

@@ -121,6 +121,7 @@ def crop_and_resize(use: Use) -> Value:
         "coordinate_transformation_mode": "tf_crop_and_resize",
         "extrapolation_value": use.get("extrapolation_value", 0.0),
         "axes": [1, 2],
+        "placed_in_float32": 1,
     }
     crops = [Value.exact(np.empty((0, *sizes, images.shape[3]), _FLOAT))]
     for box, index in zip(boxes.stored(), use.integers(2), strict=True):

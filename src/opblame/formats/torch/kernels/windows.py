@@ -178,6 +178,7 @@ def interpolate(
         decline(by_factor, "shortcuts for some sizes")
         centred = "tf_half_pixel_for_nn" if mode == "nearest-exact" else "asymmetric"
         attributes: dict[str, Any] = {"nearest_mode": "floor", "coordinate_transformation_mode": centred}
+        attributes["placed_in_float32"] = 1
     else:
         attributes = {"mode": "cubic" if mode == "bicubic" else "linear"}
         attributes["coordinate_transformation_mode"] = "align_corners" if align_corners else "half_pixel"
