@@ -23,19 +23,46 @@ def test_an_exact_tie_in_nearest_resizing_is_decided_by_the_mode():
     assert not accepts(halved, [1, 3])
 
 
-def test_a_tie_that_float32_can_miss_falls_either_way():
-    grown = op(
-        "Resize",
-        np.float32([1, 2]),
-        None,
-        np.float32([41]),
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )
+def test_a_planted_fall_to_the_other_side_of_an_exact_tie_is_a_fault():
+    """ONNX's test resize_upsample_sizes_nearest. Row 3 lies at exactly 0.5, and a rounded reciprocal puts it past."""
+    x = np.float32([[1, 2], [3, 4]])
+    grown, columns = op("Resize", x, None, None, [7, 8]), [0] * 4 + [1] * 4
+    assert 3.5 * float(1 / np.float32(3.5)) - 0.5 > 0.5
+    assert accepts(grown, x[[0, 0, 0, 0, 1, 1, 1]][:, columns])
+    assert not accepts(grown, x[[0, 0, 0, 1, 1, 1, 1]][:, columns])
+
+
+FLOORED = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+
+
+@pytest.mark.parametrize("placed_in_float32", [False, True])
+def test_a_tie_that_float32_can_miss_is_open_only_in_a_format_that_computes_so(placed_in_float32):
+    grown = op("Resize", np.float32([1, 2]), None, np.float32([41]), **FLOORED, placed_in_float32=placed_in_float32)
     assert np.float32(41) * (1 / np.float32(41)) < 1
     assert accepts(grown, [1] * 41 + [2] * 41)
-    assert accepts(grown, [1] * 42 + [2] * 40)
+    assert accepts(grown, [1] * 42 + [2] * 40) == placed_in_float32
     assert not accepts(grown, [1] * 43 + [2] * 39)
+
+
+def test_a_near_tie_under_a_rounded_scale_falls_either_way():
+    shrunk = op("Resize", np.arange(6, dtype=np.float32), None, np.float32([1 / 3]), **FLOORED)
+    assert accepts(shrunk, [0, 2])
+    assert accepts(shrunk, [0, 3])
+    assert not accepts(shrunk, [1, 3])
+
+
+def test_an_exact_tie_in_quantisation_goes_to_the_even_level():
+    levels = op("QuantizeLinear", np.float32([0.125, 0.375, 0.625]), np.float32(0.25), np.uint8(3))
+    assert accepts(levels, [3, 5, 5])
+    assert not accepts(levels, [4, 5, 6])  # planted: rounded away from zero
+
+
+@pytest.mark.parametrize(("place", "even", "odd"), [(-1 + 2 / 256, 1, 2), (-1 + 4 / 256, 3, 2)])
+def test_an_exact_tie_in_nearest_sampling_goes_to_the_even_side(place, even, odd):
+    x = np.arange(1, 257, dtype=np.float32).reshape(1, 1, 1, 256)
+    sampled = op("GridSample", x, np.float32([[[[place, 0]]]]), mode="nearest")
+    assert accepts(sampled, [[[[even]]]])
+    assert not accepts(sampled, [[[[odd]]]])
 
 
 def test_an_output_size_that_depends_on_precision_is_disputed():

@@ -61,13 +61,15 @@ def quantize(call: Call) -> Value | Sequence[Value]:
     result = level(steps)
     if not call.bounded:
         return call.rounded(result, dtype)
-    # Kernels multiply by a rounded reciprocal, so even exact inputs may fall either side of a tie.
+    # Kernels multiply by a rounded reciprocal, so even exact inputs may fall either side of a near tie.
     reach = np.nan_to_num(np.abs(steps), posinf=0) * (
         call.slack(call[1].dtype, 4, 1) + MARGIN * scale_radius / np.abs(scale)
     )
     reach = reach + 4 * SINGLE * _offset(zero, dtype)
     if x.radius is not None:
         reach = reach + MARGIN * x.radius / np.abs(scale) + _REQUANTIZATION
+    elif call[1].radius is None:  # a power of two has an exact reciprocal, so a tie is met and goes to the even side
+        reach = np.where((steps % 1 == 0.5) & (np.frexp(scale)[0] == 0.5), 0.0, reach)
     radius = np.maximum(level(steps + reach) - result, result - level(steps - reach))
     # The comparison multiplies by the margin again: beyond the first step that would count it twice.
     return call.rounded(result, dtype, np.maximum(radius / MARGIN, np.minimum(radius, 1)) + zero_radius)

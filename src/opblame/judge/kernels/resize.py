@@ -58,18 +58,26 @@ def _nearest(call: Call, x: Value, stretch: Stretch) -> Value:
     def indices(positions: Array) -> Array:
         return np.asarray(np.clip(_ROUNDINGS[rounding](positions.astype(np.float64)), 0, stretch.size - 1), np.intp)
 
-    chosen = indices(np.round(stretch.positions(), 10))
+    exact = np.round(stretch.positions(), 10)
+    chosen = indices(exact)
     result = np.take(x.array, chosen, stretch.axis)
     if not call.bounded:
         return Value(result, x.dtype)
     radius = None if x.radius is None else np.take(x.radius, chosen, stretch.axis)
     rivals = np.array([chosen, *map(indices, stretch.float32_positions())])
+    if _decides_ties(call):
+        rivals = np.where(exact % 0.5 == 0, chosen, rivals)
     for rival in (rivals.min(axis=0), rivals.max(axis=0)):
         if (rival != chosen).any():
             other = np.take(x.array, rival, stretch.axis)
             gap = np.where(other == result, 0.0, np.abs(other.astype(np.float64) - result.astype(np.float64)))
             radius = np.maximum(0.0 if radius is None else radius, gap + np.take(radius_of(x), rival, stretch.axis))
     return bounded_by(result, x.dtype, radius)
+
+
+def _decides_ties(call: Call) -> bool:
+    """ONNX places samples in exact arithmetic. A format whose ops are defined in float32 sets `placed_in_float32`."""
+    return not call.get("placed_in_float32") and all(value.radius is None for value in call.given[1:])
 
 
 def _taps(call: Call, stretch: Stretch, positions: Array) -> tuple[Array, Array]:

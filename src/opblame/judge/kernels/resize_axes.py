@@ -64,7 +64,7 @@ class Stretch:
         return np.asarray(SINGLE * (np.abs(self.positions()) + 1 + self.size * anchored))
 
     def float32_positions(self) -> list[Array]:
-        """The positions as sound kernels get them. Where all of these fall on one side of a tie, it is decided."""
+        """The positions as kernels get them in float32, which may be on either side of a near tie."""
         exact = self.positions()
         if self.crops or (self.mode == "half_pixel_symmetric" and self.count != self.scale * self.size):
             return [exact - MARGIN * self.error, exact + MARGIN * self.error]

@@ -89,7 +89,9 @@ def grid_sample(call: Call) -> Value:
         position = (given + 1) / 2 * (size - 1) if corners else ((given + 1) * size - 1) / 2
         error = call.slack(grid.dtype, 1, 0.25) * (np.abs(position) + size / 2)
         if sampler.mode == "nearest":  # a tie that is reached without rounding goes to the even side
-            error *= (given * 64 % 1 != 0) | (np.abs(given) > 1)
+            unrounded = (given * 64 % 1 == 0) | (position % 1 == 0.5)
+            # Outside the image, kernels differ on whether they round or reflect first.
+            error *= ~unrounded | ((np.abs(given) > 1) & (sampler.padding == "reflection"))
         positions.append(position)
         errors.append(error + radius * size / 2)
     result = sampler.sample(call, x, positions, errors)
