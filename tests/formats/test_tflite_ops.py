@@ -13,6 +13,7 @@ from opblame.targets.connect import connect
 
 SEEDS = range(3)
 WITHOUT_XNNPACK = {"experimental_op_resolver_type": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
+ONLY_IN_XNNPACK = {"Convolution2DTransposeBias"}
 # TensorFlow 1.12 is wrong on these, or ignores an option that came later.
 WRONG_IN_1_12 = {"ARG_MAX", "ARG_MIN", "FULLY_CONNECTED", "RESIZE_BILINEAR", "SLICE", "UNIDIRECTIONAL_SEQUENCE_RNN"}
 WRONG_IN_1_12_QUANTISED = {"GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "MEAN", "SUM"}
@@ -33,7 +34,7 @@ def test_litert_agrees_with_and_without_xnnpack(op, litert):
     wrong = {}
     for kind, seed in ((kind, seed) for kind in FAMILIES[op][1] for seed in SEEDS):
         graph, feeds = draw(op, kind, seed)
-        for target in (litert, litert.changed(WITHOUT_XNNPACK)):
+        for target in [litert] if op in ONLY_IN_XNNPACK else [litert, litert.changed(WITHOUT_XNNPACK)]:
             if faults := faults_in(graph, feeds, target.run(graph, feeds)):
                 wrong[kind, seed] = faults
     assert not wrong
