@@ -3,6 +3,7 @@
 graph, feeds = draw("CONV_2D", "int8", seed)
 """
 
+import struct
 from dataclasses import replace
 
 import numpy as np
@@ -139,6 +140,14 @@ def _transposed_conv(g, op):
     x, w = g.x([g.number(1, 2), *small, channels]), g.weights([count, *kernel, channels], 0)
     bias = g.pick([], [g.bias(count, x, w)])
     g.computed(op, [g.shape(x)[0], *sizes, count], w, x, *bias, **options, **(g.activation() if bias else {}))
+
+
+@family(FLOAT, "Convolution2DTransposeBias")
+def _mediapipe_transposed_conv(g, code):
+    (count, channels), strides = g.sizes(2), g.sizes(2, 1, 3)
+    x, w = g.x([g.number(1, 2), *g.sizes(2, 3, 8), channels]), g.weights([count, *g.sizes(2, 3, 5), channels], 0)
+    y, packed = g.add(replace(typed("float32"), name="y")), struct.pack("<3i", g.pick(1, 2), *strides)
+    g.append(Operator(y, "CUSTOM", (x, w, g.bias(count, x, w)), (y,), custom_code=code, custom_options=packed))
 
 
 @family(FLOAT, "CONV_3D", "CONV_3D_TRANSPOSE")

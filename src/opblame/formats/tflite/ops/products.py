@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -87,6 +88,24 @@ def transposed_conv(use: Use) -> Value:
         return tensor_ops.conv_transpose(use.c, x, w, bias, sizes, strides, dilations, padding)
 
     return _product(use, linear, use[2], _bias(use, 3, 2), 3, data=2)
+
+
+@means("Convolution2DTransposeBias")
+def mediapipe_transposed_conv(use: Use) -> Value:
+    """MediaPipe's custom op. Its options are a C struct: the padding (1 is SAME), then the strides, width first."""
+    options = use.operator.custom_options
+    if len(options) < 12 or any(options[12:]):
+        raise NotReplayable("its options are not a padding and two strides")
+    padding, *strides = struct.unpack_from("<3i", options)
+    x, w, strides = use[0], moved(lambda array: array.transpose(3, 0, 1, 2), use[1]), strides[::-1]
+    sizes = [
+        (size - 1) * stride + (min(taps, (size - 1) % stride + 1) if padding == 1 else taps)
+        for size, stride, taps in zip(x.shape[1:3], strides, w.shape[2:], strict=True)
+    ]
+    declared = list(use.output.shape[1:3])
+    if declared and declared != sizes and use.c.disputed("whether the file gives Convolution2DTransposeBias its size"):
+        sizes = declared  # XNNPACK's reading
+    return tensor_ops.conv_transpose(use.c, x, w, use[2], sizes, strides, [1, 1], "SAME" if padding == 1 else "VALID")
 
 
 @means("FULLY_CONNECTED")
