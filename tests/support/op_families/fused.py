@@ -121,15 +121,11 @@ def transformer(d, op):
     return d.node(op, d.tensor(2, 4, 6, 16), d.normal(2, heads, 6, 16), d.tensor(2, heads, 6, 8), mask, **options)
 
 
-@family("FusedAttention MultiHeadAttention EmbedLayerNormalization MatMulNBits")
+@family("FusedAttention MultiHeadAttention EmbedLayerNormalization")
 def encoder(d, op):
     d.use((13,), SINGLE)
     lengths = np.array(d.between(1, 5, 2), np.int32)
     visible = (np.arange(5) < lengths[:, None]).astype(np.int32)
-    if op == "MatMulNBits":
-        weights, zeros = (Stored(np.array(d.between(0, 255, shape), np.uint8)) for shape in ((6, 3, 8), (6, 2)))
-        inputs = [d.tensor(2, 5, 40), weights, Stored(d.normal(6, 3)), d.pick(None, zeros)]
-        return d.node(op, *inputs, domain=MICROSOFT, K=40, N=6, bits=4, block_size=16)
     if op == "EmbedLayerNormalization":
         words, segments = (np.array(d.between(0, 6, (2, 5)), np.int32) for _ in range(2))
         tables = [*(d.tensor(7, 16) for _ in range(3)), d.normal(16), d.normal(16)]
@@ -141,3 +137,23 @@ def encoder(d, op):
     return d.node(
         "Attention", d.normal(2, 5, 16), Stored(d.normal(16, 48, scale=0.3)), shift, mask, None, bias, **options
     )
+
+
+@family("QAttention CachedAttention")
+def cached_attention(d, op):
+    d.use((13,), SINGLE)
+    earlier = d.pick(0, 3) if op == "QAttention" else 3
+    past, bias = d.normal(2, 2, 2, earlier, 8) if earlier else None, Stored(d.normal(48))
+    lengths = np.array(d.between(1, 5 + earlier, 2), np.int32)
+    mask = d.pick(None, lengths, (np.arange(5 + earlier) < lengths[:, None]).astype(np.int32))
+    options = {"domain": MICROSOFT, "num_heads": 2, "outputs": 1 + bool(earlier)}
+    options |= d.maybe(scale=0.1, unidirectional=d.flag())
+    if op == "CachedAttention":
+        return d.node("Attention", d.normal(2, 5, 16), Stored(d.normal(16, 48, scale=0.3)), bias, mask, past, **options)
+    x, w = (
+        quantized(d, 2, 5, 16, dtype="uint8", scale=0.015),
+        quantized(d, 16, 48, dtype=d.pick("uint8", "int8"), scale=0.004),
+    )
+    if d.flag():
+        w[1:] = floats(d.random.uniform(0.002, 0.006, 48)), Stored(np.full(48, w[2].array))
+    return d.node(op, x[0], Stored(w[0]), bias, x[1], w[1], mask, x[2], w[2], past, **options)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -13,6 +13,16 @@ from opblame.judge.kernels.call import Call, kernel, radius_of
 
 def _microsoft(*names: str) -> list[str]:
     return [f"com.microsoft::{name}" for name in names]
+
+
+def decline_others(call: Call, inputs: Collection[int], attributes: Collection[str], outputs: int = 1) -> None:
+    """These ops gain options with each release. One that is not known here is not guessed at."""
+    others = [f"input {index}" for index, value in enumerate(call.inputs) if value and index not in inputs]
+    others += [name for name, value in call.attributes.items() if value and name not in attributes]
+    if call.outputs > outputs:
+        others.append(f"{call.outputs} outputs")
+    if others:
+        raise NotReplayable(f"{call.name} with {others[0]}")
 
 
 def _plus(call: Call, x: Value, *addends: Value | None) -> Value:

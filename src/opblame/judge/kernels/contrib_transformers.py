@@ -1,37 +1,47 @@
-"""ONNX Runtime's fused transformer ops, in the forms that encoders use. Caches and packed inputs are left to it."""
+"""ONNX Runtime's fused transformer ops, in the forms that its optimiser and quantiser write."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 
 import numpy as np
 
-from opblame.formats.values import Array, NotReplayable, Value
+from opblame.formats.values import NotReplayable, Value
 from opblame.judge.kernels.call import Call, kernel
+from opblame.judge.kernels.contrib import decline_others
 
 
-def _only(call: Call, inputs: Collection[int], attributes: Collection[str], outputs: int = 1) -> None:
-    others = [f"input {index}" for index, value in enumerate(call.inputs) if value and index not in inputs]
-    others += [name for name, value in call.attributes.items() if value and name not in attributes]
-    others += [f"{call.outputs} outputs"] * (call.outputs > outputs)
-    if others:
-        raise NotReplayable(f"{call.name} with {others[0]}")
+def to_heads(call: Call, x: Value, heads: int) -> Value:
+    """From (batch, tokens, hidden) to (batch, heads, tokens, width)."""
+    return call.calculator.op("Transpose", call.calculator.op("Reshape", x, [0, 0, heads, -1]), perm=[0, 2, 1, 3])
 
 
-def _attend(call: Call, parts: list[Value], mask: Value | None, bias: Value | None) -> Value:
-    """`parts` are the queries, keys and values, each (batch, tokens, hidden)."""
-    op, heads = call.calculator.op, call.get("num_heads")
-    q, k, v = (op("Transpose", op("Reshape", part, [0, 0, heads, -1]), perm=[0, 2, 1, 3]) for part in parts)
-    scores = op("MatMul", q, op("Transpose", k, perm=[0, 1, 3, 2]))
-    scores = op("Mul", scores, call.get("scale") or 1 / math.sqrt(q.shape[-1]))
+def from_heads(call: Call, x: Value) -> Value:
+    return call.calculator.op("Reshape", call.calculator.op("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, -1])
+
+
+def scaled_scores(call: Call, queries: Value, keys: Value) -> Value:
+    op = call.calculator.op
+    scores = op("MatMul", queries, op("Transpose", keys, perm=[0, 1, 3, 2]))
+    return op("Mul", scores, call.get("scale") or 1 / math.sqrt(queries.shape[-1]))
+
+
+def _attend(
+    call: Call, parts: list[Value], mask: Value | None, bias: Value | None, past: Value | None = None
+) -> list[Value]:
+    """`parts` are the queries, keys and values, each (batch, tokens, hidden). Gives the result and the new cache."""
+    op = call.calculator.op
+    q, k, v = (to_heads(call, part, call.get("num_heads")) for part in parts)
+    if call.get("unidirectional") and q.shape[2] != k.shape[2]:
+        raise NotReplayable(f"causal {call.name} over unequal lengths")
+    if past is not None:
+        k, v = (op("Concat", op("Gather", past, index), new, axis=2) for index, new in enumerate((k, v)))
+    scores = scaled_scores(call, q, k)
     scores = scores if bias is None else op("Add", scores, bias)
     batch, _, queries, keys = scores.shape
     seen = np.ones((batch, 1, queries, keys), bool)
     if call.get("unidirectional"):
-        if queries != keys:
-            raise NotReplayable(f"causal {call.name} over unequal lengths")
-        seen &= np.tri(queries, dtype=bool)
+        seen &= np.tri(queries, keys, keys - queries, dtype=bool)
     if mask is not None and mask.shape == (batch,):
         seen &= np.arange(keys) < mask.array[:, None, None, None]
     elif mask is not None and mask.array.ndim in (2, 3):
@@ -43,23 +53,37 @@ def _attend(call: Call, parts: list[Value], mask: Value | None, bias: Value | No
     if (hidden + call.get("mask_filter_value", -1e4) > shown - 100).any():
         raise NotReplayable(f"{call.name} with a mask that hides a whole row, or too little")
     weights = op("Softmax", op("Add", scores, np.where(seen, 0.0, -np.inf)))
-    return op("Reshape", op("Transpose", op("MatMul", weights, v), perm=[0, 2, 1, 3]), [0, 0, -1])
+    results = [from_heads(call, op("MatMul", weights, v))]
+    if call.outputs > 1:
+        results.append(op("Concat", op("Unsqueeze", k, [0]), op("Unsqueeze", v, [0]), axis=0))
+    return results
 
 
 _ATTENTION_ATTRIBUTES = ("num_heads", "scale", "unidirectional", "mask_filter_value", "qkv_hidden_sizes")
 
 
+def _in_three(call: Call, projected: Value) -> list[Value]:
+    return call.calculator.apply("Split", [projected], {"split": call.get("qkv_hidden_sizes"), "axis": 2}, outputs=3)
+
+
 @kernel("com.microsoft::Attention")
-def attention(call: Call) -> Value:
-    _only(call, (0, 1, 2, 3, 5), _ATTENTION_ATTRIBUTES)
+def attention(call: Call) -> list[Value]:
+    decline_others(call, range(6), _ATTENTION_ATTRIBUTES, outputs=2)
     projected = call.calculator.op("Gemm", call[0], call[1], call.optional(2))
-    sizes = {"split": call.get("qkv_hidden_sizes"), "axis": 2}
-    return _attend(call, call.calculator.apply("Split", [projected], sizes, outputs=3), *map(call.optional, (3, 5)))
+    return _attend(call, _in_three(call, projected), call.optional(3), call.optional(5), call.optional(4))
+
+
+@kernel("com.microsoft::QAttention")
+def quantized_attention(call: Call) -> list[Value]:
+    decline_others(call, range(9), _ATTENTION_ATTRIBUTES, outputs=2)
+    operands = [call.optional(index) for index in (0, 1, 3, 4, 6, 7, 2)]
+    (projected,) = call.calculator.apply("MatMulIntegerToFloat", operands, {}, domain=call.domain)
+    return _attend(call, _in_three(call, projected), call.optional(5), None, call.optional(8))
 
 
 @kernel("com.microsoft::MultiHeadAttention")
-def multi_head_attention(call: Call) -> Value:
-    _only(call, range(6), _ATTENTION_ATTRIBUTES)
+def multi_head_attention(call: Call) -> list[Value]:
+    decline_others(call, range(6), _ATTENTION_ATTRIBUTES)
     parts = [value for value in call.inputs[:3] if value is not None and value.array.ndim == 3]
     if len(parts) < 3:
         raise NotReplayable("MultiHeadAttention with packed or cached inputs")
@@ -82,24 +106,3 @@ def embed(call: Call) -> list[Value]:
         Value(lengths.astype(np.int32), np.dtype("int32"), any_shape=mask is None),
         total,
     ]
-
-
-@kernel("com.microsoft::MatMulNBits")
-def matmul_in_few_bits(call: Call) -> Value:
-    _only(call, (0, 1, 2, 3, 5), ("K", "N", "bits", "block_size", "accuracy_level"))
-    bits, rows, zeros = call.get("bits", 4), call.get("N"), call.optional(3)
-    if call.get("accuracy_level", 0) > 1 or 8 % bits:
-        raise NotReplayable("MatMulNBits that may round its activations, or whose weights straddle bytes")
-
-    def unpacked(value: Value) -> Array:
-        fields = value.array.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-        return np.asarray(fields & (2**bits - 1)).reshape(rows, -1)
-
-    scales = call.calculator.op("Reshape", call[2], [rows, -1])
-    if zeros is None:
-        offsets = np.full(scales.shape, 2 ** (bits - 1))
-    else:
-        offsets = unpacked(zeros)[:, : scales.shape[1]] if zeros.dtype == np.uint8 else zeros.wide.reshape(rows, -1)
-    levels = unpacked(call[1])[:, : call.get("K")]
-    weights = call.calculator.op("DequantizeLinear", levels, scales, offsets, block_size=call.get("block_size"))
-    return call.calculator.op("Gemm", call[0], weights, call.optional(5), transB=1)

@@ -157,6 +157,14 @@ def lp_normalization(call: Call) -> Value:
     return op("Div", x, call.calculator.loosen(Value(divisor, norm.dtype, norm.radius), guarded))
 
 
+@kernel("ai.onnx.ml::Normalizer")
+def normalizer(call: Call) -> Value:
+    op = call.calculator.op
+    x = op("Cast", call[0], to="FLOAT")
+    norm = op({"MAX": "ReduceMax", "L1": "ReduceL1", "L2": "ReduceL2"}[call.get("norm", "MAX")], x, [-1])
+    return op("Div", x, op("Where", op("Equal", norm, np.float32(0)), np.float32(1), norm))
+
+
 @kernel("MeanVarianceNormalization")
 def mean_variance_normalization(call: Call) -> Value:
     x, op = call[0], call.calculator.op
