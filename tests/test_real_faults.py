@@ -36,6 +36,13 @@ def last_line_of_reproducer(folder, place):
     return done.stdout.splitlines()[-1]
 
 
+def shows_here(folder, place):
+    """A race that shows in fewer than one run in twenty could be missed by chance."""
+    command = [place.python, "-I", Path(__file__).parent / "support" / "plain_run.py", folder]
+    done = subprocess.run(command, env={**os.environ, **place.env}, capture_output=True, text=True, check=True)
+    return float(done.stdout) >= 0.05
+
+
 def error_with(fix, model, out, folder, target):
     """Against the case's own expected outputs, and not against the replay that the fix was verified with."""
     if fix.patch:
@@ -58,13 +65,13 @@ def error_with(fix, model, out, folder, target):
 def test_a_real_fault_is_located_explained_reproduced_and_fixed(folder, tmp_path):
     case = CASES[folder]
     target = side(case["target"], case)
+    if case.get("depends_on_the_processor") and not shows_here(folder, target):
+        pytest.skip("a plain run does not show the fault on this processor")
     model = str(folder / case["model"]) + ":build" * (target.spec == "torch")
     reference = side(case["right_on"], case) if case.get("name_the_reference") else None
     report = opblame.diagnose(
         model, inputs=folder / "inputs.npz", target=target, reference=reference, runs=case.get("runs"), out=tmp_path
     )
-    if case.get("depends_on_the_processor") and report.verdict == "agrees":
-        pytest.skip("the fault does not show on this processor")
     named, culprits = {node for finding in report.findings for node in finding.nodes}, set(case["culprits"])
     assert report.verdict == case["verdict"]
     assert named <= culprits
