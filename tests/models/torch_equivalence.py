@@ -146,6 +146,8 @@ if IS_NEW:
     CASES += [(r.interpolate_by_tables, resize, {})]
     CASES += [(r.interpolate_by_tables, lambda: resize(True), {"by_factor": True})]
     CASES += [(w.gelu_spelled_out, lambda: [F.gelu, image()], {}), (w.attention_spelled_out, attention, {})]
+    LAYER = nn.TransformerEncoderLayer(4, 2, 6, batch_first=True).double().eval()
+    CASES += [(w.without_fast_path, lambda: [LAYER, values(2, pick(1, 5), 4)], {})]
 
 
 def check(found, expected, name):

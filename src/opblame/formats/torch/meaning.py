@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,9 @@ import numpy as np
 
 from opblame.errors import TargetError
 from opblame.formats.torch.kernels import Call, kernel_for
-from opblame.formats.torch.kernels.table import cast
+from opblame.formats.torch.kernels.table import Kernel, cast
+from opblame.formats.torch.kernels.transformer import BLOCKS
+from opblame.formats.torch.nested import lengths_in, padded
 from opblame.formats.torch.program import Layout, Program, Step, dtype_of
 from opblame.formats.values import Array, Calculator, InvalidOperands, NotReplayable, Value, is_float
 from opblame.worker.runtimes.torch.layouts import written_through
@@ -33,10 +35,12 @@ class Interpreter:
 
     def step(self, step: Step, scope: Mapping[str, Value]) -> list[Value]:
         if "body" in step:
-            inner = dict(scope)
-            for call in step["body"]:
-                inner |= zip(call["outputs"], self.step(call, inner), strict=True)
-            return [inner[name] for name in step["outputs"]]
+            try:
+                return self._by_body(step, scope)
+            except NotReplayable as error:
+                # The module's twin can take the plain path around a fused call. It has the traced sizes only.
+                if self.resized or isinstance(error, InvalidOperands) or not step.get("fused"):
+                    raise
         inputs = [scope[name] for name in step["inputs"]]
         if "views" in step:
             return [_through_view(step, *inputs)]
@@ -53,6 +57,12 @@ class Interpreter:
             results = [replace(value, any_shape=True) for value in results]
         return [self._stored(value, self.layouts[name]) for name, value in zip(step["outputs"], results, strict=True)]
 
+    def _by_body(self, step: Step, scope: Mapping[str, Value]) -> list[Value]:
+        inner = dict(scope)
+        for call in step["body"]:
+            inner |= zip(call["outputs"], self.step(call, inner), strict=True)
+        return [inner[name] for name in step["outputs"]]
+
     def _by_kernel(self, step: Step, scope: Mapping[str, Value]) -> list[Value]:
         kinds = [self.layouts[name]["dtype"] for name in (*step["inputs"], *step["outputs"])]
         kernel = kernel_for(step["call"]) if "call" in step else None
@@ -64,27 +74,28 @@ class Interpreter:
                 name: cast(self.calculator, scope[name], dtype) if is_float(scope[name].dtype) else scope[name]
                 for name in step["inputs"]
             }
-        call = Call(self.calculator, dtype, self.program.release, len(step["outputs"]))
-        args = _decoded(step["args"], scope)
-        kwargs = {key: _decoded(value, scope) for key, value in step["kwargs"].items() if key not in ("inplace", "out")}
-        try:
-            inspect.signature(kernel).bind(call, *args, **kwargs)
-            with np.errstate(all="ignore"):
-                result = kernel(call, *args, **kwargs)
-        except (ValueError, IndexError) as error:
-            raise InvalidOperands(f"{step['op']}: {error}") from error
-        except (TypeError, AttributeError, KeyError, ArithmeticError) as error:  # another overload than the kernel's
-            raise NotReplayable(f"{step['op']}: {error}") from error
-        results = [result] if isinstance(result, Value) else list(result)
-        if len(results) != len(step["outputs"]):
-            raise InvalidOperands(f"{step['op']} gives {len(results)} tensors, not {len(step['outputs'])}")
-        return results
+        lengths = lengths_in(step, self.layouts, scope)
+        call = Call(self.calculator, dtype, self.program.release, len(step["outputs"]), lengths)
+        if kernel not in BLOCKS:
+            return _called(kernel, call, step, scope)
+
+        def exactly(*arrays: Array) -> list[Array]:
+            given = dict(zip(step["inputs"], map(Value.exact, arrays), strict=True))
+            return [value.wide for value in _called(kernel, replace(call, dtype=np.dtype("float64")), step, given)]
+
+        # The budgets of a block's many stages would add up to excuse a fault.
+        return self._measured(step, exactly, [scope[name] for name in step["inputs"]])
 
     def _by_twin(self, step: Step, inputs: Sequence[Value]) -> list[Value]:
+        if step.get("nested") or any("lengths" in self.layouts[name] for name in (*step["inputs"], *step["outputs"])):
+            raise NotReplayable("it works on nested tensors, and the plain path gives other values for their padding")
+        return self._measured(step, lambda *arrays: self._twin(step, arrays), inputs)
+
+    def _measured(self, step: Step, function: Callable[..., list[Array]], inputs: Sequence[Value]) -> list[Value]:
         dtypes = [dtype_of(self.layouts[name]) for name in step["outputs"]]
         if not all(map(is_float, dtypes)):  # a choice between near ties may fall either way
             inputs = [self._share(value, _SINGLE) for value in inputs]
-        results = self.calculator.opaque(lambda *arrays: self._twin(step, arrays), inputs)
+        results = self.calculator.opaque(function, inputs)
         contracts = "module" in step or any(word in step["op"] for word in _CONTRACTIONS)
         loosened = []
         for value, dtype in zip(results, dtypes, strict=True):
@@ -119,12 +130,31 @@ class Interpreter:
 
     def _stored(self, value: Value, layout: Layout) -> Value:
         value = cast(self.calculator, value, dtype_of(layout))
+        if layout.get("lengths"):
+            return padded(self.calculator, value, layout["lengths"])
         if "scale" not in layout:
             return value
         scale, zero = layout["scale"], layout["zero_point"]
         low, high = _QUANTISED_RANGES.get(layout["dtype"], (-np.inf, np.inf))
         levels = np.clip(np.rint(value.wide / scale) + zero, low, high) - zero
         return self.calculator.loosen(replace(value, array=np.asarray(levels * scale)), scale * _QUANTISATION_STEPS)
+
+
+def _called(kernel: Kernel, call: Call, step: Step, scope: Mapping[str, Value]) -> list[Value]:
+    args = _decoded(step["args"], scope)
+    kwargs = {key: _decoded(value, scope) for key, value in step["kwargs"].items() if key not in ("inplace", "out")}
+    try:
+        inspect.signature(kernel).bind(call, *args, **kwargs)
+        with np.errstate(all="ignore"):
+            result = kernel(call, *args, **kwargs)
+    except (ValueError, IndexError) as error:
+        raise InvalidOperands(f"{step['op']}: {error}") from error
+    except (TypeError, AttributeError, KeyError, ArithmeticError) as error:  # another overload than the kernel's
+        raise NotReplayable(f"{step['op']}: {error}") from error
+    results = [result] if isinstance(result, Value) else list(result)
+    if len(results) != len(step["outputs"]):
+        raise InvalidOperands(f"{step['op']} gives {len(results)} tensors, not {len(step['outputs'])}")
+    return results
 
 
 def _through_view(step: Step, old: Value, new: Value) -> Value:

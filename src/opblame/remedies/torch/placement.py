@@ -18,7 +18,6 @@ _ATTRIBUTES = {
 # A function that sets, the one that reads, and a word in the ops that it bears on.
 _FUNCTIONS = {
     "_C._set_nnpack_enabled": ("_C._get_nnpack_enabled", "turn NNPACK off", "conv"),
-    "backends.mha.set_fastpath_enabled": ("backends.mha.get_fastpath_enabled", "turn the fast path off", "ransformer"),
     "backends.cuda.enable_flash_sdp": ("backends.cuda.flash_sdp_enabled", "turn flash attention off", "ttention"),
     "backends.cuda.enable_cudnn_sdp": ("backends.cuda.cudnn_sdp_enabled", "turn cuDNN's attention off", "ttention"),
 }
@@ -56,7 +55,9 @@ def backend_off(site: Site) -> Iterator[Candidate]:
     for key, (where, what, value) in _ATTRIBUTES.items():
         if where == device and present.get(key, value) != value:
             yield culprit.wrapped(f"{what} there only", "with_setting", setting=key, setting_value=value)
-    ops = f"{culprit.step['op']} {culprit.op}".replace("MultiheadAttention", "Transformer attention")
+    if culprit.step.get("fused"):
+        yield culprit.wrapped("turn the fast path off there only", "without_fast_path")
+    ops = f"{culprit.step['op']} {culprit.op}"
     for key, (getter, what, word) in _FUNCTIONS.items():
         if present.get(key) and word in ops:
             yield culprit.wrapped(f"{what} there only", "with_switch", getter=getter, setter=key, setting_value=False)

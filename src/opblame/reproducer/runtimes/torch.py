@@ -30,7 +30,7 @@ def forward({parameters}):
 {body}
 
 
-def tensor(array, dtype, strides=None, offset=0, quantised=None, device=DEVICE):
+def tensor(array, dtype, strides=None, offset=0, quantised=None, lengths=None, device=DEVICE):
     """With the strides that the model had: a fresh, contiguous copy hides many faults."""
     array = array.astype("f8").view("c16")[..., 0] if "complex" in dtype else array
     flat = array.reshape(-1).copy()
@@ -40,10 +40,14 @@ def tensor(array, dtype, strides=None, offset=0, quantised=None, device=DEVICE):
     made, kind = torch.from_numpy(flat), getattr(torch, dtype)
     made = torch.quantize_per_tensor(made, quantised[0], quantised[1], kind) if quantised else made.to(kind)
     made = made.to(device)
+    if lengths:
+        is_real = torch.arange(array.shape[1])[None] < torch.tensor(lengths)[:, None]
+        return torch._nested_tensor_from_mask(made.reshape(array.shape), is_real.to(device))
     return made.as_strided(array.shape, strides, offset) if strides else made.reshape(array.shape)
 
 
 def array(made):
+    made = made.to_padded_tensor(0.0) if getattr(made, "is_nested", False) else made
     made = (made.dequantize() if getattr(made, "is_quantized", False) else made).detach().cpu()
     made = torch.view_as_real(made) if "complex" in str(made.dtype) else made
     return (made.float() if "bfloat" in str(made.dtype) else made).numpy()
@@ -140,6 +144,8 @@ def _layout(layout: Any, array: Any) -> dict[str, Any]:
     found = {"dtype": layout["dtype"]}
     if placed := placement(array[..., 0] if "complex" in layout["dtype"] else array, layout):
         found |= {"strides": placed[2], "offset": placed[1]}
+    if "lengths" in layout:
+        found["lengths"] = layout["lengths"]
     if "scale" in layout:
         found["quantised"] = (layout["scale"], layout["zero_point"])
     return found | ({"device": "cpu"} if layout.get("on_cpu") else {})

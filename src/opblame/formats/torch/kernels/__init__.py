@@ -3,7 +3,7 @@
 A kernel has the function's own signature after a `Call`. A use that it does not bind or declines goes to the twin.
 """
 
-from opblame.formats.torch.kernels import elementwise, layers, movement, reduction, windows
+from opblame.formats.torch.kernels import elementwise, layers, movement, reduction, transformer, windows
 from opblame.formats.torch.kernels.table import Call, kernel_for
 
-__all__ = ["Call", "elementwise", "kernel_for", "layers", "movement", "reduction", "windows"]
+__all__ = ["Call", "elementwise", "kernel_for", "layers", "movement", "reduction", "transformer", "windows"]

@@ -150,13 +150,18 @@ def attention(
     if enable_gqa:
         repeats = query.shape[-3] // key.shape[-3]
         key, value = (moved(lambda array: array.repeat(repeats, -3), part) for part in (key, value))
+    causal = Value.exact(np.tri(query.shape[-2], key.shape[-2], dtype=bool)) if is_causal else None
+    return matmul(c, attention_weights(c, query, key, [attn_mask, causal], scale), value)
+
+
+def attention_weights(c: Call, query: Value, key: Value, masks: Sequence[Weight], scale: float | None = None) -> Value:
     scores = mul(c, matmul(c, query, _transposed(key)), 1 / math.sqrt(query.shape[-1]) if scale is None else scale)
-    for mask in (attn_mask, Value.exact(np.tri(*scores.shape[-2:], dtype=bool)) if is_causal else None):
+    for mask in masks:
         if mask is not None and mask.dtype == np.bool_:
             scores = c.op("Where", mask, scores, np.array(-np.inf, c.dtype))
         elif mask is not None:
             scores = add(c, scores, mask)
-    return matmul(c, c.op("Softmax", scores, axis=-1), value)
+    return c.op("Softmax", scores, axis=-1)
 
 
 def _recurrence(

@@ -103,6 +103,13 @@ def same(c: Call, input: Value, *args: Any, **kwargs: Any) -> Value:
     return input
 
 
+@kernel("dropout")
+def dropout(c: Call, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value:
+    """Switched off, it still copies a nested tensor."""
+    decline(training and p, "dropout is random")
+    return input
+
+
 @kernel("view_as", "reshape_as")
 def reshape_as(c: Call, input: Value, other: Value) -> Value:
     return moved(lambda array: array.reshape(other.shape), input)

@@ -19,12 +19,16 @@ KERNELS: dict[str, Kernel] = {}
 
 @dataclass(frozen=True)
 class Call:
-    """`dtype` is the first result's, as traced. `release` is torch's major and minor version."""
+    """`dtype` is the first result's, as traced. `release` is torch's major and minor version.
+
+    `lengths` are those of the sequences, where the step reads or makes a nested tensor.
+    """
 
     calculator: Calculator
     dtype: np.dtype[Any]
     release: tuple[int, ...]
     outputs: int
+    lengths: tuple[int, ...] | None = None
 
     def op(self, name: str, /, *inputs: Any, **attributes: Any) -> Value:
         return self.calculator.op(name, *inputs, **attributes)

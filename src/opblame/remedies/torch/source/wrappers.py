@@ -124,6 +124,18 @@ def with_switch(function, *args, **kwargs):
         write(before)
 
 
+def without_fast_path(forward, *args, **kwargs):
+    if args and getattr(args[0], "is_nested", False):  # Only the fast path takes one, so each sequence goes alone.
+        rows = [without_fast_path(forward, row[None], *args[1:], **kwargs)[0] for row in args[0].unbind()]
+        return (getattr(torch, "nested_tensor", None) or torch.nested.nested_tensor)(rows)
+    if hasattr(getattr(torch.backends, "mha", None), "set_fastpath_enabled"):
+        switch = {"getter": "backends.mha.get_fastpath_enabled", "setter": "backends.mha.set_fastpath_enabled"}
+        return with_switch(forward, *args, setting_value=False, **dict(kwargs, **switch))
+    # This release has no switch, but it leaves the fast path for what it takes to be a subclass of Tensor.
+    with assigned(torch.overrides, "has_torch_function", lambda tensors: True):
+        return forward(*args, **kwargs)
+
+
 def in_parts(function, x, *args, **kwargs):
     axis, most = kwargs.pop("part_axis"), kwargs.pop("part_size")
     return torch.cat([function(part.contiguous(), *args, **kwargs) for part in x.split(most, axis)], axis)

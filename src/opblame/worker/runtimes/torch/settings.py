@@ -50,7 +50,8 @@ def read(key):
     # type: (str) -> Any
     """None where this release lacks it."""
     try:
-        return resolve(_GETTERS[key])() if key in _GETTERS else resolve(key)
+        found = resolve(key)
+        return resolve(_GETTERS[key])() if key in _GETTERS else found
     except (AttributeError, AssertionError, RuntimeError):
         return None
 

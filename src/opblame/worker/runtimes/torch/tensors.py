@@ -31,8 +31,16 @@ def is_float(tensor):
 
 def layout_of(tensor, device):
     # type: (Any, Any) -> dict[str, Any]
-    """`sealed` marks a tensor that cannot be made again from an array, so that no cut may begin or end at it."""
+    """`sealed` marks a tensor that cannot be made again from an array, so that no cut may begin or end at it.
+
+    A nested tensor has `lengths`, which are empty unless it holds sequences of vectors.
+    """
     layout = {"dtype": dtype_name(tensor)}  # type: dict[str, Any]
+    if getattr(tensor, "is_nested", False):
+        shapes = [list(each.shape) for each in tensor.unbind()]
+        if not shapes or any(len(shape) != 2 or shape[1] != shapes[0][1] for shape in shapes):
+            return dict(layout, lengths=[], sealed=True)
+        return dict(layout, lengths=[shape[0] for shape in shapes])
     if not is_dense(tensor):
         return dict(layout, sealed=True)
     layout.update(shape=list(tensor.shape), strides=list(tensor.stride()), offset=tensor.storage_offset())
@@ -47,12 +55,12 @@ def layout_of(tensor, device):
 
 def to_array(tensor):
     # type: (Any) -> Any
+    if getattr(tensor, "is_nested", False):  # first, as PyTorch 1.12 cannot detach one
+        tensor = tensor.to_padded_tensor(0.0)
     tensor = tensor.detach()
     if getattr(tensor, "is_quantized", False):
         tensor = tensor.dequantize()
-    if getattr(tensor, "is_nested", False):
-        tensor = tensor.to_padded_tensor(0.0)
-    elif not is_dense(tensor):
+    if not is_dense(tensor):
         tensor = tensor.to_dense()
     if hasattr(tensor, "resolve_conj"):
         tensor = tensor.resolve_conj().resolve_neg()
@@ -78,6 +86,9 @@ def from_array(array, layout, device):
     elif name:
         tensor = tensor.to(getattr(torch, name, tensor.dtype))
     tensor = tensor.to(device)
+    if layout.get("lengths"):
+        is_real = torch.arange(array.shape[1])[None] < torch.tensor(layout["lengths"])[:, None]
+        return torch._nested_tensor_from_mask(tensor.reshape(array.shape), is_real.to(device))
     if placed is None:
         return tensor.reshape(array.shape)
     return tensor.as_strided(array.shape, placed[2], placed[1])

@@ -15,6 +15,7 @@ from ...adapter import BadUsage, describe
 from . import script, settings, twin
 from .arguments import Unspeakable, encode, tensors_in
 from .building import version_of
+from .fused import is_fused
 from .intercept import ESCAPES, OPERATORS, intercepted
 from .ledger import Ledger
 from .replay import replay
@@ -244,6 +245,10 @@ class Tracer(object):
             parent.steps += frame.steps
             return
         step.update(op=type(frame.module).__name__, module=frame.path, name=frame.name, random=random)
+        if any(is_fused(inner["op"]) for inner in frame.steps):
+            step["fused"] = True
+        if any(inner.get("nested") for inner in frame.steps) or any("lengths" in self.ledger.layouts[n] for n in made):
+            step["nested"] = True
         if frame.opaque or not (random or self._body_is_whole(frame, names)):
             self.ledger.forget(made)
             step["picks"] = [index for index, tensor in enumerate(results) if not _among(tensor, results[:index])]

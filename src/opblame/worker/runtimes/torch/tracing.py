@@ -164,7 +164,9 @@ def _with_bodies_inlined(steps, wanted, layouts):
     result = []  # type: list[dict[str, Any]]
     for step in steps:
         hidden = {name for inner in step.get("body", ()) for name in inner["outputs"]}.difference(step["outputs"])
-        matters = any(name in read or layouts[name]["dtype"] == "float16" for name in hidden)
+        # Only the module can leave a fused call out, as a patch or a reference may. Its other tensors are masks.
+        may_overflow = not step.get("fused") and any(layouts[name]["dtype"] == "float16" for name in hidden)
+        matters = may_overflow or not hidden.isdisjoint(read)
         result += step["body"] if matters else [step]
     return result
 

@@ -10,6 +10,7 @@ import torch
 
 from . import settings
 from .arguments import decode, mapped, tensors_in
+from .fused import unfused
 from .replay import run_step
 from .tensors import dtype_name, from_array, is_dense, is_float, to_array
 
@@ -18,7 +19,7 @@ if MYPY:
     from typing import Any  # noqa: F401
 
 CPU = torch.device("cpu")
-_PLAIN = {"set_num_threads": 1, "backends.mkldnn.enabled": False, "backends.mha.set_fastpath_enabled": False}
+_PLAIN = {"set_num_threads": 1, "backends.mkldnn.enabled": False}
 _WIDER = {"complex64": "complex128", "complex32": "complex128"}
 
 
@@ -105,7 +106,7 @@ def compute(step, module, arrays, layouts, precision):
     callee = settings.resolve(step["call"]) if module is None else module
     if module is not None and any(".quantized" in type(each).__module__ for each in module.modules()):
         module, callee = None, _dequantized(module, dtype)
-    with twinned(module, narrow, dtype):
+    with twinned(module, narrow, dtype), unfused():
         results = run_step(plain, callee, values, CPU, decoder)
     return [array.astype(np.float64) if array.dtype.kind == "f" else array for array in map(to_array, results)]
 
