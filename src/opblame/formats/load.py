@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -50,6 +50,7 @@ class Model:
 
     `first_reader` maps an input to the type of the op that reads it, as a hint for making up values.
     `findings` are faults in how the model was set up, such as training mode, which make a search pointless.
+    `named_outputs` are the graph's outputs by the names of a signature that the graph itself does not keep.
     """
 
     inputs: Sequence[Input]
@@ -57,6 +58,7 @@ class Model:
     first_reader: Mapping[str, str]
     notes: Sequence[str] = ()
     findings: Sequence[Finding] = ()
+    named_outputs: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(graph: Graph, notes: Sequence[str] = ()) -> Model:

@@ -23,8 +23,8 @@ def is_needed(path: Path) -> bool:
     return not path.is_file() or path.suffix.lower() in (*_KERAS, ".meta") or path.name in _SAVED_MODEL
 
 
-def freeze(source: Source) -> tuple[GraphDef, Sequence[str], list[str]]:
-    """The graph, its outputs and notes. The target is asked first, since it is what will load the model."""
+def freeze(source: Source) -> tuple[GraphDef, dict[str, str], list[str]]:
+    """The graph, its outputs with their names, and notes. The target is asked first, since it will load the model."""
     path = source.path.parent if source.path.name in _SAVED_MODEL else source.path
     outputs: Sequence[str] = source.outputs
     if path.suffix.lower() in _KERAS and path.is_file():
@@ -49,7 +49,7 @@ def freeze(source: Source) -> tuple[GraphDef, Sequence[str], list[str]]:
         notes = [f"The model was frozen by {worker.label}; nodes have that graph's names.", *frozen["notes"]]
         if complaints:
             notes.append(f"The target itself cannot load {path.name}: {str(complaints[0]).splitlines()[0]}")
-        return GraphDef.FromString(bytes(frozen["graph"])), frozen["outputs"], notes
+        return GraphDef.FromString(bytes(frozen["graph"])), dict(frozen["outputs"]), notes
     if not complaints:
         raise UsageError(f"Only TensorFlow can read {path}. Choose --target tensorflow, or give the converted model.")
     raise complaints[0]

@@ -23,14 +23,15 @@ from opblame.formats.topology import unknown_output
 def load(source: Source) -> Model:
     if freezing.is_needed(source.path):
         proto, outputs, notes = freezing.freeze(source)
-        graph = _graph_of(proto, outputs, source.path)
+        graph = _graph_of(proto, list(outputs), source.path)
+        named = dict(zip(outputs.values(), graph.outputs, strict=True))
     else:
-        proto, notes = parse(source.path), []
+        proto, notes, named = parse(source.path), [], {}
         graph = _graph_of(proto, source.outputs, source.path, _unknown_defaults(proto, source.target))
     if fixed := [node.name for node in graph.nodes if node.op == "PlaceholderWithDefault"]:
         notes.append(f"These inputs were left at their defaults: {', '.join(fixed)}.")
     model = Model.of(graph, notes)
-    return Model(model.inputs, graph.deciding, model.first_reader, notes)
+    return Model(model.inputs, graph.deciding, model.first_reader, notes, named_outputs=named)
 
 
 def read(path: Path, outputs: Sequence[str] = ()) -> GraphDefGraph:

@@ -2,6 +2,7 @@
 
 from __future__ import absolute_import, division
 
+import collections
 import difflib
 import importlib
 import os
@@ -22,11 +23,11 @@ def freeze(tf, v1, config, kind, folder, name, outputs):
     path, eager = os.path.join(folder, name), not tf.__version__.startswith("1.")
     try:
         if kind == "checkpoint":
-            graph, outputs = _checkpoint(v1, config, path, outputs)
+            graph, named = _checkpoint(v1, config, path, outputs)
         elif kind == "keras":
-            graph, outputs = _keras_2(tf, path, outputs) if eager else _keras_1(v1, config, path, outputs)
+            graph, named = _keras_2(tf, path, outputs) if eager else _keras_1(v1, config, path, outputs)
         else:
-            graph, outputs = _saved_model(tf, v1, config, folder, outputs, notes)
+            graph, named = _saved_model(tf, v1, config, folder, outputs, notes)
     except BadUsage:
         raise
     except Exception as error:
@@ -35,18 +36,21 @@ def freeze(tf, v1, config, kind, folder, name, outputs):
             "--reference-python, or freeze it to a .pb file there."
             % (tf.__version__, _NAMES[kind], name, describe(error).replace(folder + os.sep, "")[:600])
         )
-    return {"graph": bytearray(graph.SerializeToString()), "outputs": list(outputs), "notes": notes}
+    return {"graph": bytearray(graph.SerializeToString()), "outputs": list(named.items()), "notes": notes}
 
 
 def _known(outputs, aliases, graph):
-    # type: (list[str], dict[str, str], Any) -> list[str]
-    """The tensors that the user asked for by their own names or a signature's, or else all of the signature's."""
+    # type: (list[str], dict[str, str], Any) -> Any
+    """The tensors that the user asked for by their own names or a signature's, or else all of the signature's.
+
+    Each maps to the name that it was asked for by.
+    """
     names = {node.name for node in graph.node}
     for name in outputs:
         if name not in aliases and name.split(":")[0] not in names:
             close = difflib.get_close_matches(name, list(aliases) + sorted(names), 3) or sorted(aliases)
             raise BadUsage("The model has no tensor or node '%s' for --outputs. Try %s." % (name, ", ".join(close)))
-    return [aliases.get(name, name) for name in outputs or sorted(aliases)]
+    return collections.OrderedDict((aliases.get(name, name), name) for name in outputs or sorted(aliases))
 
 
 def _from_session(v1, session, outputs):
@@ -69,7 +73,7 @@ def _from_session(v1, session, outputs):
 
 
 def _checkpoint(v1, config, path, outputs):
-    # type: (Any, Any, str, list[str]) -> tuple[Any, list[str]]
+    # type: (Any, Any, str, list[str]) -> tuple[Any, Any]
     with v1.Graph().as_default() as graph, v1.Session(config=config) as session:
         saver = v1.train.import_meta_graph(path, clear_devices=True)
         outputs = _known(outputs, {}, graph.as_graph_def())
@@ -79,7 +83,7 @@ def _checkpoint(v1, config, path, outputs):
 
 
 def _saved_model(tf, v1, config, folder, outputs, notes):
-    # type: (Any, Any, Any, str, list[str], list[str]) -> tuple[Any, list[str]]
+    # type: (Any, Any, Any, str, list[str], list[str]) -> tuple[Any, Any]
     saved = _parse_saved_model(folder)
     meta = sorted(saved.meta_graphs, key=lambda each: list(each.meta_info_def.tags) != ["serve"])[0]
     tags = list(meta.meta_info_def.tags)
@@ -107,7 +111,7 @@ def _parse_saved_model(folder):
 
 
 def _from_function(tf, function, outputs):
-    # type: (Any, Any, list[str]) -> tuple[Any, list[str]]
+    # type: (Any, Any, list[str]) -> tuple[Any, Any]
     """Calls are inlined, so that single ops can be blamed. Loops and branches stay functions."""
     converter = importlib.import_module("tensorflow.python.framework.convert_to_constants")
     try:
@@ -121,7 +125,7 @@ def _from_function(tf, function, outputs):
 
 
 def _keras_2(tf, path, outputs):
-    # type: (Any, str, list[str]) -> tuple[Any, list[str]]
+    # type: (Any, str, list[str]) -> tuple[Any, Any]
     model = tf.keras.models.load_model(path, compile=False)
     specs = [tf.TensorSpec(each.shape, each.dtype, each.name.split(":")[0]) for each in model.inputs]
     structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
@@ -136,7 +140,7 @@ def _keras_2(tf, path, outputs):
 
 
 def _keras_1(v1, config, path, outputs):
-    # type: (Any, Any, str, list[str]) -> tuple[Any, list[str]]
+    # type: (Any, Any, str, list[str]) -> tuple[Any, Any]
     try:
         keras = importlib.import_module("keras")  # type: Any
     except ImportError:
