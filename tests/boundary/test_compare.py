@@ -187,6 +187,61 @@ def test_boxes_do_not_hide_wrong_scores():
     assert causes(compared("good", "bad")[1]) == [("unknown", ["y"])]
 
 
+def detector_head(noise=0.0):
+    """Boxes, then 20 scores that are nearly all close to 0. `noise` is relative, before the sigmoid."""
+    random = np.random.default_rng(0)
+    boxes, logits = random.uniform(0, 640, (1, 4, 2000)), random.normal(-9, 3, (1, 20, 2000))
+    boxes, logits = (each + noise * each.std() * random.normal(size=each.shape) for each in (boxes, logits))
+    return np.concatenate([boxes, 1 / (1 + np.exp(-logits))], axis=1)
+
+
+def status_of(good, bad):
+    written("good", ({"x": IMAGE}, {"y": good}))
+    written("bad", ({"x": IMAGE}, {"y": bad}))
+    return compared("good", "bad")[0]
+
+
+@pytest.mark.parametrize(("dtype", "noise", "factor"), [("f4", 9e-4, 0.98), ("f2", 9e-3, 0.92)])
+def test_scores_are_held_to_what_rounding_does_to_their_logits(dtype, noise, factor):
+    true, noisy = detector_head().astype(dtype), detector_head(noise).astype(dtype)
+    assert status_of(true, noisy) == 0
+    noisy[:, 4:] *= factor
+    assert status_of(true, noisy) == 1
+    assert status_of(true.ravel(), noisy) == 1
+
+
+@pytest.mark.parametrize(
+    ("sizes", "wrong"),
+    [
+        ([600] * 4 + [1, 25], [4]),  # beside class numbers
+        ([600] * 4 + [1] + [600, 600, 1] * 5, [7, 10, 13, 16, 19]),  # a confidence after each keypoint
+        ([600] * 4 + [1] * 80, [30]),  # of one class
+        ([600] * 4 + [-3], [4]),  # an angle
+    ],
+)
+def test_small_values_that_are_eight_percent_low(sizes, wrong):
+    true = (np.random.default_rng(0).random((1, 100, len(sizes))) * sizes).astype("f4")
+    low = true.copy()
+    low[..., wrong] *= 0.92
+    assert status_of(true, low) == 1
+
+
+def test_a_quiet_channel_may_be_as_noisy_as_the_others():
+    random = np.random.default_rng(0)
+    true = random.normal(size=(1, 8, 20, 20)) * np.reshape([9, 9, 9, 0.1, 9, 9, 9, 9], (8, 1, 1))
+    assert status_of(true.astype("f4"), (true + random.normal(0, 4e-3, true.shape)).astype("f4")) == 0
+
+
+def test_the_output_error_is_that_of_the_worst_call_and_output():
+    written("good", ({"x": IMAGE}, {"y": SCORES, "z": BOXES}), ({"x": OTHER}, {"y": BOXES, "z": SCORES}))
+    for factor, status in ((1.0005, 0), (1.25, 1)):
+        written("bad", ({"x": IMAGE}, {"y": SCORES, "z": BOXES * factor}), ({"x": OTHER}, {"y": BOXES, "z": SCORES}))
+        found, report = compared("good", "bad")
+        assert (found, report["output_error"]) == (status, pytest.approx(factor - 1, rel=1e-3))
+    np.save("image.npy", IMAGE)
+    assert compared("image.npy", "image.npy")[1]["output_error"] is None
+
+
 @pytest.mark.parametrize("masked", [-1e9, np.finfo(np.float32).min])
 def test_masked_values_do_not_hide_the_others(masked):
     mask = np.arange(12) % 3 == 0

@@ -41,6 +41,7 @@ class _Tally:
     saw_outputs: bool = False
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    output_errors: list[float] = field(default_factory=list)
 
 
 def compare(good_path: Path, bad_path: Path, raw: RawFormat, replayer: Replayer) -> Report:
@@ -53,6 +54,13 @@ def compare(good_path: Path, bad_path: Path, raw: RawFormat, replayer: Replayer)
         tally.notes.append(
             f"Left out: {counted(lone, 'model')} with no partner. Name folders such as {bad_path / 'model-2'}."
         )
+    report = _concluded(models, bad, replayer, tally)
+    return replace(report, output_error=max(tally.output_errors, default=None))
+
+
+def _concluded(
+    models: Sequence[tuple[Recorded, Recorded]], bad: Recording, replayer: Replayer, tally: _Tally
+) -> Report:
     for ours, theirs in models:
         if found := _first_difference(ours, theirs, bad, replayer, tally):
             verdict, result = found
@@ -116,6 +124,8 @@ def _first_difference(
                 return "differs", Judgement(findings, tally.doubts[-1:])
             continue
         result = judge(good, bad, inputs, weights, replayer)
+        if result.output_error is not None:
+            tally.output_errors.append(result.output_error)
         if not result.findings and inputs.bad.outputs is None and inputs.good.outputs and recording.exit:
             return _unfinished(recording.exit)
         if result.findings:

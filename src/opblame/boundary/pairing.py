@@ -9,18 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from opblame.boundary.preprocessing.exact import epsilon_of
+from opblame.boundary.slices import LOST, slice_deviation
 from opblame.findings import Deviation
 from opblame.formats.values import Array
-from opblame.judge.drift import SLICE_DRIFT, worst_drift
+from opblame.judge.compare import relative_error
 from opblame.judge.masks import masked
 from opblame.samples.binding import plain_name
 from opblame.samples.recording import Tensor
 
 # Relative error that healthy runtimes reach between them in a model's outputs. A GPU's TF32 sets the first.
 _OUTPUT_NOISE, _HALF_OUTPUT_NOISE = 1e-3, 1e-2
+# The same for a slice. A score's relative error is its logit's absolute one, and logits are several times 1.
+_SLICE_NOISE, _HALF_SLICE_NOISE = 1e-2, 5e-2
 _MOST_REBOUND = 8
-# A slice of values below this, such as the tail of a softmax, may be lost to underflow on a healthy runtime.
-_SMALLEST_SLICE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ def paired(good: Sequence[Tensor], bad: Sequence[Tensor]) -> tuple[list[Pair], l
 
 def deviation_of(good: Array, bad: Array, tolerance: float, step: float = 0.0) -> Deviation | None:
     """None where they agree. `tolerance` is relative, and `step` is what quantisation adds to each value."""
-    if np.squeeze(good).shape != np.squeeze(bad).shape and (good.size != bad.size or min(good.ndim, bad.ndim) > 1):
+    if not _are_alike_in_shape(good, bad):
         return Deviation(budgets=0, relative_l2=np.inf, largest=np.inf, wrong_elements=bad.size, elements=bad.size)
     good, bad = good.ravel(), bad.ravel()
     if {good.dtype.kind, bad.dtype.kind} - set("biufc"):
@@ -89,6 +90,10 @@ def deviation_of(good: Array, bad: Array, tolerance: float, step: float = 0.0) -
     )
 
 
+def _are_alike_in_shape(good: Array, bad: Array) -> bool:
+    return np.squeeze(good).shape == np.squeeze(bad).shape or (good.size == bad.size and min(good.ndim, bad.ndim) <= 1)
+
+
 def input_deviation(pair: Pair) -> Deviation | None:
     good, bad = pair.arrays
     numbers = [each for each in (good, bad) if each.dtype.kind == "f" and each.size]
@@ -100,21 +105,32 @@ def input_deviation(pair: Pair) -> Deviation | None:
 
 def output_deviation(pair: Pair, is_half: bool = False) -> Deviation | None:
     is_half = is_half or any("float16" in (each.dtype or each.array.dtype.name) for each in (pair.good, pair.bad))
-    good, bad = pair.arrays
+    good, bad = _laid_out_alike(*pair.arrays)
     step = _step(pair) if pair.good.quantization != pair.bad.quantization else float(bool(pair.bad.quantization))
-    tolerance = _HALF_OUTPUT_NOISE if is_half else _OUTPUT_NOISE
+    if whole := deviation_of(good, bad, _HALF_OUTPUT_NOISE if is_half else _OUTPUT_NOISE, step):
+        return whole
+    if good.dtype.kind != "f" or bad.dtype.kind != "f":
+        return None
+    # One step that suits the boxes can wipe out the scores beside them.
+    return slice_deviation(good, bad, LOST if step else _HALF_SLICE_NOISE if is_half else _SLICE_NOISE)
+
+
+def output_error(pair: Pair) -> float:
+    """The relative L2 distance from the good side, in real numbers."""
+    good, bad = _laid_out_alike(_real(pair.good), _real(pair.bad))
+    if {good.dtype.kind, bad.dtype.kind} - set("biufc"):
+        return 0.0 if good.tolist() == bad.tolist() else np.inf
+    return relative_error(bad, good)
+
+
+def _laid_out_alike(good: Array, bad: Array) -> tuple[Array, Array]:
     if good.ndim == bad.ndim == 4 and good.shape != bad.shape:  # Each runtime has its own order of axes.
         moved = (bad.transpose(axes) for axes in ((0, 3, 1, 2), (0, 2, 3, 1)))
         bad = next((each for each in moved if each.shape == good.shape), bad)
-    return deviation_of(good, bad, tolerance, step) or (None if step else _lost_slice(good, bad))
-
-
-def _lost_slice(good: Array, bad: Array) -> Deviation | None:
-    """Scores below 1 can be quite wrong, and still be within the noise of the boxes in pixels beside them."""
-    drift = worst_drift({"": bad.reshape(good.shape)}, {"": good})
-    if drift is None or not drift.is_slice or drift.excess <= 1 or drift.largest < _SMALLEST_SLICE:
-        return None
-    return deviation_of(good, bad, 0.0, SLICE_DRIFT * drift.largest) or deviation_of(good, bad, 0.0)
+    if not _are_alike_in_shape(good, bad):
+        return good, bad
+    shape = max(good.shape, bad.shape, key=len)  # a raw dump is flat
+    return good.reshape(shape), bad.reshape(shape)
 
 
 def _step(pair: Pair) -> float:

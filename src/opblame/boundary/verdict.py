@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from opblame.boundary.inputs import Inputs, binding_finding
-from opblame.boundary.pairing import Pair, output_deviation, paired, rebound
+from opblame.boundary.pairing import Pair, output_deviation, output_error, paired, rebound
 from opblame.boundary.replaying import Replayer
 from opblame.boundary.weights import Weights, mode_finding, weights_finding
 from opblame.findings import Exhibit, Finding
@@ -27,6 +27,7 @@ class Judgement:
     blames_runtime: bool = False
     saw_outputs: bool = False
     confirmed: bool | None = None
+    output_error: float | None = None
 
 
 def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, replayer: Replayer) -> Judgement:
@@ -40,6 +41,7 @@ def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, repla
     moved = rebound(pairs, agrees)
     wrong = [pair for pair in pairs if pair not in moved and not agrees(pair)]
     result.saw_outputs = bool(pairs)
+    result.output_error = max(map(output_error, pairs), default=None)
     if pairs and lone:
         result.notes.append(f"Only one side has these outputs: {listed(repr(each.name) for each in lone)}.")
     if good.runtime and bad.runtime and not weights.are_comparable:
@@ -50,7 +52,7 @@ def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, repla
         what = "Some weights differ" if weights.changed else "A model is in training mode"
         result.notes.append(f"{what}, though the outputs agree for this input.")
     if wrong and not result.findings:
-        _explain_outputs(result, good, bad, inputs, wrong, replayer)
+        _explain_outputs(result, good, bad, inputs, wrong, is_half, replayer)
     elif wrong:
         _confirm(result, good, bad, inputs, replayer)
     if moved:
@@ -114,7 +116,13 @@ def _confirm(result: Judgement, good: Recorded, bad: Recorded, inputs: Inputs, r
 
 
 def _explain_outputs(
-    result: Judgement, good: Recorded, bad: Recorded, inputs: Inputs, wrong: Sequence[Pair], replayer: Replayer
+    result: Judgement,
+    good: Recorded,
+    bad: Recorded,
+    inputs: Inputs,
+    wrong: Sequence[Pair],
+    is_half: bool,
+    replayer: Replayer,
 ) -> None:
     strided = [each for each in inputs.bad.inputs if not each.array.flags.c_contiguous]
     if strided:
@@ -136,7 +144,7 @@ def _explain_outputs(
         nodes=tuple(pair.name for pair in wrong),
         cause="unknown",
         summary=f"{which} agree and the outputs do not." if result.blames_runtime else "The outputs differ.",
-        deviation=output_deviation(wrong[0]) if ours.shape == theirs.shape else None,
+        deviation=output_deviation(wrong[0], is_half) if ours.shape == theirs.shape else None,
         evidence=(f"It is {spell(theirs)}, and the good one is {spell(ours)}.",) * (ours.shape != theirs.shape),
         exhibit=Exhibit(tensor=wrong[0].name, expected=ours, actual=theirs),
     )
