@@ -3,6 +3,7 @@
 usage: torch_exported.py FOLDER MODEL-EXPORTER...
 """
 
+import collections
 import sys
 import warnings
 from pathlib import Path
@@ -10,6 +11,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+
+# Names go by place, and the model returns its value first.
+NAMINGS = {
+    "named": {"output_names": ["value", "key"]},
+    "outputs": {"output_names": ["key", "value"]},
+    "inputs": {"input_names": ["right", "left"]},
+}
 
 
 class Around(nn.Module):
@@ -112,6 +120,18 @@ class Layer(nn.Module):
         return x + self.feed(x)
 
 
+Heads = collections.namedtuple("Heads", ["value", "key"])
+
+
+class Named(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind = kind
+
+    def forward(self, left, right):
+        return self.kind(value=left - right, key=left.tanh() * right)
+
+
 def normed(given, width, size, stride=1):
     return nn.Conv2d(given, width, size, stride, size // 2, bias=False), nn.BatchNorm2d(width)
 
@@ -173,6 +193,14 @@ def data():
     return settled(Around(ThroughData()))
 
 
+def keyed():
+    return Named(dict).eval()
+
+
+def fielded():
+    return Named(Heads).eval()
+
+
 def encoder():
     return settled(Encoder())
 
@@ -187,17 +215,20 @@ def resnet50():
 
 
 def export(name, exporter, folder):
-    """`exporter` is "traced" or "dynamo", or the first with a twist: "training" or "half"."""
+    """`exporter` is "traced" or "dynamo", or the first with a twist: "training", "half" or one of NAMINGS."""
     random, model = np.random.default_rng(0), globals()[name]()
     feeds = {"x": random.standard_normal((2, 3, 64, 64) if name == "resnet50" else (2, 3, 10, 12), np.float32)}
     free = {"x": {0: "batch", 2: "height", 3: "width"}}
     if name == "encoder":
         feeds = {"ids": random.integers(0, 100, (2, 12)), "mask": (np.arange(12) < [[12], [9]]).astype(np.int64)}
         free = {key: {0: "batch", 1: "length"} for key in feeds}
+    if exporter in NAMINGS:
+        feeds, free = {key: random.standard_normal((2, 8), np.float32) for key in ("left", "right")}, None
     np.savez(folder / f"{name}.npz", **feeds)
     given, options = tuple(map(torch.from_numpy, feeds.values())), {"dynamo": False, "dynamic_axes": free}
+    options |= {"input_names": list(feeds), **NAMINGS.get(exporter, {})}
     if exporter == "dynamo":
-        options = {"dynamo": True, "dynamic_shapes": tuple(free.values()), "verbose": False}
+        options |= {"dynamo": True, "dynamic_axes": None, "dynamic_shapes": tuple(free.values()), "verbose": False}
     elif exporter == "training":
         options |= {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
         if name == "dropping":
@@ -205,7 +236,7 @@ def export(name, exporter, folder):
             options["training"] = torch.onnx.TrainingMode.PRESERVE
     elif exporter == "half":
         model, given = model.half(), tuple(each.half() for each in given)
-    torch.onnx.export(model, given, str(folder / f"{name}-{exporter}.onnx"), input_names=list(feeds), **options)
+    torch.onnx.export(model, given, str(folder / f"{name}-{exporter}.onnx"), **options)
 
 
 if __name__ == "__main__":

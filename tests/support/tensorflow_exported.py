@@ -32,6 +32,12 @@ def function_of(model):
     return tf.function(lambda x: model(x, training=False), input_signature=[SPEC], autograph=False)
 
 
+def save_with_names(folder, first, second):
+    module = tf.Module()
+    module.call = tf.function(lambda x: {first: tf.tanh(x), second: tf.exp(x)}, input_signature=[SPEC], autograph=False)
+    tf.saved_model.save(module, folder, module.call)
+
+
 def to_tflite(saved, name, calibration=None, half=False):
     converter = tf.lite.TFLiteConverter.from_saved_model(saved)
     if calibration is not None or half:
@@ -57,5 +63,8 @@ if __name__ == "__main__":
     to_tflite("saved", "int8.tflite", x)
     to_tflite("saved", "miscalibrated.tflite", x / 4)
     to_tflite("other", "other.tflite")
+    for name, keys in (("named", ("scores", "boxes")), ("swapped", ("boxes", "scores"))):
+        save_with_names(name, *keys)
+        to_tflite(name, f"{name}.tflite")
     for name, model in (("right", right), ("other", other)):
         tf2onnx.convert.from_function(function_of(model), [SPEC], inputs_as_nchw=["x"], output_path=f"{name}.onnx")

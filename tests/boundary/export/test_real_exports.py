@@ -18,7 +18,8 @@ pytestmark = pytest.mark.slow
 TESTS = Path(__file__).parents[2]
 MODELS = TESTS / "models" / "torch_exported.py"
 HEALTHY = ["resnet50-traced", "resnet50-dynamo", "encoder-traced", "encoder-dynamo", "view-dynamo", "plain-half"]
-HEALTHY += ["checked-traced"]
+HEALTHY += ["checked-traced", "keyed-named", "fielded-named"]
+SWAPPED = {"keyed-outputs": {"key", "value"}, "fielded-outputs": {"key", "value"}, "keyed-inputs": {"left", "right"}}
 FAULTY = {
     "branch-traced": ("export", "body.1", "froze a branch", "/body/body.1/calm/Conv"),
     "peak-traced": ("export", "body.1", "froze a branch or a value", "/body/body.1/Div"),
@@ -50,7 +51,7 @@ def sharing_workers(runtime, python):
 def from_torch(tmp_path_factory):
     folder, python = tmp_path_factory.mktemp("torch"), python_with(*TORCH_2)
     with sharing_workers("torch", python) as diagnose:
-        run_exporter(python, FOR_TORCH, MODELS, folder, *HEALTHY, *FAULTY, "plain-dynamo")
+        run_exporter(python, FOR_TORCH, MODELS, folder, *HEALTHY, *FAULTY, *SWAPPED, "plain-dynamo")
 
         def check(export, function=None):
             name = export.partition("-")[0]
@@ -89,6 +90,12 @@ def test_a_faulty_pytorch_export_is_traced_to_its_module(from_torch, export):
     assert finding.details["exported_nodes"][0] == node
 
 
+@pytest.mark.parametrize("export", SWAPPED)
+def test_names_that_were_listed_in_another_order_are_found(from_torch, export):
+    (finding,) = from_torch(export).findings
+    assert (finding.cause, set(finding.nodes)) == ("binding-order", SWAPPED[export])
+
+
 @pytest.mark.parametrize("export", ["plain-dynamo", "plain-half"])
 def test_other_weights_are_found_past_a_folded_batch_norm(from_torch, export):
     (finding,) = from_torch(export, "retrained").findings
@@ -117,6 +124,12 @@ def test_a_healthy_tensorflow_export_agrees(from_tensorflow, model, original, in
 def test_a_planted_change_of_slope_is_traced_to_its_node(from_tensorflow, model):
     (finding,) = from_tensorflow(model, "net.keras").findings
     assert (finding.cause, finding.nodes) == ("export", ("net/leak/LeakyRelu",))
+
+
+def test_a_signatures_names_decide_which_output_is_which(from_tensorflow):
+    assert_right(from_tensorflow("named.tflite", "named"))
+    (finding,) = from_tensorflow("swapped.tflite", "named").findings
+    assert (finding.cause, set(finding.nodes)) == ("binding-order", {"scores", "boxes"})
 
 
 def test_calibration_on_too_narrow_a_range_is_found(from_tensorflow):

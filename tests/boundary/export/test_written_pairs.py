@@ -12,6 +12,7 @@ from support.graphdefs import Fed, Net
 from support.networks import Network, noise
 
 import opblame
+from opblame.boundary.export.check import check_export
 from opblame.boundary.export.probes import probes
 from opblame.budget import Budget
 from opblame.errors import UsageError
@@ -146,6 +147,69 @@ def test_inputs_and_outputs_in_another_order_agree(diagnose):
     shuffled = Network(q=b, p=a)
     outputs = shuffled.add("MatMul", "p", "q"), shuffled.add("Sub", "p", "q")
     assert diagnose(net, shuffled, *outputs).verdict == "agrees"
+
+
+def renamed(network, **names):
+    for node in network.nodes:
+        for tensors in (node.input, node.output):
+            tensors[:] = [names.get(name, name) for name in tensors]
+    return network
+
+
+def two_heads(first, second, dtype=np.float32):
+    """The export's tanh is called `first`, and its exponential `second`."""
+    x, net = noise(2, 8), Net()
+    fed = net.tensor(Fed(x))
+    net.add("Tanh", fed, name="Identity" if "Identity" in first else "key")
+    net.add("Exp", fed, name="Identity_1" if "Identity" in first else "value")
+    export = Network(x=x.astype(dtype))
+    export.add("Tanh", "x")
+    export.add("Exp", "x")
+    return net, renamed(export, t0=first, t1=second), second, first
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_outputs_under_each_others_names_are_a_finding(diagnose, dtype):
+    report = diagnose(*two_heads("value:0", "key:0", dtype))
+    cause, nodes, _ = blamed(report)
+    assert (cause, set(nodes)) == ("binding-order", {"key:0", "value:0"})
+    assert "On the sample, the exported key:0 holds the original's value." in report.findings[0].evidence
+    tanh, exp = np.tanh(noise(2, 8)), np.exp(noise(2, 8))
+    assert report.output_error == pytest.approx(np.linalg.norm(exp - tanh) / np.linalg.norm(tanh), rel=1e-2)
+
+
+@pytest.mark.parametrize("names", [("key", "value"), ("key", "other"), ("b", "a"), ("Identity_1", "Identity")])
+def test_outputs_that_are_renamed_reordered_or_only_numbered_agree(diagnose, names):
+    assert diagnose(*two_heads(*names)).verdict == "agrees"
+
+
+@pytest.mark.parametrize(("names", "causes"), [(("left", "right"), ["binding-order"]), (("input_1", "input_2"), [])])
+def test_inputs_under_each_others_names_are_a_finding_unless_only_numbered(diagnose, names, causes):
+    feeds, net = dict(zip(names, (noise(4, 4), noise(4, 4, seed=1)), strict=True)), Net()
+    for name, array in feeds.items():
+        net.tensor(Fed(array))
+        net.proto.node[-1].name = name
+    net.add("MatMul", *names)
+    export = Network(**feeds)
+    export.add("MatMul", *reversed(names))
+    report = diagnose(net, export)
+    assert [(each.cause, each.nodes) for each in report.findings] == [(cause, names) for cause in causes]
+    assert report.verdict == ("differs" if causes else "agrees")
+
+
+def test_the_targets_outputs_can_be_measured_against_the_original(diagnose):
+    x = noise(2, 4, 5, 3)
+    image = np.ascontiguousarray(x.transpose(0, 3, 1, 2))
+    net, export, checks = Net(), Network(image=image), []
+    net.add("Tanh", Fed(x), name="squashed")
+    export.add("Tanh", "image")
+    with mock.patch("opblame.locating.check_export", lambda *given: checks.append(check_export(*given)) or checks[0]):
+        report = diagnose(net, export)
+    assert any("replayed exactly" in note and "not the target's run" in note for note in report.notes)
+    found, true = checks[0].against_original(0, {"t0": np.tanh(image) * 1.5})
+    np.testing.assert_allclose(true["squashed"], np.tanh(x), rtol=1e-6)
+    np.testing.assert_allclose(found["squashed"], np.tanh(x) * 1.5, rtol=1e-6)
+    assert checks[0].against_original(1, {}) is None
 
 
 def test_a_tie_may_fall_either_way(diagnose):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
@@ -11,18 +11,17 @@ import numpy as np
 from opblame.boundary.export import excuses, rulings
 from opblame.boundary.export.alignment import Alignment
 from opblame.boundary.export.departure import first_departure
-from opblame.boundary.export.dialect import dialect_of
-from opblame.boundary.export.inputs import Wiring, wired, wirings
 from opblame.boundary.export.losses import losing_most
-from opblame.boundary.export.pair import Pair, Twins, with_rounding
+from opblame.boundary.export.matching import Matcher
+from opblame.boundary.export.pair import Pair, Twins, Yardstick, with_rounding
 from opblame.boundary.export.probes import probes
 from opblame.boundary.export.samples import RealSample
-from opblame.boundary.export.source import Source, is_steered, open_source, results_of
+from opblame.boundary.export.source import is_steered, named_results, open_source, results_of
 from opblame.dossier import Dossier
 from opblame.errors import UsageError
 from opblame.formats.load import Model
 from opblame.formats.values import Tensors, is_float
-from opblame.judge.drift import worst_drift
+from opblame.judge.drift import DRIFT, worst_drift
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece, Truth
 from opblame.samples.load import Sample
@@ -31,46 +30,59 @@ from opblame.search.sealed import Ruling
 from opblame.targets.target import Target
 from opblame.text import counted
 
-# Outputs further apart than this are looked into, and tensors a tenth as far apart are the same.
-_SINGLE = 1e-4
-# In half precision, only this much is taken for more than rounding.
-_HALF = 0.1
+# An output that rounding moves by this share of its error is shown to magnify rounding.
+_AS_MUCH = 1 / 3
+
+
+@dataclass(frozen=True)
+class ExportCheck:
+    """What is left of the check when the export is not at fault. `doubts` stand in the way of calling it right.
+
+    `against_original` takes a sample's index and the target's outputs for it. It gives those as real numbers, by the
+    original's names and in its layout, and the original's true outputs; or None where the two cannot be compared.
+    """
+
+    doubts: list[str]
+    against_original: Callable[[int, Tensors], tuple[Tensors, Tensors] | None]
 
 
 def check_export(
     dossier: Dossier, stack: ExitStack, model: Model, samples: Sequence[Sample], replay: Replay, home: Target | None
-) -> list[str]:
-    """Ends the diagnosis if the export is at fault. Otherwise returns what stands in the way of calling it right.
-
-    `home` is the worker that the user named for the original.
-    """
+) -> ExportCheck:
+    """Ends the diagnosis if the export is at fault. `home` is the worker that the user named for the original."""
     assert dossier.target is not None
     source = open_source(dossier.request, dossier.target, home, dossier.budget, stack)
     if findings := source.model.findings:
         summary = "The original is in training mode, so it has no one result to compare the export with."
         dossier.settle(Ruling("differs", summary, "Mend that, and run it again.", tuple(findings)))
-    check = _Check(dossier, source, replace(replay, readings={}, loans={}))
+    check = _Check(dossier, Matcher(dossier, source), replace(replay, readings={}, loans={}))
     check.run(model, samples)
     dossier.notes += check.doubts  # they hold whatever is then found on the target
-    return list(dict.fromkeys(check.doubts))
+    yardsticks = check.yardsticks
+
+    def against_original(index: int, outputs: Tensors) -> tuple[Tensors, Tensors] | None:
+        yardstick = yardsticks.get(index)
+        return None if yardstick is None else (yardstick.like_the_original(outputs), yardstick.true)
+
+    return ExportCheck(list(dict.fromkeys(check.doubts)), against_original)
 
 
 @dataclass
 class _Check:
     dossier: Dossier
-    source: Source
+    matcher: Matcher
     replay: Replay
-    wiring: Wiring | None = None
     doubts: list[str] = field(default_factory=list)
     passed: list[Pair] = field(default_factory=list)
+    yardsticks: dict[int, Yardstick] = field(default_factory=dict)
     worst: float = 0.0
 
     def run(self, model: Model, samples: Sequence[Sample]) -> None:
         dossier, first = self.dossier, None
-        for sample in samples:
-            piece = Piece(model.graph_for(sample.feeds), sample.feeds)
+        for index, sample in enumerate(samples):
+            exported = Truth(Piece(model.graph_for(sample.feeds), sample.feeds), self.replay)
             words = f"the sample {sample.name}" if len(samples) > 1 else "the sample"
-            pair = self._paired(piece, words, sample.real if isinstance(sample, RealSample) else {})
+            pair = self.matcher.pair(exported, words, sample.real if isinstance(sample, RealSample) else {})
             if sample.generated and pair.dialect.is_quantized:
                 self.doubts.append(
                     "The export was not checked: a quantised model is only meant for inputs like those that it was "
@@ -78,15 +90,20 @@ class _Check:
                 )
                 return
             first = first or pair
-            self.doubts += self._judge(pair)
+            if doubts := self._judge(pair):
+                self.doubts += doubts
+            elif pair.outputs:
+                self.yardsticks[index] = pair.yardstick
         given = len(self.passed)
         if first is not None and not self.doubts and not first.dialect.is_quantized:
             self._probe(first)
         if self.passed and not self.doubts:
-            made_up = len(self.passed) - given
+            inputs = counted(given, "sample")
+            if made_up := len(self.passed) - given:
+                inputs += f" and {made_up} made up"
             dossier.notes.append(
-                f"The export is right: with no runtime involved, its outputs are within {self.worst:.1e} of the "
-                f"original's on {counted(given, 'sample')}{f' and {made_up} made up' * bool(made_up)}."
+                "The export is right as a file: replayed exactly, with no runtime involved, it is within "
+                f"{self.worst:.1e} of the original on {inputs}. That is not the target's run, which may be further off."
             )
 
     def _probe(self, first: Pair) -> None:
@@ -98,7 +115,7 @@ class _Check:
                 self.dossier.notes.append("Some made-up inputs were not tried, to leave time. Give a larger --budget.")
                 return
             try:
-                pair = self._paired(Piece(piece.graph, feeds), f"{first.words} {words}", {})
+                pair = self.matcher.pair(Truth(Piece(piece.graph, feeds), self.replay), f"{first.words} {words}", {})
             except UsageError:  # the original does not take it
                 continue
             is_defined = all(np.isfinite(array).all() for array in pair.true.values() if is_float(array.dtype))
@@ -107,47 +124,23 @@ class _Check:
                     self._require_a_result(pair)
                 self._judge(pair, made_up=True)
 
-    def _paired(self, piece: Piece, words: str, real: Tensors) -> Pair:
-        """The first sample decides how the inputs are wired: in the way that brings the outputs closest."""
-        self.dossier.request.progress(f"Comparing the export with the original on {words}")
-        exported, dialect = Truth(piece, self.replay), dialect_of(piece.graph)
-        feeds = {each.name: dialect.real(each.name, piece.feeds[each.name]) for each in piece.graph.inputs} | dict(real)
-        declared, tried, errors = self.source.model.inputs, [], []
-        for wiring in [self.wiring] if self.wiring is not None else wirings(declared, feeds):
-            given = wired(wiring, feeds)
-            try:
-                original = Truth(Piece(self.source.model.graph_for(given), given), self.source.replay)
-            except UsageError as error:
-                errors.append(error)
-                continue
-            pair = Pair(original, exported, dialect, feeds, words, bool(self.dossier.request.outputs))
-            tried.append((pair.worst.error if pair.worst else np.inf, wiring, pair))
-            if tried[-1][0] <= _SINGLE or (pair.true and not declared):
-                break
-        if not tried:
-            raise UsageError(f"The original does not take the model's inputs. {errors[0]}")
-        error_left, self.wiring, pair = min(tried, key=lambda each: each[0])
-        if error_left > _SINGLE and len(tried) > 1:
-            # The outputs are wrong either way, so the tensors before them decide.
-            _, self.wiring, pair = max(tried, key=lambda each: (_agreeing(each[2]), -each[0]))
-        return pair
-
     def _judge(self, pair: Pair, *, made_up: bool = False) -> list[str]:
         self._require_determinism(pair)
         doubts = [] if made_up else self._uncompared(pair)
         if (worst := pair.worst) is None:
             return doubts
-        types = pair.exported.survey.types.values()
-        is_half = pair.dialect.has_half_weights or any(dtype.name.endswith("float16") for dtype, _ in types)
-        if pair.dialect.is_quantized or is_half:
+        if pair.misnamed and not made_up:
+            names = named_results(self.matcher.source.model, pair.original.piece.graph)
+            self.dossier.settle(rulings.misnamed_outputs(pair, names))
+        is_coarse, tolerance = pair.dialect.is_quantized or pair.is_half, pair.tolerance
+        if is_coarse:
             # Labels and indices flip at near ties, and do not drift.
             floats = [twins for twins in pair.outputs if is_float(pair.true[twins.original].dtype)]
             if (worst := max(floats, key=lambda twins: twins.error, default=None)) is None:
                 return ["In less precision only outputs that hold floats can be compared. Export the scores too."]
-        tolerance = _HALF if is_half else _SINGLE
         if worst.error > tolerance and not pair.dialect.is_quantized:
             doubts += self._accuse(pair, worst, tolerance)
-        if (pair.dialect.is_quantized or is_half) and not made_up and not doubts:
+        if is_coarse and not made_up and not doubts:
             self._require_little_drift(pair)
         if worst.error <= tolerance or pair.dialect.is_quantized:
             self.worst = max(self.worst, worst.error)
@@ -161,9 +154,8 @@ class _Check:
         nodes = pair.exported.topology.ancestors([output.exported])
         if unjudged := [node for node in nodes if not self.replay.judges(node)]:
             return [f"{apart}, but only the target can compute {unjudged[0].name}, so either may be at fault."]
-        if excuses.magnifies_rounding(pair, output):
-            self.dossier.notes.append(f"{apart}. The model magnifies rounding as much.")
-            return []
+        if (moved := excuses.moved_by_rounding(pair, output)) is not None:
+            return self._put_down_to_rounding(pair, output, moved, apart)
         if excuses.framework_disagrees(pair, output):
             return [f"{apart}, but the original's framework departs from its own ops. Diagnose the original itself."]
         if excuses.target_gives_the_original(pair, output, tolerance):
@@ -180,6 +172,15 @@ class _Check:
         self.dossier.notes.append(f"{apart}. Rounding decides the result of {departure.nodes[-1].name}.")
         return []
 
+    def _put_down_to_rounding(self, pair: Pair, output: Twins, moved: float, apart: str) -> list[str]:
+        seen = f"{apart}, and rounding each tensor to its type moves it by {moved:.1e}."
+        if moved >= _AS_MUCH * output.error:
+            seen += " The model magnifies rounding."
+        elif output.error > DRIFT and not pair.is_half:  # in half precision, the drift is judged next
+            return [f"{seen} That neither clears the export nor convicts it. Try other --inputs."]
+        self.dossier.notes.append(seen)
+        return []
+
     def _require_determinism(self, pair: Pair) -> None:
         live = pair.exported.topology.ancestors(pair.exported.piece.graph.outputs)
         random = [node for node in live if node.random]
@@ -194,10 +195,10 @@ class _Check:
 
     def _require_little_drift(self, pair: Pair) -> None:
         rounded = replace(pair, exported=with_rounding(pair.exported))
-        drift = worst_drift(pair.like_the_original(rounded.exported.survey.outputs), pair.true)
+        drift = worst_drift(pair.yardstick.like_the_original(rounded.exported.survey.outputs), pair.true)
         if drift is not None and drift.excess > 1:
             self.dossier.request.progress("Finding the layers that lose the most")
-            self.dossier.settle(rulings.drifted(pair, drift, losing_most(rounded, by_slice=drift.is_slice)))
+            self.dossier.settle(rulings.drifted(rounded, drift, losing_most(rounded, by_slice=drift.is_slice)))
         self.worst = max(self.worst, drift.error if drift else 0.0)
 
     def _uncompared(self, pair: Pair) -> list[str]:
@@ -217,10 +218,6 @@ class _Check:
             return []
         advice = "Run it without --outputs" if pair.inner_outputs else "Give an --original with the same outputs"
         return [f"The original has no output like {', '.join(left)}, so the export was not checked there. {advice}."]
-
-
-def _agreeing(pair: Pair) -> int:
-    return len({twins.original for twins in Alignment(pair).equal(_HALF)})
 
 
 def _unused(truth: Truth) -> Truth:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import re
+from collections.abc import Mapping
 
 from opblame.formats.graph import Graph, Node
 from opblame.formats.values import Array
@@ -17,6 +18,11 @@ class Dialect:
     def origins(self, node: Node) -> list[str]:
         """The modules or nodes of the original that the exporter says this node came from."""
         return [plain_name(part) for part in node.name.split(";")]
+
+    @property
+    def named_outputs(self) -> Mapping[str, str]:
+        """The outputs by the names that an application asks for."""
+        return {name: name for name in self.graph.outputs}
 
     def has_levels(self, tensor: str) -> bool:
         """Whether the tensor's integers stand for real numbers."""

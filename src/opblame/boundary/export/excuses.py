@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from opblame.boundary.export.departure import Departure, values_of
 from opblame.boundary.export.pair import Pair, Twins, gap, with_rounding
 from opblame.formats.values import Tensors
@@ -14,14 +16,15 @@ _ROUNDINGS = 30
 _MOST_BUDGETED = 8
 
 
-def magnifies_rounding(pair: Pair, output: Twins) -> bool:
+def moved_by_rounding(pair: Pair, output: Twins) -> float | None:
+    """How far the output moves when each tensor is rounded to its type, if that could explain its error."""
+
     def moved(truth: Truth, name: str) -> float:
         rounded = with_rounding(truth).survey.outputs.get(name)
         return 0.0 if rounded is None else gap(rounded, truth.survey.outputs[name])
 
-    return output.error <= _ROUNDINGS * max(
-        moved(pair.original, output.original), moved(pair.exported, output.exported)
-    )
+    most = max(moved(pair.original, output.original), moved(pair.exported, output.exported))
+    return most if math.isfinite(most) and output.error <= _ROUNDINGS * most else None
 
 
 def is_a_tie(pair: Pair, departure: Departure) -> bool:
@@ -44,7 +47,7 @@ def framework_disagrees(pair: Pair, output: Twins) -> bool:
 
 def target_gives_the_original(pair: Pair, output: Twins, tolerance: float) -> bool:
     """Then the target reads some op as the exporter meant it, and the replay does not."""
-    result = pair.like_the_original(_run(pair.exported))
+    result = pair.yardstick.like_the_original(_run(pair.exported))
     return output.original in result and gap(result[output.original], pair.true[output.original]) <= tolerance
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import combinations, islice, product
 from typing import Any, NoReturn
 
 import numpy as np
@@ -56,6 +56,14 @@ def wirings(declared: Sequence[Input], feeds: Tensors) -> list[Wiring]:
     names = [each.name for each in declared]
     found: list[Wiring] = [dict(zip(names, wires, strict=True)) for wires in islice(distinct, _MOST_WIRINGS)]
     return found or _refuse(declared[-1], offered)
+
+
+def exchanges(wiring: Wiring, feeds: Tensors) -> Iterator[tuple[tuple[str, str], Wiring]]:
+    """Two inputs of the original that could be taken for each other, and the wiring in which they are."""
+    kinds = {name: (array.shape, array.dtype) for name, array in wired(wiring, feeds).items()}
+    alike = ((one, other) for one, other in combinations(wiring, 2) if kinds[one] == kinds[other])
+    for one, other in islice(alike, _MOST_WIRINGS):
+        yield (one, other), {**wiring, one: wiring[other], other: wiring[one]}
 
 
 def _undeclared(feeds: Tensors) -> Iterator[Wiring]:

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from opblame.boundary.export.dialect import Dialect
-from opblame.boundary.export.layouts import Order, closest_layout
+from opblame.boundary.export.layouts import Order, closest_layout, laid_out
 from opblame.boundary.export.source import results_of
 from opblame.formats.graph import Graph, Node
 from opblame.formats.values import Array, Calculator, Tensors, Value, is_float
 from opblame.judge.compare import relative_error
 from opblame.judge.drift import worst_drift
 from opblame.judge.truth import Piece, Truth
+
+# Outputs further apart than this are looked into, and tensors a tenth as far apart are the same.
+SINGLE = 1e-4
+# In less precision, only this much is taken for more than rounding.
+COARSE = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,30 @@ class Twins:
 
 
 @dataclass(frozen=True)
+class Yardstick:
+    """The original's outputs for one input, and how to read the exported model's beside them. It holds no replay."""
+
+    true: Tensors
+    outputs: Sequence[Twins]
+    dialect: Dialect
+
+    def like_the_original(self, result: Tensors) -> dict[str, Array]:
+        """Outputs of the exported model as real numbers, by the original's names and in its layout."""
+        found = {}
+        for twins in self.outputs:
+            if isinstance(array := result.get(twins.exported), np.ndarray):
+                array, true = self.dialect.real(twins.exported, array), self.true[twins.original]
+                fits = array.size == true.size and array.ndim == len(twins.order)
+                found[twins.original] = laid_out(array, twins.order, true.shape) if fits else array
+        return found
+
+
+@dataclass(frozen=True)
 class Pair:
-    """`given` is the input in real numbers, and `words` name it. `inner_outputs` may not be the model's own."""
+    """`given` is the input in real numbers, and `words` name it. `inner_outputs` may not be the model's own.
+
+    `namesakes` has the original's and the exported output for each name that both models use.
+    """
 
     original: Truth
     exported: Truth
@@ -40,6 +67,7 @@ class Pair:
     given: Tensors
     words: str
     inner_outputs: bool = False
+    namesakes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     @cached_property
     def true(self) -> dict[str, Array]:
@@ -52,23 +80,61 @@ class Pair:
         }
 
     @cached_property
-    def outputs(self) -> list[Twins]:
-        """Paired by value, since converters rename and reorder them. What is left over is paired only if it must be."""
+    def is_half(self) -> bool:
+        types = self.exported.survey.types.values()
+        return self.dialect.has_half_weights or any(dtype.name.endswith("float16") for dtype, _ in types)
+
+    @property
+    def tolerance(self) -> float:
+        return COARSE if self.is_half or self.dialect.is_quantized else SINGLE
+
+    @cached_property
+    def _ranked(self) -> list[Twins]:
+        """Every output of the one beside every output of the other, the closest first."""
         found = self.real(self.exported.survey.outputs)
-        ranked = sorted(
-            (self._twins(name, other, array) for other, array in found.items() for name in self.true),
-            key=lambda twins: twins.error,
-        )
+        every = (self._twins(name, other, array) for other, array in found.items() for name in self.true)
+        return sorted(every, key=lambda twins: twins.error)
+
+    @cached_property
+    def outputs(self) -> list[Twins]:
+        """Paired by name, and else by value, since converters rename and reorder them.
+
+        What is left over is paired only if it must be.
+        """
+        found = {twins.exported for twins in self._ranked}
         # With as many on both sides as were compared, each has a twin however unlike they are.
         complete = len(self.true) == len(results_of(self.original.piece.graph)) and not self.inner_outputs
         forced = complete and len(self.exported.piece.graph.outputs) == len(self.true) == len(found)
-        paired: list[Twins] = []
-        for twins in ranked:
+        paired = [twins for twins in self._ranked if (twins.original, twins.exported) in self.namesakes.values()]
+        for twins in self._ranked:
             is_free = not any(twins.exported == each.exported or twins.original == each.original for each in paired)
             is_like = twins.error < 0.5 and not self.inner_outputs
             if is_free and (forced or is_like or twins.error < 1e-4):
                 paired.append(twins)
         return paired
+
+    @property
+    def misnamed(self) -> dict[str, Twins]:
+        """The names whose exported output is another of the original's, with that one."""
+        errors = {(twins.original, twins.exported): twins.error for twins in self.outputs}
+        found = {}
+        for name, (original, exported) in self.namesakes.items():
+            if (error := errors.get((original, exported), 0.0)) > self.tolerance:
+                closest = next(twins for twins in self._ranked if twins.exported == exported)
+                if closest.error <= min(self.tolerance, error / 10):
+                    found[name] = closest
+        return found
+
+    @property
+    def yardstick(self) -> Yardstick:
+        true = {twins.original: self.true[twins.original] for twins in self.outputs}
+        return Yardstick(true, self.outputs, self.dialect)
+
+    @property
+    def output_error(self) -> float | None:
+        """The relative L2 distance of the exported model's worst output from the original's."""
+        found = self.yardstick.like_the_original(self.exported.survey.outputs)
+        return max((relative_error(array, self.true[name]) for name, array in found.items()), default=None)
 
     @property
     def worst(self) -> Twins | None:
@@ -77,15 +143,6 @@ class Pair:
     def real(self, tensors: Tensors) -> dict[str, Array]:
         arrays = {name: array for name, array in tensors.items() if isinstance(array, np.ndarray)}
         return {name: self.dialect.real(name, array) for name, array in arrays.items()}
-
-    def like_the_original(self, result: Tensors) -> dict[str, Array]:
-        """Outputs of the exported model, by the original's names and in its layout."""
-        found = self.real(result)
-        return {
-            twins.original: closest_layout(found[twins.exported], self.true[twins.original])[0]
-            for twins in self.outputs
-            if twins.exported in found
-        }
 
     def _twins(self, name: str, other: str, array: Array) -> Twins:
         true = self.true[name]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from opblame.boundary.export.departure import Departure, values_of
 from opblame.boundary.export.kinds import EVAL, SIZE, explanation, steering
@@ -53,7 +53,40 @@ def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[P
         details={"exported_nodes": [node.name for node in departure.exported]},
         exhibit=Exhibit(tensor=departure.twins.exported, expected=true, actual=found) if is_float(true.dtype) else None,
     )
-    return Ruling("differs", _BROKEN, _AGAIN, (finding,))
+    return _broken(finding, pair.output_error)
+
+
+def misnamed_outputs(pair: Pair, names: Mapping[str, str]) -> Ruling:
+    """`names` are the original's results by name."""
+    called = {tensor: name for name, tensor in names.items()}
+    held = [
+        f"On {pair.words}, the exported {name} holds the original's {called.get(twins.original, twins.original)}."
+        for name, twins in pair.misnamed.items()
+    ]
+    finding = Finding(
+        nodes=tuple(pair.misnamed),
+        cause="binding-order",
+        summary=f"The export gives other outputs under the names {listed(pair.misnamed, _MOST_NAMED)}.",
+        evidence=tuple(held),
+        advice=("Exporters hand out names by place. List output_names in the order in which the model returns them.",),
+        details={"exported_nodes": []},
+    )
+    return _broken(finding, pair.output_error)
+
+
+def misnamed_inputs(pair: Pair, names: Sequence[str], exchanged: Pair) -> Ruling:
+    finding = Finding(
+        nodes=tuple(names),
+        cause="binding-order",
+        summary=f"The export takes the inputs {' and '.join(names)} for each other.",
+        evidence=(
+            f"On {pair.words}, its outputs are {how_far(pair.output_error or 0.0)} the original's.",
+            f"With those two exchanged, they are within {exchanged.output_error or 0.0:.1e}.",
+        ),
+        advice=("Exporters hand out names by place. List input_names in the order in which the model takes them.",),
+        details={"exported_nodes": []},
+    )
+    return _broken(finding, pair.output_error)
 
 
 def left_random(pair: Pair, nodes: Sequence[Node]) -> Ruling:
@@ -66,7 +99,7 @@ def left_random(pair: Pair, nodes: Sequence[Node]) -> Ruling:
         advice=(EVAL,),
         details={"exported_nodes": [node.name for node in nodes]},
     )
-    return Ruling("differs", _BROKEN, _AGAIN, (finding,))
+    return _broken(finding, pair.output_error)
 
 
 def cannot_compute(pair: Pair, node: Node, reason: str) -> Ruling:
@@ -82,7 +115,7 @@ def cannot_compute(pair: Pair, node: Node, reason: str) -> Ruling:
         advice=(SIZE,),
         details={"exported_nodes": [node.name]},
     )
-    return Ruling("differs", _BROKEN, _AGAIN, (finding,))
+    return _broken(finding, None)
 
 
 def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
@@ -115,7 +148,11 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
         next_step = (
             "For the fewest nodes to keep in float32, and a verified model, give a float32 export as --original."
         )
-    return Ruling("differs", summary, next_step, (finding,))
+    return Ruling("differs", summary, next_step, (finding,), output_error=pair.output_error)
+
+
+def _broken(finding: Finding, output_error: float | None) -> Ruling:
+    return Ruling("differs", _BROKEN, _AGAIN, (finding,), output_error=output_error)
 
 
 def _names(nodes: Iterable[Node]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, cast
@@ -78,6 +79,17 @@ def results_of(graph: Graph) -> list[str]:
     """What the model returns. An eager model's graph also ends at each tensor whose value Python read."""
     forward = getattr(graph, "forward", None)
     return list(forward["picks"] if forward else graph.outputs)
+
+
+def named_results(model: Model, graph: Graph) -> Mapping[str, str]:
+    """The results by the names that the model's user knows them by. An eager model's tensors have only opblame's."""
+    if hasattr(graph, "named_outputs"):
+        return dict(graph.named_outputs)
+    return model.named_outputs or {name: name for name in graph.outputs}
+
+
+def named_inputs(graph: Graph) -> Sequence[str]:
+    return getattr(graph, "parameters", [each.name for each in graph.inputs])
 
 
 def read_by_python(graph: Graph) -> list[str]:

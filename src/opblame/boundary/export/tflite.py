@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from opblame.boundary.export import dialect
@@ -12,6 +14,13 @@ from opblame.formats.values import Array
 
 class Dialect(dialect.Dialect):
     graph: TfliteGraph
+
+    @property
+    def named_outputs(self) -> Mapping[str, str]:
+        for signature in self.graph.document.signatures:
+            if not signature.subgraph:
+                return {key.decode(errors="replace"): name for key, name in signature.outputs.items() if key}
+        return super().named_outputs
 
     def has_levels(self, tensor: str) -> bool:
         return self.graph.tensors[tensor].is_quantized

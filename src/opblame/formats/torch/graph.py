@@ -24,6 +24,7 @@ class TorchGraph:
 
     While `forward` is set the graph is the whole model, and a trial calls it as its user does. It then holds the
     inputs' names, and each output's place in the result. `patch` is the source of a patch file to apply first.
+    `named_outputs` are the outputs by their keys or fields in the result, and `parameters` are those of its forward.
     """
 
     program: Program
@@ -37,6 +38,8 @@ class TorchGraph:
     forward: Mapping[str, Any] | None = None
     resized: bool = False
     patch: str | None = None
+    named_outputs: Mapping[str, str] = field(default_factory=dict)
+    parameters: Sequence[str] = ()
     format: str = field(default="torch", init=False)
 
     @cached_property

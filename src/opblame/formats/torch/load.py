@@ -70,4 +70,7 @@ def _graph_of(program: Program, trace: dict[str, Any], feeds: Tensors) -> TorchG
     outputs = list(dict.fromkeys([*picks, *(name for name in trace["escaped"] if name in made)]))
     graph = TorchGraph(program, steps, layouts, inputs, outputs, constants, frozenset(trace["weights"]), trace["tf32"])
     needed = {node: steps[node] for node in Topology(graph).ancestors(outputs)}
-    return replace(graph, steps=needed, forward={"inputs": list(feeds), "picks": picks})
+    keys = zip(trace["keys"], trace["outputs"], strict=False)
+    named = {key: name for key, name in keys if key and trace["keys"].count(key) == 1}
+    forward = {"inputs": list(feeds), "picks": picks}
+    return replace(graph, steps=needed, forward=forward, named_outputs=named, parameters=trace["parameters"])

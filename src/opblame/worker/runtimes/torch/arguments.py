@@ -82,20 +82,26 @@ def decode(value, tensor_of, device):
     return makers[kind](decode(inner, tensor_of, device))
 
 
-def tensors_in(value, depth=0):
-    # type: (Any, int) -> list[Any]
+def tensors_in(value):
+    # type: (Any) -> list[Any]
     """In an order that is the same on every Python: mappings and objects go by their sorted keys."""
+    return [tensor for _, tensor in named_tensors_in(value)]
+
+
+def named_tensors_in(value, name="", depth=0):
+    # type: (Any, str, int) -> list[tuple[str, Any]]
+    """Each with the key or field that holds it, or with "" if it has only a place."""
     if isinstance(value, torch.Tensor):
-        return [value]
+        return [(name, value)]
     if isinstance(value, (list, tuple)):
-        items = list(value)
+        items = list(zip(getattr(value, "_fields", [""] * len(value)), value))
     elif hasattr(value, "items") and hasattr(value, "keys"):
-        items = [item for _, item in sorted(value.items(), key=lambda pair: str(pair[0]))]
+        items = sorted(((str(key), item) for key, item in value.items()), key=lambda pair: pair[0])
     elif hasattr(value, "__dict__") and not callable(value):
-        items = [item for _, item in sorted(vars(value).items())]
+        items = sorted(vars(value).items())
     else:
         items = []
-    return [tensor for item in items for tensor in tensors_in(item, depth + 1)] if depth < _DEEPEST else []
+    return [each for key, item in items for each in named_tensors_in(item, key, depth + 1)] if depth < _DEEPEST else []
 
 
 def mapped(value, convert):

@@ -13,7 +13,7 @@ import torch
 
 from ...adapter import BadUsage, describe
 from . import script, settings, twin
-from .arguments import Unspeakable, encode, tensors_in
+from .arguments import Unspeakable, encode, named_tensors_in, tensors_in
 from .building import version_of
 from .fused import is_fused
 from .intercept import ESCAPES, OPERATORS, intercepted
@@ -69,13 +69,14 @@ class Tracer(object):
         self.strangers = []  # type: list[tuple[str, str, Any]]
         self.escaped = []  # type: list[str]
         self.stopped = ""
+        self.keys = []  # type: list[str]
         self._flags = settings.current()
         for name in sorted(weights, reverse=True):
             self.ledger.bind(weights[name], name)
 
     def run(self, names, tensors):
         # type: (list[str], list[Any]) -> None
-        """Sets `steps`, and `outputs`: the names of the tensors in the model's result."""
+        """Sets `steps`, and `outputs`: the names of the tensors in the model's result. `keys` are its own for them."""
         for name, tensor in zip(names, tensors):
             self.ledger.bind(tensor, name)
         args, kwargs = self.live.arguments(names, tensors)
@@ -87,6 +88,7 @@ class Tracer(object):
                 finally:
                     self.busy = True
             self.outputs = [self.ledger.name_of(tensor) for tensor in tensors_in(result)]
+            self.keys = [key for key, _ in named_tensors_in(result)]
         except Stopped:
             self.outputs = self._stack[-1].steps[-1]["outputs"]
         self.steps = [step for frame in self._stack for step in frame.steps]
@@ -245,7 +247,7 @@ class Tracer(object):
             parent.steps += frame.steps
             return
         step.update(op=type(frame.module).__name__, module=frame.path, name=frame.name, random=random)
-        if any(is_fused(inner["op"]) for inner in frame.steps):
+        if any(inner.get("fused") or is_fused(inner["op"]) for inner in frame.steps):
             step["fused"] = True
         if any(inner.get("nested") for inner in frame.steps) or any("lengths" in self.ledger.layouts[n] for n in made):
             step["nested"] = True

@@ -60,6 +60,8 @@ def trace(live, names, arrays, layouts, cautious):
     return {
         "steps": steps,
         "outputs": tracer.outputs,
+        "keys": tracer.keys,
+        "parameters": live.parameter_names,
         "escaped": tracer.escaped,
         "layouts": tracer.ledger.layouts,
         "weights": sorted(read.intersection(live.weights)),
