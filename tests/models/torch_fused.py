@@ -98,7 +98,7 @@ def planted_behind_numpy():
 
 def planted_without_a_switch():
     """A stand-in for 1.12 to 2.1, which cannot be told to leave the fast path."""
-    del torch.backends.mha.set_fastpath_enabled
+    vars(torch.backends.mha).pop("set_fastpath_enabled", None)
     torch.backends.mha.get_fastpath_enabled = lambda: True
     return planted_behind_numpy()
 
