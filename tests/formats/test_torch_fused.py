@@ -1,8 +1,11 @@
 """A fused function is never its own truth. The models' docstrings say which faults are planted."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from support import environments as pinned
-from support.torch_models import FEEDS, MODELS, diagnose_on, start
+from support.torch_models import FEEDS, MODELS, diagnose_on, graph_on, start
 
 import opblame
 from opblame.request import Side
@@ -36,6 +39,15 @@ def test_boolean_and_padding_masks_agree_and_every_step_is_judged(new):
 @pytest.mark.parametrize("model", ["biased", "biased_in_half", "biased_in_a_script"])
 def test_an_additive_mask_read_as_a_boolean_one_is_a_fault(new, model):
     assert blamed(diagnose_on(new, f"torch_fused.py:{model}")) == [(("all.layers.0.inner",), "kernel")]
+
+
+def test_called_through_new_modules_the_fused_functions_give_the_same(new):
+    graph = graph_on(new, "torch_fused.py:healthy")
+    spelled_out = replace(graph, resized=True, forward=None)
+    assert len({call["op"] for call in spelled_out.calls() if call.get("by_module")}) == 2
+    found, true = (new.run(each, FEEDS).tensors for each in (spelled_out, graph))
+    for name in graph.outputs:
+        np.testing.assert_allclose(found[name], true[name], atol=1e-5)
 
 
 def test_a_right_reference_is_not_overruled():

@@ -12,6 +12,8 @@ from typing import Any
 from opblame.formats.graph import Input, Node
 from opblame.formats.topology import Topology
 from opblame.formats.torch.attributes import attributes_of, with_attributes
+from opblame.formats.torch.kernels import kernel_for
+from opblame.formats.torch.kernels.transformer import BLOCKS
 from opblame.formats.torch.meaning import Interpreter
 from opblame.formats.torch.program import Layout, Program, Step, dtype_of, travelling
 from opblame.formats.trial import Package
@@ -90,8 +92,15 @@ class TorchGraph:
         return None
 
     def calls(self) -> list[Step]:
-        """The steps with each module's body in its place. Only opaque modules are left."""
-        return [inner for step in self.steps.values() for inner in step.get("body", [step])]
+        """The steps with each module's body in its place. Only opaque modules are left.
+
+        A module's fused call is marked `by_module`: whether it is made at all is for the module to decide.
+        """
+        return [
+            {**inner, "by_module": True} if "body" in step and kernel_for(inner.get("call", "")) in BLOCKS else inner
+            for step in self.steps.values()
+            for inner in step.get("body", [step])
+        ]
 
     def package(self) -> Package:
         steps = list(self.steps.values())

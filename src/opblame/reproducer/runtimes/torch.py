@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,7 @@ from opblame.formats.torch.program import Step, travelling
 from opblame.judge.truth import Piece
 from opblame.reproducer.runtimes import Loader
 from opblame.targets.target import Target
-from opblame.worker.runtimes.torch.layouts import placement
+from opblame.worker.runtimes.torch import layouts
 
 _CODE = '''
 def start():
@@ -137,12 +138,22 @@ def write(piece: Piece, target: Target, folder: Path) -> Loader:
         preparing=preparing,
         marking=_MARKING * (target.device != "cpu"),
     )
-    return Loader(code + _FLATTENING * writer.flattens, constants, private)
+    if writer.flattens:
+        code += _FLATTENING
+    if any(call.get("by_module") for call in calls):
+        code += _public_functions()
+    return Loader(code, constants, private)
+
+
+def _public_functions() -> str:
+    """Read as text, since the host has no torch to import."""
+    text = Path(layouts.__file__).with_name("public.py").read_text("utf-8")
+    return re.sub(r" +# type: .*\n", "", text[text.index("\n\ndef ") :])
 
 
 def _layout(layout: Any, array: Any) -> dict[str, Any]:
     found = {"dtype": layout["dtype"]}
-    if placed := placement(array[..., 0] if "complex" in layout["dtype"] else array, layout):
+    if placed := layouts.placement(array[..., 0] if "complex" in layout["dtype"] else array, layout):
         found |= {"strides": placed[2], "offset": placed[1]}
     if "lengths" in layout:
         found["lengths"] = layout["lengths"]
@@ -192,6 +203,8 @@ class _Writer:
         if "module" in call:
             return f"MODULES[{call['module']!a}]({', '.join(args + keywords)})"
         path = _checked(call["call"])
+        if call.get("by_module"):
+            return f"{_checked(call['op'])}({', '.join(args + keywords)})"
         if path.endswith(".__get__"):
             return f"{args[0]}.{call['op']}"
         callee = f"{args.pop(0)}.{call['op']}" if path.startswith("Tensor.") else f"torch.{path}"

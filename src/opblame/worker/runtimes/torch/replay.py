@@ -6,7 +6,7 @@ import functools
 
 import torch
 
-from . import settings
+from . import public, settings
 from .arguments import decode, tensors_in
 from .layouts import written_through
 from .tensors import copy_of, from_array, to_array
@@ -36,6 +36,8 @@ def _callee(step, live):
     # type: (dict[str, Any], Any) -> Any
     if "module" in step:
         return live.modules[step["module"]]
+    if step.get("by_module"):
+        return getattr(public, step["op"])
     callee = settings.resolve(step["call"])
     # A patch lists the functions that it wraps on the module that calls them.
     for path, wrapper in vars(live.modules.get(step["name"], live.model)).get("wrapped_functions", ()):
