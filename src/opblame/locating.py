@@ -24,7 +24,7 @@ from opblame.search.case import Case
 from opblame.search.drift import find_drift
 from opblame.search.first_look import searches
 from opblame.search.locate import Search
-from opblame.search.original import Original
+from opblame.search.original import Original, SameFormat
 from opblame.search.outputs import measured_error
 from opblame.search.reference import calibrate
 from opblame.search.sealed import Ruling, judge_engine, judge_quantized
@@ -58,10 +58,15 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     dossier.introduce(target, reference)
 
     replay = Replay(target, reference, StandIns(target, budget, stack), budget)
-    original = None if built_from or exported_from else _original(request, pieces[0], replay, target, reference)
+    original: Original | None = (
+        None if built_from or exported_from else _original(request, pieces[0], replay, target, reference)
+    )
     bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes, request.allow)
     dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
-    export_doubts = check_export(dossier, stack, model, samples, replay, home) if exported_from else []
+    export_doubts: list[str] = []
+    if exported_from:
+        original = checked = check_export(dossier, stack, model, samples, replay, home)
+        export_doubts = checked.doubts
     if built_from and (ruling := judge_engine(bench, in_place_of(pieces[0].graph, path), pieces)):
         dossier.settle(ruling)
     search = _search(dossier, bench, samples, pieces, original, export_doubts)
@@ -113,4 +118,4 @@ def _original(
     if request.original is None:
         return None
     graph = load_model(request.original, request.outputs, target, reference).graph_for(piece.feeds)
-    return Original(graph, Replay(target, reference, replay.stand_in, replay.budget))
+    return SameFormat(graph, Replay(target, reference, replay.stand_in, replay.budget))

@@ -117,8 +117,7 @@ def test_cuts_that_are_refused_for_their_form_blame_nobody(runtime):
     network.add("Mul", network.add("RandomUniformLike", "t3"), "t3")
     network.add("Neg", "t5")
     found = search(Fussy(runtime), OnnxGraph.from_proto(network.model()), network.feeds)
-    print(found.doubts)
-    assert (blamed(found), "as opblame cut it out" in found.doubts[0]) == ([], True)
+    assert (blamed(found), "as opblame cut it out" in found.doubts[-1]) == ([], True)
 
 
 class Other(Planted):

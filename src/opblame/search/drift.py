@@ -9,7 +9,8 @@ import numpy as np
 from opblame.findings import Cause
 from opblame.formats.graph import Node
 from opblame.formats.mixing import Mixer, mixer_for
-from opblame.formats.values import Tensors, is_float
+from opblame.formats.values import Array, Tensors, is_float
+from opblame.judge.compare import relative_error
 from opblame.judge.drift import Drift, worst_drift
 from opblame.judge.truth import Truth, is_narrow
 from opblame.request import ALLOW
@@ -36,11 +37,15 @@ def find_drift(search: Search, original: Original | None = None, *, made_up: boo
         if original:
             search.doubts.append("The model is random, so it cannot be compared with its original.")
         return None
-    true = original.outputs(truth.piece) if original else truth.outputs
-    if original and len(true) < len(outcome.tensors):
-        search.doubts.append("The original's outputs could not be computed here. Name a --reference that runs it.")
-    search.doubts += _other_labels(outcome.tensors, true) if original else []
-    if (drift := worst_drift(outcome.tensors, true, allow)) is None or drift.excess <= 1:
+    pair = original.beside(truth.piece, outcome.tensors) if original else (outcome.tensors, truth.outputs)
+    if pair is None:
+        if original and original.graph:  # the check of an export gives its own reasons
+            search.doubts.append("The original's outputs could not be computed here. Name a --reference that runs it.")
+        return None
+    result, true = pair
+    if original and original.graph:
+        search.doubts += _other_labels(result, true)
+    if (drift := worst_drift(result, true, allow)) is None or drift.excess <= 1:
         return None
     whose = "the original's" if original else "its true value"
     quantized = original is not None and truth.survey.is_quantized
@@ -51,20 +56,23 @@ def find_drift(search: Search, original: Original | None = None, *, made_up: boo
         )
         return None
     search.proven = "differs"
-    inquiry = _Inquiry(search, original.truth(truth.piece) if original else truth, true, drift)
+    inquiry = _Inquiry(search, (original and original.truth(truth.piece)) or truth, drift)
     mixer = mixer_for(truth.piece.graph, truth.survey.types, original.graph if original else None)
-    nodes, evidence = (mixer and inquiry.fewest_to_lift(mixer)) or inquiry.losing_most()
+    nodes, evidence = (mixer and inquiry.fewest_to_lift(mixer, original)) or inquiry.losing_most()
     cause: Cause = "quantization" if quantized else "precision" if _is_reduced(search) else "export"
-    symptom = Symptom(outcome, drift.comparison(outcome.tensors[drift.output], true[drift.output]))
-    told, measure = (*inquiry.told(whose), *evidence), PastAllowance(allow, original)
+    result_of, true_of = result[drift.output], true[drift.output]
+    symptom = Symptom(outcome, drift.comparison(result_of, true_of))
+    told, measure = (*_told(drift, result_of, true_of, whose), *evidence), PastAllowance(allow, original)
     return Fault(tuple(nodes), truth.piece, symptom, cause, told, measure, is_drift=True)
 
 
 def _allowance(search: Search, original: Original | None) -> float | None:
     """None where the model is taken as written: nothing computes in less precision than something else did."""
     allow, survey, lowered = search.bench.allow, search.truth.survey, search.bench.replay.arithmetic.lowered
-    if original:
-        return allow if _is_reduced(search) or allow > ALLOW else min(allow, _CONVERSION)
+    if original and _is_reduced(search):
+        return allow
+    if original:  # a float32 export in another format has been checked with its ties and its conditioning in mind
+        return None if original.graph is None else allow if allow > ALLOW else min(allow, _CONVERSION)
     if not (lowered or survey.is_half_precision):
         return None
     return allow if survey.is_single_precision else max(allow, _HALF_PRECISION)
@@ -89,25 +97,22 @@ def _other_labels(result: Tensors, true: Tensors) -> list[str]:
     ]
 
 
+def _told(drift: Drift, result: Array, true: Array, whose: str) -> list[str]:
+    far = f"{drift.error:.1%} from" if np.isfinite(drift.error) else "unlike"
+    told = [f"Every op is right in its own precision, yet {drift.where} is {far} {whose}."]
+    if drift.is_slice:
+        told.append(
+            f"Its values reach {drift.largest:.3g} and the rest of the output {np.abs(true).max():.3g}, "
+            f"which is why the whole looks only {relative_error(result, true):.2%} off."
+        )
+    return told
+
+
 @dataclass
 class _Inquiry:
     search: Search
     original: Truth
-    true: Tensors
     drift: Drift
-
-    def told(self, whose: str) -> list[str]:
-        drift, result = self.drift, self.search.untouched.tensors
-        far = f"{drift.error:.1%} from" if np.isfinite(drift.error) else "unlike"
-        told = [f"Every op is right in its own precision, yet {drift.where} is {far} {whose}."]
-        if drift.is_slice:
-            true = self.true[drift.output]
-            overall = float(np.linalg.norm(result[drift.output] - true) / np.linalg.norm(true))
-            told.append(
-                f"Its values reach {drift.largest:.3g} and the rest of the output {np.abs(true).max():.3g}, "
-                f"which is why the whole looks only {overall:.2%} off."
-            )
-        return told
 
     def losing_most(self) -> tuple[list[Node], list[str]]:
         truth, exposure = self.search.truth, self.search.exposure
@@ -120,9 +125,9 @@ class _Inquiry:
             f"These lose the most by themselves: {', '.join(f'{node.name} {losses[node]:.2%}' for node in worst)}."
         ] * bool(worst)
 
-    def fewest_to_lift(self, mixer: Mixer) -> tuple[list[Node], list[str]] | None:
-        truth = self.search.truth
-        lifting = Lifting(self.search.bench, mixer, [(truth.piece, self.true)])
+    def fewest_to_lift(self, mixer: Mixer, original: Original | None) -> tuple[list[Node], list[str]] | None:
+        truth, bench = self.search.truth, self.search.bench
+        lifting = Lifting(bench, mixer, [truth.piece], PastAllowance(bench.allow, original))
         if (found := lifting.fewest(self._likeliest_first(mixer))) is None:
             return None
         nodes = truth.topology.ordered(found)

@@ -7,29 +7,24 @@ from collections.abc import Sequence
 from opblame.budget import Budget
 from opblame.formats.graph import Node
 from opblame.formats.mixing import Mixer
-from opblame.formats.values import Tensors
-from opblame.judge.drift import worst_drift
 from opblame.judge.truth import Piece
 from opblame.search.bench import Bench
+from opblame.search.symptom import Measure
 
 
 class Lifting:
-    """Each sample comes with its true outputs. If `hurried`, the answer suffices but may not be the smallest."""
+    """The outputs must pass `measure` on every sample. If `hurried`, the answer may not be the smallest."""
 
-    def __init__(self, bench: Bench, mixer: Mixer, samples: Sequence[tuple[Piece, Tensors]]) -> None:
-        self._bench, self._mixer, self._samples = bench, mixer, samples
+    def __init__(self, bench: Bench, mixer: Mixer, samples: Sequence[Piece], measure: Measure) -> None:
+        self._bench, self._mixer, self._samples, self._measure = bench, mixer, samples, measure
         self._clock = Budget(bench.replay.budget.left / 2)
         self.hurried = False
 
     def suffices(self, nodes: Sequence[Node]) -> bool:
         self._bench.progress(f"Trying {len(nodes):,} of {len(self._mixer.reduced):,} nodes in float32")
-        graph = self._mixer.lifted(nodes)
-        for sample, true in self._samples:
-            outcome = self._bench.run(sample.with_graph(graph), runs=1)
-            drift = worst_drift(outcome.tensors, true, self._bench.allow) if outcome.status == "ran" else None
-            if drift is None or drift.excess > 1:
-                return False
-        return True
+        bench, graph = self._bench, self._mixer.lifted(nodes)
+        outcomes = ((sample, bench.run(sample.with_graph(graph), runs=1)) for sample in self._samples)
+        return all(ran.status == "ran" and not bench.judge(sample, ran, self._measure) for sample, ran in outcomes)
 
     def fewest(self, ranked: Sequence[Node], beside: Sequence[Node] = ()) -> list[Node] | None:
         """Prefers the front of `ranked`. None if all of it does not suffice."""

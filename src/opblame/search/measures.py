@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 from opblame.formats.graph import Node
 from opblame.formats.values import Tensors
@@ -30,16 +31,25 @@ class OverBudget:
         return (replay.worst(piece.graph, piece.feeds, result, nodes) for result in results)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PastAllowance:
     """The outputs are further than `allow` from the original's, or with no original from exact arithmetic."""
 
     allow: float
     original: Original | None = None
+    _exact: WeakKeyDictionary[Piece, Tensors] = field(default_factory=WeakKeyDictionary)
 
     def __call__(self, replay: Replay, piece: Piece, results: Sequence[Tensors]) -> Iterator[Comparison | None]:
-        true = self.original.outputs(piece) if self.original else Truth(piece, replay).outputs
-        return (_shown(worst_drift(result, true, self.allow), result, true) for result in results)
+        for found, true in (self.beside(replay, piece, result) for result in results):
+            yield _shown(worst_drift(found, true, self.allow), found, true)
+
+    def beside(self, replay: Replay, piece: Piece, result: Tensors) -> tuple[Tensors, Tensors]:
+        """The result and what it is held to."""
+        if self.original and (pair := self.original.beside(piece, result)):
+            return pair
+        if piece not in self._exact:
+            self._exact[piece] = Truth(piece, replay).outputs
+        return result, self._exact[piece]
 
 
 @dataclass(frozen=True)

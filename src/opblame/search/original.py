@@ -1,8 +1,9 @@
-"""The model that the diagnosed one was made from, in the same format: its true outputs, and where the two part."""
+"""The model that the diagnosed one was made from: its true outputs, and where the two part."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -14,9 +15,21 @@ from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece, Truth
 
 
+class Original(Protocol):
+    @property
+    def graph(self) -> Graph | None:
+        """None if it is in another format than the model."""
+
+    def truth(self, piece: Piece) -> Truth | None:
+        """Its replay on the piece's inputs, if it is in the same format."""
+
+    def beside(self, piece: Piece, result: Tensors) -> tuple[Tensors, Tensors] | None:
+        """The piece's result and the original's true outputs, under the same names. None where it has none."""
+
+
 @dataclass(frozen=True, eq=False)
-class Original:
-    """Inputs and outputs are paired by name, or else by order."""
+class SameFormat:
+    """An original whose inputs and outputs are paired with the model's by name, or else by order."""
 
     graph: Graph
     replay: Replay
@@ -35,13 +48,14 @@ class Original:
             feeds[each.name] = array.astype(each.dtype or array.dtype, copy=False)
         return Truth(Piece(self.graph, feeds), self.replay)
 
-    def outputs(self, piece: Piece) -> Tensors:
-        """By the names that they have in `piece`."""
+    def beside(self, piece: Piece, result: Tensors) -> tuple[Tensors, Tensors] | None:
         if id(piece.feeds) not in self._known:  # the feeds are kept, so that no others get their id
             self._known[id(piece.feeds)] = piece.feeds, self.truth(piece).outputs
         true = self._known[id(piece.feeds)][1]
         names = _paired(list(piece.graph.outputs), list(self.graph.outputs), "outputs")
-        return {name: true[twin] for name, twin in names.items() if twin in true}
+        if any(twin not in true for twin in names.values()):
+            return None
+        return result, {name: true[twin] for name, twin in names.items()}
 
 
 def _paired(wanted: list[str], offered: list[str], kind: str) -> dict[str, str]:

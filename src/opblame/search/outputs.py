@@ -27,14 +27,14 @@ def output_error(truth: Truth, outcome: Outcome) -> float:
 
 def measured_error(truth: Truth, outcome: Outcome, original: Original | None = None) -> float | None:
     """The figure that a report gives. None where there is no truth that owes the target nothing."""
-    nodes = truth.piece.graph.nodes
-    if outcome.status != "ran" or any(node.random for node in nodes):
+    piece, results = truth.piece, (outcome.tensors, *outcome.variants)
+    if outcome.status != "ran" or any(node.random for node in piece.graph.nodes):
         return None
-    true = original.outputs(truth.piece) if original else truth.outputs
-    replay, nodes = (original.replay, original.graph.nodes) if original else (truth.replay, nodes)
-    if not all(map(replay.judges, nodes)) or not all(name in true for name in outcome.tensors):
+    if original and all(pairs := [original.beside(piece, result) for result in results]):
+        return max(distance(*pair) for pair in pairs if pair)
+    if not all(map(truth.replay.judges, piece.graph.nodes)) or not set(outcome.tensors) <= set(truth.outputs):
         return None
-    return max(distance(result, true) for result in (outcome.tensors, *outcome.variants))
+    return max(distance(result, truth.outputs) for result in results)
 
 
 def matches(outcome: Outcome, other: Tensors) -> bool:

@@ -200,16 +200,15 @@ def test_inputs_under_each_others_names_are_a_finding_unless_only_numbered(diagn
 def test_the_targets_outputs_can_be_measured_against_the_original(diagnose):
     x = noise(2, 4, 5, 3)
     image = np.ascontiguousarray(x.transpose(0, 3, 1, 2))
-    net, export, checks = Net(), Network(image=image), []
+    net, export = Net(), Network(image=image)
     net.add("Tanh", Fed(x), name="squashed")
     export.add("Tanh", "image")
-    with mock.patch("opblame.locating.check_export", lambda *given: checks.append(check_export(*given)) or checks[0]):
-        report = diagnose(net, export)
+    report = diagnose(net, export)
     assert any("replayed exactly" in note and "not the target's run" in note for note in report.notes)
-    found, true = checks[0].against_original(0, {"t0": np.tanh(image) * 1.5})
-    np.testing.assert_allclose(true["squashed"], np.tanh(x), rtol=1e-6)
-    np.testing.assert_allclose(found["squashed"], np.tanh(x) * 1.5, rtol=1e-6)
-    assert checks[0].against_original(1, {}) is None
+    assert report.output_error < 1e-6
+
+    plant = {"node": "n0", "dtype": "float32", "distortion": "scale", "strength": 0.5}
+    assert diagnose(net, export, target=plants.target_with(plant)).output_error == pytest.approx(0.5, rel=1e-4)
 
 
 def test_a_tie_may_fall_either_way(diagnose):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
@@ -21,7 +21,7 @@ from opblame.dossier import Dossier
 from opblame.errors import UsageError
 from opblame.formats.load import Model
 from opblame.formats.values import Tensors, is_float
-from opblame.judge.drift import DRIFT, worst_drift
+from opblame.judge.drift import worst_drift
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Piece, Truth
 from opblame.samples.load import Sample
@@ -34,16 +34,22 @@ from opblame.text import counted
 _AS_MUCH = 1 / 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ExportCheck:
-    """What is left of the check when the export is not at fault. `doubts` stand in the way of calling it right.
-
-    `against_original` takes a sample's index and the target's outputs for it. It gives those as real numbers, by the
-    original's names and in its layout, and the original's true outputs; or None where the two cannot be compared.
-    """
+    """The original, once the export is found not to be at fault. `doubts` stand in the way of calling it right."""
 
     doubts: list[str]
-    against_original: Callable[[int, Tensors], tuple[Tensors, Tensors] | None]
+    yardsticks: Sequence[tuple[Tensors, Yardstick]]
+    graph: None = None
+
+    def truth(self, piece: Piece) -> None:
+        return None
+
+    def beside(self, piece: Piece, result: Tensors) -> tuple[Tensors, Tensors] | None:
+        for feeds, yardstick in self.yardsticks:
+            if all(feeds.get(name) is array for name, array in piece.feeds.items()):
+                return yardstick.like_the_original(result), yardstick.true
+        return None
 
 
 def check_export(
@@ -58,13 +64,7 @@ def check_export(
     check = _Check(dossier, Matcher(dossier, source), replace(replay, readings={}, loans={}))
     check.run(model, samples)
     dossier.notes += check.doubts  # they hold whatever is then found on the target
-    yardsticks = check.yardsticks
-
-    def against_original(index: int, outputs: Tensors) -> tuple[Tensors, Tensors] | None:
-        yardstick = yardsticks.get(index)
-        return None if yardstick is None else (yardstick.like_the_original(outputs), yardstick.true)
-
-    return ExportCheck(list(dict.fromkeys(check.doubts)), against_original)
+    return ExportCheck(list(dict.fromkeys(check.doubts)), check.yardsticks)
 
 
 @dataclass
@@ -74,12 +74,12 @@ class _Check:
     replay: Replay
     doubts: list[str] = field(default_factory=list)
     passed: list[Pair] = field(default_factory=list)
-    yardsticks: dict[int, Yardstick] = field(default_factory=dict)
+    yardsticks: list[tuple[Tensors, Yardstick]] = field(default_factory=list)
     worst: float = 0.0
 
     def run(self, model: Model, samples: Sequence[Sample]) -> None:
         dossier, first = self.dossier, None
-        for index, sample in enumerate(samples):
+        for sample in samples:
             exported = Truth(Piece(model.graph_for(sample.feeds), sample.feeds), self.replay)
             words = f"the sample {sample.name}" if len(samples) > 1 else "the sample"
             pair = self.matcher.pair(exported, words, sample.real if isinstance(sample, RealSample) else {})
@@ -93,7 +93,7 @@ class _Check:
             if doubts := self._judge(pair):
                 self.doubts += doubts
             elif pair.outputs:
-                self.yardsticks[index] = pair.yardstick
+                self.yardsticks.append((sample.feeds, pair.yardstick))
         given = len(self.passed)
         if first is not None and not self.doubts and not first.dialect.is_quantized:
             self._probe(first)
@@ -176,7 +176,9 @@ class _Check:
         seen = f"{apart}, and rounding each tensor to its type moves it by {moved:.1e}."
         if moved >= _AS_MUCH * output.error:
             seen += " The model magnifies rounding."
-        elif output.error > DRIFT and not pair.is_half:  # in half precision, the drift is judged next
+        elif (
+            output.error > self.dossier.request.allow and not pair.is_half
+        ):  # in half precision, the drift is judged next
             return [f"{seen} That neither clears the export nor convicts it. Try other --inputs."]
         self.dossier.notes.append(seen)
         return []
@@ -195,7 +197,8 @@ class _Check:
 
     def _require_little_drift(self, pair: Pair) -> None:
         rounded = replace(pair, exported=with_rounding(pair.exported))
-        drift = worst_drift(pair.yardstick.like_the_original(rounded.exported.survey.outputs), pair.true)
+        found = pair.yardstick.like_the_original(rounded.exported.survey.outputs)
+        drift = worst_drift(found, pair.true, self.dossier.request.allow)
         if drift is not None and drift.excess > 1:
             self.dossier.request.progress("Finding the layers that lose the most")
             self.dossier.settle(rulings.drifted(rounded, drift, losing_most(rounded, by_slice=drift.is_slice)))
