@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.torch_models import diagnose_on, graph_on, start
 
+from opblame.report.terminal import as_text
 from opblame.worker.sketch import sketch
 
 pytestmark = pytest.mark.gpu
@@ -59,6 +60,20 @@ def test_every_kind_of_step_agrees(gpu, model):
 def test_a_fault_planted_in_one_cuda_module_is_found(gpu):
     report = diagnose_large(gpu, "planted_resnet50")
     assert [finding.nodes for finding in report.findings] == [("layer3.2.conv2",)], report
+
+
+def test_no_setting_is_verified_for_outputs_that_float16_lost(gpu, tmp_path):
+    report = diagnose_on(gpu, "torch_large.py:efficientnet_under_autocast", IMAGE, until="fix", out=tmp_path)
+    print(as_text(report))
+    assert (report.verdict, report.findings[0].cause, report.output_error) == ("differs", "precision", 1.0), report
+    assert not report.fix.verified or report.fix.output_error < 0.1, report.fix
+
+
+def test_a_compilers_fault_is_not_put_down_to_tf32(gpu):
+    report = diagnose_on(gpu, "torch_large.py:miscompiled_resnet18", IMAGE, until="shrink")
+    print(as_text(report))
+    assert [(finding.nodes, finding.cause) for finding in report.findings] == [((), "unknown")], report
+    assert report.output_error > 0.01
 
 
 def test_sketches_made_on_the_device_match_the_hosts(gpu):

@@ -74,3 +74,27 @@ def planted_resnet50():
     model = resnet50()
     model.layer3[2].conv2.__class__ = Planted
     return model
+
+
+class Autocast(torch.nn.Module):
+    def __init__(self, net):
+        super(Autocast, self).__init__()
+        self.net = net
+
+    def forward(self, x):
+        with torch.autocast("cuda", torch.float16):
+            return self.net(x)
+
+
+def efficientnet_under_autocast():
+    """Freshly drawn, its activations shrink layer by layer until float16 cannot hold them."""
+    import torchvision
+
+    return Autocast(torchvision.models.efficientnet_b0()).eval()
+
+
+def miscompiled_resnet18():
+    import torchvision
+    from torch_miscompiled import with_a_gelu
+
+    return with_a_gelu(torchvision.models.resnet18().eval(), 5)

@@ -29,6 +29,8 @@ def explain(recheck: Recheck, clock: Budget) -> Explanation | None:
         return None
     if comparison.lookalike:
         return _named(comparison.lookalike)
+    if fault.measure is not None:  # the nodes are within their budget as written, and so would fit many misreadings
+        return None
     for node in graph.nodes:
         for words, meaning in _misreadings(graph, node):
             if own_clock.left <= 0:

@@ -26,9 +26,11 @@ def find_overflows(bench: Bench, truth: Truth, outcome: Outcome) -> list[Fault]:
     if max(distance(result, truth.outputs) for result in (outcome.tensors, *outcome.variants)) <= bench.allow:
         bench.note(f"{first} That does no harm here, but may on a device that stores every tensor in that type.")
         return []
-    faults = [fault for region in _harmful(truth, bench.allow) if (fault := _examine(bench, truth, region))]
-    if not faults:
-        bench.note(f"{first} That is not what moves the outputs here.")
+    if not (harmful := _harmful(truth, bench.allow)):
+        bench.note(f"{first} In a replay, overflowing there does not move the outputs.")
+        return []
+    if not (faults := [fault for region in harmful if (fault := _examine(bench, truth, region))]):
+        bench.note(f"{first} Cut out and given true inputs, those nodes are right on the target.")
     return faults
 
 

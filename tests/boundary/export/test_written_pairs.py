@@ -10,9 +10,9 @@ from onnx.reference import ReferenceEvaluator
 from support.environments import ONNXRUNTIME_1_20, python_with
 from support.graphdefs import Fed, Net
 from support.networks import Network, noise
+from support.planted import Plant, Planted
 
 import opblame
-from opblame.boundary.export.check import check_export
 from opblame.boundary.export.probes import probes
 from opblame.budget import Budget
 from opblame.errors import UsageError
@@ -32,10 +32,10 @@ def runtime():
 
 @pytest.fixture
 def diagnose(runtime, tmp_path):
-    def run(original, exported, *outputs, shapes=None):
+    def run(original, exported, *outputs, shapes=None, on=runtime):
         model = exported.save(tmp_path, *outputs, shapes=shapes)
         options = {"inputs": exported.feeds, "original": original.save(tmp_path / "original.pb"), "until": "locate"}
-        with mock.patch("opblame.locating.connect", lambda *_: contextlib.nullcontext(runtime)):
+        with mock.patch("opblame.locating.connect", lambda *_: contextlib.nullcontext(on)):
             return opblame.diagnose(model, target="onnxruntime", **options)
 
     return run
@@ -197,7 +197,7 @@ def test_inputs_under_each_others_names_are_a_finding_unless_only_numbered(diagn
     assert report.verdict == ("differs" if causes else "agrees")
 
 
-def test_the_targets_outputs_can_be_measured_against_the_original(diagnose):
+def test_the_targets_outputs_can_be_measured_against_the_original(diagnose, runtime):
     x = noise(2, 4, 5, 3)
     image = np.ascontiguousarray(x.transpose(0, 3, 1, 2))
     net, export = Net(), Network(image=image)
@@ -207,8 +207,8 @@ def test_the_targets_outputs_can_be_measured_against_the_original(diagnose):
     assert any("replayed exactly" in note and "not the target's run" in note for note in report.notes)
     assert report.output_error < 1e-6
 
-    plant = {"node": "n0", "dtype": "float32", "distortion": "scale", "strength": 0.5}
-    assert diagnose(net, export, target=plants.target_with(plant)).output_error == pytest.approx(0.5, rel=1e-4)
+    faulty = Planted(runtime, Plant(("n0",), np.float32(1.5)))
+    assert diagnose(net, export, on=faulty).output_error == pytest.approx(0.5, rel=1e-4)
 
 
 def test_a_tie_may_fall_either_way(diagnose):
