@@ -26,3 +26,17 @@ def test_a_missing_or_huge_file_is_refused(tmp_path, monkeypatch):
 def test_control_characters_are_spelled_out():
     assert text.printable("é[i]\x1b[2J\n\u202e\udc80") == r"é[i]\x1b[2J\n\u202e\udc80"
     assert text.straighten("\u201cx\u201d\u00a0\u2018y\u2019") == "\"x\" 'y'"
+
+
+@pytest.mark.parametrize(
+    "line", ["错误: 显存不足", "100%|████| 5/5 ✓\b\b", "é", "Ошибка «Conv»", "/home/josé/модель 模型"]
+)
+@pytest.mark.parametrize("padding", [0, 1, 500])
+def test_utf_8_is_never_taken_for_another_encoding(line, padding):
+    whole = "CUDA error: out of memory\n" * padding + line
+    assert text.read_text(whole.encode()) == whole
+
+
+@pytest.mark.parametrize("stray", [b"\x81\x8d", "错误".encode("gbk"), bytes(999), bytes(range(128, 256))])
+def test_stray_bytes_hide_no_line(stray):
+    assert text.read_text(stray + b"\nCUDA error: out of memory\n").endswith("\nCUDA error: out of memory\n")

@@ -1,22 +1,19 @@
 """Text as people save it, and text that is safe to show."""
 
-import codecs
+import io
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 
 from opblame.errors import UsageError
 
 LARGEST_TEXT = 256 * 2**20
 
-# UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Each of these reads ASCII as ASCII, or needs a mark at the start, so a wrong guess cannot hide a line of a log.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])")
 _LINE_ENDS = re.compile(r"\r+\n|\r")
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u00a0\u202f", '\'\'"""  ')
@@ -24,10 +21,22 @@ _INVISIBLE = {"Cc", "Cf", "Cn", "Cs", "Zl", "Zp"}
 
 
 def read_text(source: str | Path | bytes) -> str:
-    """A file's text (or these bytes'), in any usual encoding, with `\\n` line ends and no BOM or colour codes."""
+    """A file's text (or these bytes'), in any usual encoding, with `\\n` line ends and no BOM, NUL or colour codes."""
+    from charset_normalizer import from_bytes
+
     data = source if isinstance(source, bytes) else _read_bytes(Path(source))
-    text = _decode(data).replace("\ufeff", "")
+    # Colour codes and progress bars look like noise, so no amount of it rules an encoding out.
+    text = str(from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False).best())
+    text = text.replace("\ufeff", "").replace("\0", "")
     return _LINE_ENDS.sub("\n", _TERMINAL_CODES.sub("", text))
+
+
+def read_past(file: IO[bytes], limit: int) -> bytes:
+    """All of it, or a little more than `limit`. `read(limit)` would take that much memory for the smallest file."""
+    data = io.BytesIO()
+    while data.tell() <= limit and data.write(file.read(1 << 20)):
+        pass
+    return data.getvalue()
 
 
 def straighten(text: str) -> str:
@@ -55,28 +64,9 @@ def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             too_large = path.stat().st_size > LARGEST_TEXT
-            data = b"" if too_large else file.read(LARGEST_TEXT + 1)
+            data = b"" if too_large else read_past(file, LARGEST_TEXT)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Give the path of a text file.") from error
     if too_large or len(data) > LARGEST_TEXT:
         raise UsageError(f"{path} is over the limit of {LARGEST_TEXT >> 20} MiB for text. Keep the part that matters.")
     return data
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    even, odd = data[0:4096:2], data[1:4096:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 10:
-            return data.decode(encoding, "replace")
-    # Line by line, because a log is often written by several programs.
-    return "".join(map(_decode_line, data.splitlines(keepends=True)))
-
-
-def _decode_line(line: bytes) -> str:
-    try:
-        return line.decode("utf-8")
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "replace")
