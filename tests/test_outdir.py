@@ -1,4 +1,6 @@
 import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -7,12 +9,12 @@ from opblame.errors import UsageError
 
 
 def run(out, keep=(), stamp="ours"):
-    outdir.prepare(out, keep)
-    folder, stem = outdir.claim(out, "repro-1"), outdir.claim(out, "fixed")
-    folder.mkdir()
-    for path in (folder / "repro.py", stem.with_suffix(".onnx"), stem.with_suffix(".onnx.data")):
-        path.write_text(stamp)
-    outdir.seal(out)
+    with outdir.prepare(out, keep) as draft:
+        folder, stem = outdir.claim(Path(draft.path), "repro-1"), outdir.claim(Path(draft.path), "fixed")
+        folder.mkdir()
+        for path in (folder / "repro.py", stem.with_suffix(".onnx"), stem.with_suffix(".onnx.data")):
+            path.write_text(stamp)
+        assert outdir.move_in(draft, [])
 
 
 def contents(out):
@@ -28,11 +30,34 @@ def test_a_second_run_replaces_the_first(tmp_path):
 
 def test_a_run_with_no_findings_leaves_no_stale_fix_but_a_failed_one_loses_nothing(tmp_path):
     run(tmp_path)
-    outdir.prepare(tmp_path)
-    assert len(contents(tmp_path)) == 3
-    outdir.prepare(tmp_path)
-    outdir.seal(tmp_path)
+    with outdir.prepare(tmp_path) as draft:
+        outdir.claim(Path(draft.path), "fixed").with_suffix(".onnx").write_text("half")
+    assert list(contents(tmp_path).values()) == ["ours"] * 3
+    with outdir.prepare(tmp_path) as draft:
+        outdir.move_in(draft, [])
     assert contents(tmp_path) == {}
+
+
+def test_a_file_that_the_user_saves_during_the_run_stays(tmp_path):
+    with outdir.prepare(tmp_path) as draft:
+        outdir.claim(Path(draft.path), "fixed").with_suffix(".onnx").write_text("ours")
+        (tmp_path / "fixed.onnx").write_text("mine")
+        assert not outdir.move_in(draft, [("report", f"{draft.name}/fixed.onnx".encode(), b"fixed.onnx")])
+    found = contents(tmp_path)
+    assert (found["fixed.onnx"], found[found["report"]]) == ("mine", "ours")
+
+
+def test_a_run_leaves_the_draft_of_one_that_is_still_going(tmp_path):
+    with outdir.prepare(tmp_path) as going:
+        run(tmp_path)
+        assert Path(going.path).is_dir()
+
+
+def test_a_file_system_without_links(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "link")
+    run(tmp_path, stamp="first")
+    run(tmp_path, stamp="second")
+    assert list(contents(tmp_path).values()) == ["second"] * 3
 
 
 def test_files_that_the_user_made_changed_or_added_stay(tmp_path):

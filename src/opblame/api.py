@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opblame.errors import UsageError
 from opblame.findings import Report
 from opblame.outdir import paths_in
 from opblame.request import ALLOW, STAGES, Request, Side, Stage
+
+if TYPE_CHECKING:
+    from opblame.report.folder import Delivered
 
 Source = str | Path | Mapping[str, Any]
 
@@ -55,25 +60,26 @@ def diagnose(
         budget_seconds=budget,
         allow=allow,
     )
-    report = carry_out(request)
-    if report.details.get("interrupted"):
+    delivered = carry_out(request)
+    if delivered.report.details.get("interrupted"):
         raise KeyboardInterrupt
-    return report
+    if delivered.remark:
+        warnings.warn(delivered.remark, stacklevel=2)
+    return delivered.report
 
 
-def carry_out(request: Request) -> Report:
+def carry_out(request: Request) -> Delivered:
     """Diagnoses, and writes the report where the request has a folder."""
     from opblame import diagnosis
-    from opblame.report.folder import prepare, publish
+    from opblame.report.folder import Delivered, deliver, prepare
     from opblame.samples.recorded import with_recorded_model
 
     request = with_recorded_model(request)
     if request.out is None:
-        return diagnosis.run(request)
-    prepare(request.out, keep=paths_read(request))
-    report = diagnosis.run(request)
-    publish(report, request.out)
-    return report
+        return Delivered(diagnosis.run(request), None)
+    with prepare(request.out, keep=paths_read(request)) as draft:
+        report = diagnosis.run(replace(request, out=Path(draft.path)))
+        return deliver(report, draft, finished=report.cost.seconds < request.budget_seconds)
 
 
 def paths_read(request: Request) -> list[str]:

@@ -23,6 +23,7 @@ from opblame.remedies.porting.equivalence import Agreement, Original
 from opblame.remedies.porting.port import Ported, Porter
 from opblame.request import Progress
 from opblame.samples.load import load_samples
+from opblame.shortage import shortage
 from opblame.text import counted, listed
 
 _MOST_NAMED = 3
@@ -56,19 +57,22 @@ def check(
     if subject.unknown_shapes:
         unknown = listed(sorted(subject.unknown_shapes), _MOST_NAMED)
         notes.append(f"Rules on ranks and broadcasts were not applied where the shape is unknown: {unknown}.")
-    findings, fix = [_finding(group) for group in groups], None
+    findings, fix, cut_short = [_finding(group) for group in groups], None, ""
     if groups and fix_into is not None:
         progress("Replaying the original")
         porter = Porter(platform, Original(graph, samples), budget, progress)
         try:
             ported, agreement = porter.port(subject)
-        except BudgetSpent:
-            notes.append("The time budget ran out while rewriting, and no fix was written. Give a larger --budget.")
-        else:
-            findings = [_after(finding, group, ported, porter) for finding, group in zip(findings, groups, strict=True)]
             if agreement is not None:
                 path = ported.subject.graph.save(outdir.claim(fix_into, "fixed"))
                 fix = _fix(path.name, ported, agreement, porter.original, made_up=not inputs)
+            findings = [_after(finding, group, ported, porter) for finding, group in zip(findings, groups, strict=True)]
+        except BudgetSpent:
+            cut_short = "The time budget ran out while rewriting, and no fix was written. Give a larger --budget."
+        except (OSError, MemoryError) as error:
+            if (lack := shortage(error, fix_into)) is None:
+                raise
+            cut_short = f"No fix was written. {lack}"
     refused = any(finding.cause == "unsupported" for finding in findings)
     verdict: Verdict = "refused" if refused else "differs" if findings else "agrees"
     count = sum(map(len, groups))
@@ -83,22 +87,28 @@ def check(
         target=platform.title,
         findings=tuple(findings),
         fix=fix,
-        notes=tuple(notes),
-        next_step=_next_step(findings, fix, asked=fix_into is not None),
+        notes=(*notes, cut_short) if cut_short else tuple(notes),
+        next_step="Mend that, and run it again."
+        if cut_short
+        else _next_step(findings, fix, asked=fix_into is not None),
         environments={"target": platform.facts},
         cost=Cost(seconds=budget.spent),
-        details={"platform": platform.name},
+        details={"platform": platform.name, **({"cut_short": cut_short} if cut_short else {})},
     )
 
 
 def _samples(graph: Graph, inputs: Sequence[str], notes: list[str]) -> list[Tensors]:
     try:
-        return [sample.feeds for sample in load_samples(inputs, graph.inputs, Model.of(graph).first_reader)]
+        samples = load_samples(inputs, graph.inputs, Model.of(graph).first_reader)
     except UsageError as error:
         if inputs:
             raise
         notes.append(f"No input could be made up. {error}")
         return []
+    if inputs:
+        said = dict.fromkeys(note for sample in samples for note in sample.notes)
+        notes += [f"--inputs gave {counted(len(samples), 'sample')}.", *said]
+    return [sample.feeds for sample in samples]
 
 
 def _grouped(blockers: Sequence[Blocker]) -> list[list[Blocker]]:

@@ -1,18 +1,23 @@
 """The `--out` folder. A run replaces what an earlier run left there untouched, and nothing else.
 
-A verb calls `prepare` once, `claim` for each thing that it writes, and `seal` at the end (`report.publish` does that).
+A verb calls `prepare` once, and `claim` with the draft's folder for each thing that it writes. `move_in` ends the run
+(`report.folder` does that). Until then the earlier result is as it was.
 """
 
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from opblame.errors import UsageError
+from opblame.shortage import shortage
+from opblame.worker.recorder import drafts
+from opblame.worker.recorder.drafts import Draft
 
 LEDGER = ".opblame-files.json"
 
@@ -26,22 +31,42 @@ class _Ledger:
     written: dict[str, str] = field(default_factory=dict)
     earlier: dict[str, str] = field(default_factory=dict)
 
+    def text(self) -> str:
+        return json.dumps(asdict(self), indent=1)
 
-def prepare(out: Path, keep: Iterable[str | Path] = ()) -> None:
-    """Makes the folder. `keep` lists what this run reads: an earlier result among them becomes the user's own."""
+
+def prepare(out: Path, keep: Iterable[str | Path] = ()) -> Draft:
+    """A draft, for a `with` block. An earlier result among `keep`, which this run reads, becomes the user's own."""
     kept = [Path(os.path.realpath(path)) for path in keep]
     # A folder of samples may hold `out`, as with `--inputs .`, but results are never read from there.
     kept = [path for path in kept if path not in Path(os.path.realpath(out)).parents]
-    ledger = _load(out)
-    earlier = {
-        name: digest
-        for name, digest in (ledger.earlier | ledger.written).items()
-        if not any(_overlap(entry.resolve(), path) for entry in _entries(out, name) for path in kept)
-    }
+
+    def is_read(name: str) -> bool:
+        return any(_overlap(entry.resolve(), path) for entry in _entries(out, name) for path in kept)
+
     try:
-        _save(out, _Ledger(earlier=earlier))
+        ledger = _load(out)
+        earlier = {
+            name: digest
+            for name, digest in (*ledger.earlier.items(), *ledger.written.items())
+            if not is_read(name) and digest == _digest(out, name)
+        }
+        # In a draft's own ledger, an earlier draft that this run reads has no digest.
+        earlier |= {entry.name: "" for entry in out.glob(".*") if _is_draft(entry) and is_read(entry.name)}
+        draft = Draft(str(out), "report")
+        try:
+            _save(Path(draft.path), _Ledger(earlier=earlier))
+        except BaseException:
+            draft.__exit__()
+            raise
     except OSError as error:
-        raise UsageError(f"Cannot write into {out}: {error.strerror}. Give another folder with --out.") from error
+        raise UsageError(cannot_write(out, error, "folder with --out")) from error
+    return draft
+
+
+def cannot_write(path: Path, error: OSError, other: str) -> str:
+    folder = path if path.is_dir() else path.parent
+    return shortage(error, folder) or f"Cannot write {path}: {error.strerror}. Give another {other}."
 
 
 def paths_in(words: Iterable[object]) -> list[str]:
@@ -53,14 +78,16 @@ def paths_in(words: Iterable[object]) -> list[str]:
 
 
 def claim(out: Path, name: str) -> Path:
-    """A path in `out` that does not exist yet: `name`, or `fixed-2.onnx` where the user has a `fixed.onnx`.
+    """A new path in a draft's folder: `name`, or `fixed-2.onnx` where the user has a `fixed.onnx` in the real one.
 
     The claim covers the name with any further suffix, so `claim(out, "fixed")` is a stem for `Graph.save`.
     """
-    ledger = _sweep(out)
+    ledger = _load(out)
+    home = out.parent if _is_draft(out) else out
+    leaving = _unchanged(home, ledger.earlier)
     stem, dot, suffix = name.partition(".")
     free, number = name, 1
-    while _entries(out, free):
+    while _entries(out, free) or any(entry not in leaving for entry in _entries(home, free)):
         number += 1
         free = f"{stem}-{number}{dot}{suffix}"
     ledger.writing.append(free)
@@ -68,12 +95,30 @@ def claim(out: Path, name: str) -> Path:
     return out / free
 
 
-def seal(out: Path) -> None:
-    """Notes what the claimed names now hold. One that is changed after this is never removed."""
-    ledger = _sweep(out)
-    ledger.written |= {name: _digest(out, name) for name in ledger.writing}
-    ledger.writing = []
-    _save(out, ledger)
+def keep_only(draft: Draft, names: Collection[str]) -> None:
+    """Removes the claims that have none of these names: a run that was stopped may have left them half written."""
+    folder = Path(draft.path)
+    for claimed in _load(folder).writing:
+        entries = _entries(folder, claimed)
+        for entry in [] if any(entry.name in names for entry in entries) else entries:
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+
+
+def move_in(draft: Draft, heads: Sequence[tuple[str, bytes, bytes]]) -> bool:
+    """As `Draft.move_in`. The ledger notes what the claimed names hold: one that changes later is never removed."""
+    folder, out = Path(draft.path), Path(draft.out)
+    ledger = _load(folder)
+    written = {name: _digest(folder, name) for name in ledger.writing if _entries(folder, name)}
+    both, after = _Ledger(written=written, earlier=ledger.earlier), _Ledger(written=written)
+    return draft.move_in(
+        [(LEDGER, both.text().encode(), after.text().encode()), *heads],
+        old=[entry.name for entry in _unchanged(out, ledger.earlier)],
+        new=sorted({(entry.name, entry.name) for name in written for entry in _entries(folder, name)}),
+        spare=ledger.earlier,
+    )
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -112,18 +157,13 @@ def _digest(out: Path, name: str) -> str:
     return digest.hexdigest()
 
 
-def _sweep(out: Path) -> _Ledger:
-    """Removes earlier results. It waits until there are new ones, so that a mistyped command loses nothing."""
-    ledger = _load(out)
-    for name, digest in ledger.earlier.items():
-        if _digest(out, name) == digest:
-            for entry in _entries(out, name):
-                if entry.is_dir() and not entry.is_symlink():
-                    shutil.rmtree(entry)
-                else:
-                    entry.unlink()
-    ledger.earlier = {}
-    return ledger
+def _is_draft(folder: Path) -> bool:
+    return bool(re.match(drafts.NAME, folder.name))
+
+
+def _unchanged(out: Path, digests: dict[str, str]) -> list[Path]:
+    names = [name for name, digest in digests.items() if _digest(out, name) == digest]
+    return sorted({entry for name in names for entry in _entries(out, name)})
 
 
 def _load(out: Path) -> _Ledger:
@@ -138,4 +178,4 @@ def _load(out: Path) -> _Ledger:
 
 def _save(out: Path, ledger: _Ledger) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    write_atomically(out / LEDGER, json.dumps(asdict(ledger), indent=1))
+    write_atomically(out / LEDGER, ledger.text())

@@ -100,7 +100,9 @@ def test_a_failing_recorder_does_not_break_the_application(inputs):
 
 def test_forked_processes_and_external_weights(inputs):
     onnx.save(onnx.load(MODEL), "split.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
-    assert record("out", sys.executable, APP, "split.onnx", inputs, "fork").returncode == 0
+    for _ in range(2):
+        assert record("out", sys.executable, APP, "split.onnx", inputs, "fork").returncode == 0
+    assert sorted(path.name for path in Path("out").glob("model-*")) == ["model-1", "model-2"]
     models = read_recording(Path("out")).models
     assert [len(model.calls) for model in models] == [3, 3]
     assert all((model.origin / "w.bin").read_bytes() == Path("w.bin").read_bytes() for model in models)
@@ -122,6 +124,24 @@ def test_only_an_earlier_recording_is_replaced(inputs, capsys):
     Path("out/recording.json").write_text("{}")
     assert main(["record", "--out", "out", "--", "true"]) == 2
     assert "opblame did not write it" in capsys.readouterr().err
+
+
+@PLACES
+def test_a_run_that_recorded_nothing_keeps_the_earlier_recording(flags, inputs):
+    def files():
+        return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+    record("out", sys.executable, APP, MODEL, inputs)
+    Path("out/model-1/mine.txt").write_text("mine")
+    before = files()
+    for command in (["pyhton", APP], [sys.executable, "ap.py"], [sys.executable, APP, MODEL, "typo.npy"]):
+        assert record("out", *command, flags=flags).returncode
+        assert files() == before
+    done = record("out", sys.executable, APP, "out/model-1/model.onnx", inputs, "warm", flags=flags)
+    assert done.returncode == 0, "an application may load its model from the recording that it replaces"
+    assert len(assert_has_the_calls("out", inputs).calls) == 4
+    assert sorted(os.listdir("out")) == ["model-1", "recording.json", "report.json"]
+    assert Path("out/model-1/mine.txt").read_text() == "mine"
 
 
 @PLACES

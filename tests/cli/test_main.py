@@ -84,7 +84,7 @@ def test_flags_reach_the_request(diagnosed):
         spec="onnxruntime", python="py", ssh="board", settings=settings, env={"A": "1=2"}
     )
     assert request.reference == opblame.Side(spec="openvino", settings={"k": [1]})
-    assert (request.inputs, request.outputs, request.out) == (("a", "b", "c"), ("y",), Path("o"))
+    assert (request.inputs, request.outputs, request.out.parent) == (("a", "b", "c"), ("y",), Path("o"))
     assert (request.runs, request.until, request.budget_seconds) == (5, "locate", 90)
 
 
@@ -118,3 +118,9 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "opblame.cli.main" in imported
     assert not imported & {"numpy", "rich", "jinja2", "onnx"}
+
+
+def test_a_lack_of_memory_is_named(diagnosed, capsys):
+    diagnosed(MemoryError())
+    assert main(COMMAND) == 2
+    assert "too little memory" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Recordings for tests: made by the real command, or written down directly."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,7 @@ def causes(report):
 
 def written(out, *calls, exit=0, by_place=True, **facts):
     """A stand-in for an application. Each call is a pair of mappings: its inputs, and its outputs or None."""
+    shutil.rmtree(out, ignore_errors=True)
     folder.begin(str(out), {"exit": exit})
     home, stored = Path(folder.new_model(str(out))), []
 

@@ -19,30 +19,30 @@ from opblame.boundary.carried import script
 from opblame.errors import TargetError
 from opblame.targets import failures, payload
 from opblame.targets.transport import Place
-from opblame.worker.recorder import folder, launch, relay
+from opblame.worker.recorder import drafts, folder, launch, relay
+from opblame.worker.recorder.take import Take
 
 _MOST_NOISE_BYTES = 1 << 20
 
 
-def record_there(place: Place, out: Path, calls: int, command: Sequence[str], env: Mapping[str, str]) -> int:
-    """The application's exit status, negative for a signal. The recording arrives while it runs."""
+def record_there(place: Place, out: Path, calls: int, command: Sequence[str], env: Mapping[str, str]) -> Take:
+    """The recording arrives while it runs."""
     if re.fullmatch(r".*/python[\d.]*", command[0]):  # The place may have no other Python.
         place = replace(place, python=command[0])
     index: dict[str, Any] = {"command": command, "exit": None, "ssh": place.ssh, "via": place.via}
-    with _opened(place, env) as (channel, lost):
-        folder.begin(str(out), index)
+    with _opened(place, env) as (channel, lost), Take(str(out), index) as take:
         try:
             channel.send(relay.JOB, json.dumps({"command": command, "calls": calls}).encode())
-            index["exit"] = _attend(channel, out)
+            take.end(_attend(channel, take, place))
         except (EOFError, ConnectionError):
-            raise TargetError(f"{lost()} What had been recorded by then is in {out}.") from None
+            take.end(None)
+            raise TargetError(" ".join([lost(), *take.words])) from None
         except ValueError as error:
             raise TargetError(
                 f"The data from {place.name} is not what the recorder sends: {error}. "
                 "Check that nothing there prints in the background, and that the link passes bytes unchanged."
             ) from None
-    folder.write_json(str(out / folder.INDEX), index)
-    return int(index["exit"])
+    return take
 
 
 @contextlib.contextmanager
@@ -97,7 +97,9 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def _attend(channel: relay.Channel, out: Path) -> int:
+def _attend(channel: relay.Channel, take: Take, place: Place) -> int:
+    """The application's exit status, negative for a signal."""
+
     def pass_on(name: str) -> None:  # Never from the handler itself, which may have interrupted a send.
         relay.in_background(channel.send, relay.SIGNAL, name.encode())
 
@@ -105,7 +107,7 @@ def _attend(channel: relay.Channel, out: Path) -> int:
     relay.in_background(_forward_input, channel, wanted)
     earlier = launch.catch_signals(lambda number, frame: pass_on(signal.Signals(number).name))
     try:
-        with contextlib.closing(_Inbox(out)) as inbox:
+        with contextlib.closing(_Inbox(Path(take.path))) as inbox:
             while True:
                 kind, data = channel.receive()
                 if kind == relay.EXIT:
@@ -120,8 +122,15 @@ def _attend(channel: relay.Channel, out: Path) -> int:
                         relay.write_all(1 if kind == relay.STDOUT else 2, data)
                     except BrokenPipeError:
                         return -signal.SIGPIPE
-                else:
-                    inbox.take(kind, data)
+                elif kind == relay.FULL:
+                    take.full = f"{data.decode(errors='replace')} on {place.name}"
+                elif not take.full:
+                    try:
+                        inbox.take(kind, data)
+                    except OSError as error:  # The application goes on, as it would here.
+                        if not drafts.is_full(error):
+                            raise
+                        take.full = drafts.disk_of(take.out)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
@@ -173,5 +182,6 @@ class _Inbox:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with contextlib.suppress(OSError):  # What it holds back may not fit.
+                self._file.close()
             os.remove(folder.draft_of(str(self._path)))

@@ -13,6 +13,7 @@ from opblame.outdir import paths_in
 
 if TYPE_CHECKING:
     from opblame.knowledge.platforms.catalog import Platform
+    from opblame.report.folder import Delivered
     from opblame.report.terminal import Sheet
 
 _MOST_NODES = 6
@@ -39,22 +40,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from opblame.report import folder, terminal
+    from opblame.report import terminal
 
-    sheet, status = terminal.Sheet(terminal.screen_width()), output.AGREES
+    sheet = terminal.Sheet(terminal.screen_width())
     if arguments.list:
         _list(sheet)
-    else:
-        report = _check(arguments)
-        folder.publish(report, arguments.out)
-        _lay_out(report, arguments.out, sheet)
-        status = output.exit_status(report)
-    with output.reader_may_leave():
-        terminal.write(sheet.lines)
-    return status
+        with output.reader_may_leave():
+            terminal.write(sheet.lines)
+        return output.AGREES
+    delivered = _check(arguments)
+    _lay_out(delivered.report, delivered.folder, sheet)
+    return output.conclude(delivered, sheet.lines)
 
 
-def _check(arguments: argparse.Namespace) -> Report:
+def _check(arguments: argparse.Namespace) -> "Delivered":
     from opblame.checking import check, read_graph
     from opblame.formats.load import format_of, split_function
     from opblame.report import folder
@@ -64,17 +63,18 @@ def _check(arguments: argparse.Namespace) -> Report:
     path = split_function(arguments.model)[0]
     platform = _platform(arguments, format_of(path))
     graph = read_graph(path, arguments.outputs)
-    folder.prepare(arguments.out, keep=paths_in([path, *arguments.inputs]))
-    with output.progress() as progress:
-        return check(
+    keep = paths_in([path, *arguments.inputs])
+    with folder.prepare(arguments.out, keep) as draft, output.progress() as progress:
+        report = check(
             arguments.model,
             graph,
             platform,
             inputs=arguments.inputs,
-            fix_into=arguments.out if arguments.fix else None,
+            fix_into=Path(draft.path) if arguments.fix else None,
             budget=Budget(arguments.budget),
             progress=progress,
         )
+        return folder.deliver(report, draft)
 
 
 def _platform(arguments: argparse.Namespace, format: str) -> "Platform":
@@ -96,7 +96,7 @@ def _list(sheet: "Sheet") -> None:
         sheet.add("  ", "  ".join(name for name, _ in group))
 
 
-def _lay_out(report: Report, out: Path, sheet: "Sheet") -> None:
+def _lay_out(report: Report, out: Path | None, sheet: "Sheet") -> None:
     from opblame.report.wording import culprits
 
     label, style = ("BLOCKED  ", "bold red") if report.findings else ("PASSES  ", "bold green")
@@ -111,9 +111,10 @@ def _lay_out(report: Report, out: Path, sheet: "Sheet") -> None:
     sheet.gap()
     if report.fix:
         sheet.add("Fix     ", report.fix.summary)
-        sheet.add(" " * 8, f"model: {out / (report.fix.model or '')}", wrap=False)
+        sheet.add(" " * 8, f"model: {Path(out or '', report.fix.model or '')}", wrap=False)
         sheet.remarks(" " * 8, report.fix.evidence, 20)
         sheet.gap()
     sheet.remarks("Notes   ", report.notes, 12)
     sheet.add("Next    ", report.next_step)
-    sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)
+    if out:
+        sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)

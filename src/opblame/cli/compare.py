@@ -25,14 +25,13 @@ def run(arguments: argparse.Namespace) -> int:
     from opblame.boundary.compare import compare
     from opblame.boundary.dumps import RawFormat
     from opblame.boundary.replaying import Replayer
-    from opblame.report.folder import prepare
+    from opblame.report.folder import delivering
 
-    if arguments.out:
-        prepare(arguments.out, keep=[arguments.good, arguments.bad])
-    with output.progress() as progress:
+    with delivering(arguments.out, [arguments.good, arguments.bad]) as deliver, output.progress() as progress:
         replayer = Replayer(arguments.python, Budget(arguments.budget), progress)
         report = compare(arguments.good, arguments.bad, RawFormat(arguments.shape, arguments.dtype), replayer)
-    return output.conclude(report, arguments.out)
+        delivered = deliver(report)
+    return output.conclude(delivered)
 
 
 def _shape(text: str) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from opblame.api import carry_out, paths_read
 from opblame.cli import flags, output
 from opblame.errors import UsageError
-from opblame.outdir import write_atomically
+from opblame.outdir import LEDGER, cannot_write, write_atomically
 from opblame.request import STAGES, Request, Side
 
 if TYPE_CHECKING:
@@ -53,10 +53,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from opblame.report.fleet import Result
-    from opblame.report.folder import refuse_foreign
+    from opblame.report.folder import VIEWS, refuse_foreign
 
     if not arguments.junit:
         return _diagnose(arguments)[0]
+    if arguments.junit.resolve() in [(arguments.out / name).resolve() for name in (".", LEDGER, *VIEWS)]:
+        raise UsageError(f"{arguments.junit} is where the report goes. Give another --junit, such as junit.xml.")
     refuse_foreign(arguments.junit, "--junit")
     try:
         status, results = _diagnose(arguments)
@@ -88,16 +90,16 @@ def _diagnose(arguments: argparse.Namespace) -> "tuple[int, list[Result]]":
         allow=arguments.allow,
     )
     if len(targets) == 1:
-        return _run_one(request, arguments.out)
+        return _run_one(request)
     return _run_fleet(request, targets, arguments.out)
 
 
-def _run_one(request: Request, out: Path) -> "tuple[int, list[Result]]":
+def _run_one(request: Request) -> "tuple[int, list[Result]]":
     from opblame.report.fleet import Result
 
     with output.progress() as progress:
-        report = carry_out(replace(request, progress=progress))
-    return output.present(report, out), [Result(request.target.spec, out, report)]
+        delivered = carry_out(replace(request, progress=progress))
+    return output.conclude(delivered), [Result(request.target.spec, delivered.folder, delivered.report)]
 
 
 def _run_fleet(request: Request, targets: Sequence[Side], out: Path) -> "tuple[int, list[Result]]":
@@ -106,26 +108,26 @@ def _run_fleet(request: Request, targets: Sequence[Side], out: Path) -> "tuple[i
 
     if not any(map(os.path.exists, (request.model, request.model.rpartition(":")[0]))):
         raise UsageError(f"There is no model at {request.model}. Check the path.")
-    folder.prepare(out, keep=paths_read(request))
-    with output.progress() as progress:
-        results, interrupted = diagnose_all(replace(request, progress=progress), targets, out)
-    whole = fleet.combine(request.model, results)
-    if interrupted:
-        whole = replace(whole, details={**whole.details, "interrupted": True})
-    folder.publish(whole, out)
-    with output.reader_may_leave():
-        terminal.write(fleet.table(whole, results, out, terminal.screen_width()))
-    status = output.exit_status(whole)
+    with folder.prepare(out, keep=paths_read(request)) as draft, output.progress() as progress:
+        results, interrupted = diagnose_all(replace(request, progress=progress), targets, Path(draft.path))
+        whole = fleet.combine(request.model, results)
+        if interrupted:
+            whole = replace(whole, details={**whole.details, "interrupted": True})
+        delivered = folder.deliver(whole, draft, finished=fleet.proves_something(results))
+    results = fleet.as_delivered(results, delivered.report, delivered.folder)
+    status = output.conclude(delivered, fleet.table(whole, results, delivered.folder, terminal.screen_width()))
     if status == output.INCONCLUSIVE and any(result.error for result in results):
         status = output.CANNOT_RUN
     return status, results
 
 
 def _write_junit(path: Path, model: str, results: "Sequence[Result]") -> None:
+    from opblame.report.folder import refuse_foreign
     from opblame.report.junit import to_junit
 
+    refuse_foreign(path, "--junit")  # This run may have given the name to its fix.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, to_junit(model, results))
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Give another --junit.") from error
+        raise UsageError(cannot_write(path, error, "--junit")) from error

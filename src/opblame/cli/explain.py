@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from opblame.cli import flags, output
 from opblame.errors import UsageError
 from opblame.findings import Report
-from opblame.text import LARGEST_TEXT, counted, read_text
+from opblame.text import LARGEST_TEXT, counted, read_past, read_text
 
 if TYPE_CHECKING:
     from opblame.report.terminal import Sheet
@@ -28,30 +28,28 @@ def run(arguments: argparse.Namespace) -> int:
 
     text = "\n".join(_read(name).removesuffix("\n") for name in arguments.logs)
     report = explain(text, " + ".join("standard input" if name == "-" else name for name in arguments.logs))
-    if arguments.out:
-        folder.prepare(arguments.out, keep=arguments.logs)
-        folder.publish(report, arguments.out)
+    delivered = (
+        folder.publish(report, arguments.out, arguments.logs) if arguments.out else folder.Delivered(report, None)
+    )
     sheet = terminal.Sheet(terminal.screen_width())
     _lay_out(report, sheet)
-    with output.reader_may_leave():
-        terminal.write(sheet.lines)
-    return output.exit_status(report)
+    return output.conclude(delivered, sheet.lines)
 
 
 def _read(name: str) -> str:
     if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("Give a log file, or pipe one in: python app.py 2>&1 | opblame explain")
     shown = "Standard input" if name == "-" else name
-    data = sys.stdin.buffer.read(LARGEST_TEXT + 1) if name == "-" else None
+    data = read_past(sys.stdin.buffer, LARGEST_TEXT) if name == "-" else None
     if data and len(data) > LARGEST_TEXT:
         raise UsageError(f"{shown} is over the limit of {LARGEST_TEXT >> 20} MiB. Keep the part that matters.")
     text = read_text(name if data is None else data)
     if not text.strip():
         raise UsageError(f"{shown} is empty. Runtimes write to stderr, so capture it too, with 2>&1.")
     head = text[:4096]
-    if sum(char < " " and char not in "\n\t\b\f\x1b\0" for char in head) > max(2, len(head) / 50):
+    if sum(char < " " and char not in "\n\t\b\f\x1b" for char in head) > max(2, len(head) / 50):
         raise UsageError(f"{shown} is not text. Unpack it if it is compressed; for a model, use `opblame check`.")
-    return text.replace("\0", "")
+    return text
 
 
 def _lay_out(report: Report, sheet: "Sheet") -> None:

@@ -14,6 +14,7 @@ from typing import Any, cast
 from opblame import outdir
 from opblame.api import carry_out
 from opblame.cli.output import describe
+from opblame.findings import Report
 from opblame.report.fleet import Result
 from opblame.report.stored import read_report
 from opblame.request import Request, Side
@@ -80,20 +81,29 @@ def _folder(out: Path, target: Side) -> Path:
 def _receive(pipe: Connection, pending: Result) -> Result | str:
     """The target's result, or what it is doing."""
     try:
-        kind, text = pipe.recv()
+        kind, news = pipe.recv()
     except EOFError:
         return replace(pending, error="Its diagnosis was killed, perhaps for want of memory. Try this target alone.")
     if kind == "doing":
-        return str(text)
-    return replace(pending, report=read_report(pending.out) if kind == "done" else None, error=text)
+        return str(news)
+    if kind == "done" and pending.out:
+        return replace(pending, report=read_report(pending.out), error="")
+    return replace(pending, out=None, report=news, error="") if kind == "unwritten" else replace(pending, error=news)
 
 
 def _work(request: Request, pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt_once)
+    ending: tuple[str, str | Report]
     try:
-        carry_out(replace(request, progress=lambda doing: pipe.send(("doing", doing))))
+        delivered = carry_out(replace(request, progress=lambda doing: pipe.send(("doing", doing))))
         ending = ("done", "")
+        if delivered.failed:
+            report, details = delivered.report, {"cut_short": delivered.remark}
+            ending = (
+                "unwritten",
+                Report(verb="diagnose", verdict=report.verdict, summary=report.summary, details=details),
+            )
     except (Exception, KeyboardInterrupt) as error:
         ending = ("failed", describe(error))
     with suppress(BrokenPipeError):

@@ -4,14 +4,20 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opblame.errors import BudgetSpent, OpblameError
 from opblame.findings import Report
 from opblame.request import Progress
+from opblame.shortage import shortage
 from opblame.text import printable
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from opblame.report.folder import Delivered
 
 AGREES, FAULTY, CANNOT_RUN, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 _SECONDS_BETWEEN_LOGGED_STEPS = 5.0
@@ -23,21 +29,19 @@ def exit_status(report: Report) -> int:
     return {"agrees": AGREES, "inconclusive": INCONCLUSIVE}.get(report.verdict, FAULTY)
 
 
-def conclude(report: Report, out: Path | None) -> int:
-    """Writes the report into `out`, shows it, and returns the exit status."""
-    if out is not None:
-        from opblame.report.folder import publish
-
-        publish(report, out)
-    return present(report, out)
-
-
-def present(report: Report, out: Path | None) -> int:
-    from opblame.report.terminal import show
+def conclude(delivered: "Delivered", lines: "Sequence[Text] | None" = None) -> int:
+    """Shows the report, or these lines for it, and what became of its files. Returns the exit status."""
+    from opblame.report import terminal
 
     with reader_may_leave():
-        show(report, out)
-    return exit_status(report)
+        if lines is None:
+            terminal.show(delivered.report, delivered.folder)
+        else:
+            terminal.write(lines)
+    if delivered.remark:
+        complain(delivered.remark)
+    status = exit_status(delivered.report)
+    return CANNOT_RUN if delivered.failed and status == AGREES else status
 
 
 def describe(error: BaseException) -> str:
@@ -47,6 +51,8 @@ def describe(error: BaseException) -> str:
         return "Interrupted."
     if isinstance(error, BudgetSpent):
         return "The time ran out before anything was proven. Give a larger --budget."
+    if lack := shortage(error):
+        return lack
     if os.environ.get("OPBLAME_DEBUG"):
         traceback.print_exception(error)
     place = traceback.extract_tb(error.__traceback__)[-1]

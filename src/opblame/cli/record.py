@@ -8,15 +8,21 @@ from pathlib import Path
 from opblame.cli import flags, output
 from opblame.errors import UsageError
 from opblame.findings import Report
-from opblame.outdir import write_atomically
+from opblame.outdir import cannot_write, write_atomically
 from opblame.worker.recorder import bootstrap, folder, launch
+from opblame.worker.recorder.take import Occupied, Take
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s --out DIR [options] -- COMMAND ...\n       %(prog)s --script PATH"
     parser.epilog = "Example: opblame record --out good -- python app.py cat.jpg. The exit status is the application's."
     add = parser.add_argument
-    add("--out", type=Path, metavar="DIR", help="the folder for the recording; an earlier one there is replaced")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the folder for the recording; it replaces an earlier one once it is whole",
+    )
     purpose = "how many different calls of each model to keep (default: %(default)s)"
     add("--calls", type=flags.positive, default=launch.CALLS, metavar="N", help=purpose)
     link = parser.add_mutually_exclusive_group()
@@ -41,24 +47,26 @@ def run(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out
     refuse_foreign(out / "report.json", "--out")
     try:
-        status = _record(arguments, command)
+        take = _record(arguments, command)
     except launch.NotStarted as error:
         output.complain(str(error))
         return error.status
-    except folder.Occupied as error:
+    except Occupied as error:
         raise UsageError(str(error)) from None
     except OSError as error:
-        raise UsageError(f"Cannot write into {out}: {error.strerror}. Give another folder with --out.") from error
+        raise UsageError(cannot_write(out, error, "folder with --out")) from error
+    status: int = take.index["exit"]
     with contextlib.suppress(OSError):  # Whatever else happens now, the status is the application's.
-        for line in launch.closing_words(str(out)):
+        for line in take.words:
             output.complain(line)
-        _write_report(out, status)
+        if take.is_in:
+            _write_report(out, status)
     if status < 0:
         launch.exit_as(status)
     return status
 
 
-def _record(arguments: argparse.Namespace, command: list[str]) -> int:
+def _record(arguments: argparse.Namespace, command: list[str]) -> Take:
     from opblame.boundary.carried import sources
     from opblame.targets.transport import Place, checked_env
 
@@ -96,7 +104,7 @@ def _write_script(path: Path) -> int:
     try:
         write_atomically(path, script())
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Give another --script.") from error
+        raise UsageError(cannot_write(path, error, "--script")) from error
     print(f"Carry {path} to the board, and run there: python {path.name} --out bad -- python app.py")
     print("Then carry the folder back, and run: opblame compare good bad")
     return output.AGREES

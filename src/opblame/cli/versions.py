@@ -29,13 +29,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     given = arguments.reproducer
     reproducer = given.parent if given.name in ("repro.py", "repro.json") else given
-    if arguments.out:
-        folder.prepare(arguments.out, keep=[reproducer])
-    with output.progress() as progress:
+    with folder.delivering(arguments.out, [reproducer]) as deliver, output.progress() as progress:
         budget = Budget(arguments.budget)
         report = survey_releases(reproducer, arguments.first, arguments.last, budget, progress, every=arguments.all)
-    if arguments.out:
-        folder.publish(report, arguments.out)
+        delivered = deliver(report, finished=report.verdict != "inconclusive")
     sheet = terminal.Sheet(terminal.screen_width())
     sheet.heading(report)
     sheet.gap()
@@ -44,9 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         style = {"wrong": "bold red", "right": "bold green"}.get(state, "bold yellow")
         sheet.add(f"{state.capitalize():8}", ", ".join(release for release, _ in run_of), label_style=style)
     sheet.remarks("Notes   ", report.notes, 12)
-    with output.reader_may_leave():
-        terminal.write(sheet.lines)
-    return output.exit_status(report)
+    return output.conclude(delivered, sheet.lines)
 
 
 def _release(text: str) -> "Version":

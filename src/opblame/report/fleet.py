@@ -17,10 +17,10 @@ _WORST_FIRST: tuple[Verdict, ...] = ("differs", "crashed", "refused", "inconclus
 
 @dataclass(frozen=True)
 class Result:
-    """One target's report and its folder, or the reason why there is no report."""
+    """One target's report and its folder, or the reason why there is no report or no folder."""
 
     name: str
-    out: Path
+    out: Path | None
     report: Report | None = None
     error: str = ""
 
@@ -31,6 +31,7 @@ def combine(model: str, results: Sequence[Result]) -> Report:
     verdicts = [result.report.verdict if result.report else "inconclusive" for result in results]
     counts = [(sum(report.verdict == verdict for report in reports), verdict) for verdict in _WORST_FIRST]
     tally = [f"{count} {word}" for count, word in [*counts, (len(results) - len(reports), "not run")] if count]
+    cut_short = next(filter(None, (report.details.get("cut_short") for report in reports)), None)
     costs = [report.cost for report in reports]
     return Report(
         verb="diagnose",
@@ -44,11 +45,21 @@ def combine(model: str, results: Sequence[Result]) -> Report:
             bytes_received=sum(cost.bytes_received for cost in costs),
             seconds=max((cost.seconds for cost in costs), default=0.0),
         ),
-        details={"targets": [_row(result) for result in results]},
+        details={"targets": [_row(result) for result in results], **({"cut_short": cut_short} if cut_short else {})},
     )
 
 
-def table(whole: Report, results: Sequence[Result], out: Path, width: int) -> list[Text]:
+def proves_something(results: Sequence[Result]) -> bool:
+    return any(result.report and result.report.verdict != "inconclusive" for result in results)
+
+
+def as_delivered(results: Sequence[Result], whole: Report, out: Path | None) -> list[Result]:
+    """With the folders that they have once the whole report is in `out`."""
+    folders = [row["folder"] for row in whole.details["targets"]]
+    return [replace(each, out=out and name and out / name) for each, name in zip(results, folders, strict=True)]
+
+
+def table(whole: Report, results: Sequence[Result], out: Path | None, width: int) -> list[Text]:
     sheet = Sheet(width)
     sheet.heading(whole)
     sheet.gap()
@@ -58,7 +69,8 @@ def table(whole: Report, results: Sequence[Result], out: Path, width: int) -> li
         label = f"{printable(result.name):{column}}  {verdict:12}  "
         sheet.add(label, _gist(result), label_style=VERDICT_STYLES.get(verdict, "bold red"), hang=width // 2)
     sheet.gap()
-    sheet.add("Report  ", f"{out / 'report.html'}, and a folder beside it for each target")
+    if out:
+        sheet.add("Report  ", f"{out / 'report.html'}, and a folder beside it for each target")
     return sheet.lines
 
 
@@ -66,7 +78,7 @@ def _findings(result: Result) -> list[Finding]:
     return [
         replace(
             finding,
-            reproducer=finding.reproducer and f"{result.out.name}/{finding.reproducer}",
+            reproducer=f"{result.out.name}/{finding.reproducer}" if result.out and finding.reproducer else None,
             details={**finding.details, "target": result.name},
         )
         for finding in (result.report.findings if result.report else ())
@@ -76,13 +88,16 @@ def _findings(result: Result) -> list[Finding]:
 def _row(result: Result) -> dict[str, Any]:
     if result.report is None:
         return {"name": result.name, "verdict": None, "summary": result.error, "folder": None}
-    return {"name": result.name, "verdict": result.report.verdict, "summary": _gist(result), "folder": result.out.name}
+    folder = result.out and result.out.name
+    return {"name": result.name, "verdict": result.report.verdict, "summary": _gist(result), "folder": folder}
 
 
 def _gist(result: Result) -> str:
     report = result.report
     if report is None:
         return wording.shorten(" ".join(result.error.split()), 400)
+    if report.details.get("cut_short"):
+        return f"{report.summary} {report.details['cut_short']}"
     if not report.findings:
         return report.summary
     first, others = report.findings[0], len(report.findings) - 1

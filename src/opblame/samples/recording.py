@@ -90,12 +90,15 @@ def is_recording(path: Path) -> bool:
 
 def read_recording(path: Path) -> Recording:
     whole = os.path.isfile(path / folder.INDEX)
-    root, room = path if whole else path.resolve().parent, _Room()
+    root = path if whole else path.resolve().parent
     try:
         index = _document(root / folder.INDEX) if os.path.isfile(root / folder.INDEX) else {}
-        homes = [Path(home) for home in folder.models_in(str(path))] if whole else [path]
+        homes = [Path(home) for home in folder.models_in(folder.current(str(path)))] if whole else [path]
+        manifests = {home: _document(home / folder.MANIFEST) for home in homes}
+        if sum(itertools.starmap(_size, manifests.items())) > LARGEST_TOTAL:
+            raise UsageError(f"The recording's tensors are over {LARGEST_TOTAL >> 30} GiB. Record fewer --calls.")
         return Recording(
-            models=tuple(_model(home, room) for home in homes),
+            models=tuple(itertools.starmap(_model, manifests.items())),
             notes=tuple(folder.notes_in(str(root))),
             exit=None if index.get("exit") is None else _get(index, "exit", 0),
             ssh=_get(index, "ssh", "") or None,
@@ -110,7 +113,7 @@ def read_recording(path: Path) -> Recording:
 def called_models(recording: Recording, path: Path) -> list[Recorded]:
     if called := [model for model in recording.models if model.calls]:
         return called
-    reason = folder.summary(str(path))[1] if not recording.models else "Its application never ran the model."
+    reason = folder.summary(str(path))[1] if not recording.models else "Record a run that calls the model."
     raise UsageError(" ".join([f"The recording {path} holds no calls.", *recording.notes[:3], reason]))
 
 
@@ -122,16 +125,6 @@ def telling_calls(model: Recorded) -> list[Call]:
         return not arrays or any((array != array.flat[0]).any() for array in arrays)
 
     return list(itertools.dropwhile(lambda call: not varies(call), model.calls)) or list(model.calls)
-
-
-class _Room:
-    def __init__(self) -> None:
-        self.left = LARGEST_TOTAL
-
-    def take(self, size: int) -> None:
-        self.left -= size
-        if self.left < 0:
-            raise UsageError(f"The recording's tensors are over {LARGEST_TOTAL >> 30} GiB. Record fewer --calls.")
 
 
 def _document(path: Path) -> dict[str, Any]:
@@ -169,12 +162,18 @@ def _file(home: Path, name: str) -> Path:
     return home / name
 
 
-def _model(home: Path, room: _Room) -> Recorded:
-    fields = _document(home / folder.MANIFEST)
+def _size(home: Path, fields: Mapping[str, Any]) -> int:
+    calls = _items(fields, "calls", dict)
+    tensors = [entry for call in calls for key in ("inputs", "outputs") for entry in _items(call, key, dict)]
+    paths = [_file(home, _get(entry, "file", "")) for entry in tensors if entry.get("file")]
+    return sum(path.stat().st_size for path in paths if path.is_file())
+
+
+def _model(home: Path, fields: Mapping[str, Any]) -> Recorded:
     file = _file(home, name) if (name := _get(fields, "file", "")) else None
     return Recorded(
         origin=home,
-        calls=tuple(_call(call, home, room) for call in _items(fields, "calls", dict)),
+        calls=tuple(_call(call, home) for call in _items(fields, "calls", dict)),
         runtime=_get(fields, "runtime", "") or "unknown",
         name=_get(fields, "name", ""),
         device=_get(fields, "device", ""),
@@ -195,15 +194,15 @@ def _weight(fields: Mapping[str, Any]) -> Weight:
     return Weight(_get(fields, "name", ""), _get(fields, "dtype", ""), shape, _get(fields, "crc32", 0), sample)
 
 
-def _call(fields: Mapping[str, Any], home: Path, room: _Room) -> Call:
+def _call(fields: Mapping[str, Any], home: Path) -> Call:
     def tensors(key: str) -> tuple[Tensor, ...]:
-        return tuple(_tensor(entry, home, room) for entry in _items(fields, key, dict) if entry.get("file"))
+        return tuple(_tensor(entry, home) for entry in _items(fields, key, dict) if entry.get("file"))
 
     outputs = None if fields.get("outputs") is None else tensors("outputs")
     return Call(tensors("inputs"), outputs, _get(fields, "outputs_by_place", False))
 
 
-def _tensor(fields: Mapping[str, Any], home: Path, room: _Room) -> Tensor:
+def _tensor(fields: Mapping[str, Any], home: Path) -> Tensor:
     path = _file(home, _get(fields, "file", ""))
     if not path.is_file() or path.suffix != ".npy":
         raise ValueError(f"{path.name} is missing")
@@ -213,7 +212,6 @@ def _tensor(fields: Mapping[str, Any], home: Path, room: _Room) -> Tensor:
     quantization = [float(number) for number in _items(fields, "quantization", float, int)]
     if quantization and (len(quantization) != 2 or not all(map(math.isfinite, quantization))):
         raise ValueError("'quantization' is not a scale and a zero point")
-    room.take(array.nbytes)
     return Tensor(
         _get(fields, "name", ""),
         _strided(array, _items(fields, "strides", int)),

@@ -7,7 +7,8 @@ import io
 import json
 import os
 import re
-import shutil
+
+from . import drafts
 
 MYPY = False
 if MYPY:
@@ -15,12 +16,10 @@ if MYPY:
 
 SCHEMA = 1
 INDEX, MANIFEST, NOTES = "recording.json", "calls.json", "recording-notes.txt"
+# There while a recording is being made. A write that finds no room removes it, which needs none.
+ROOM = ".room"
 MODEL_FOLDER = r"model-([1-9][0-9]{0,5})$"
 _GENERATOR = "opblame record"
-
-
-class Occupied(Exception):
-    """The folder has files of these names that are not a recording's."""
 
 
 def draft_of(path):
@@ -29,11 +28,17 @@ def draft_of(path):
     return os.path.join(os.path.dirname(path), "." + os.path.basename(path))
 
 
+def as_json(fields):
+    # type: (dict[str, Any]) -> bytes
+    text = json.dumps(dict(fields, schema=SCHEMA, generator=_GENERATOR), indent=1, sort_keys=True, default=str)
+    return text.encode("ascii")
+
+
 def write_json(path, fields):
     # type: (str, dict[str, Any]) -> None
-    text = json.dumps(dict(fields, schema=SCHEMA, generator=_GENERATOR), indent=1, sort_keys=True, default=str)
+    text = as_json(fields)
     with io.open(draft_of(path), "wb") as file:
-        file.write(text.encode("ascii"))
+        file.write(text)
     getattr(os, "replace", os.rename)(draft_of(path), path)
 
 
@@ -55,20 +60,33 @@ def models_in(out):
     return [folder for folder in folders if os.path.isfile(os.path.join(folder, MANIFEST))]
 
 
+def current(out):
+    # type: (str) -> str
+    """The folder with the recording's files. It is a draft where the recorder was stopped as it moved them in."""
+    name = "%s" % ((read_json(os.path.join(out, INDEX)) or {}).get("folder"),)
+    return os.path.join(out, str(name)) if re.match(drafts.NAME, name) else out
+
+
 def begin(out, index):
     # type: (str, dict[str, Any]) -> None
-    """Replaces an earlier recording, and nothing else."""
     if not os.path.isdir(out):
         os.makedirs(out)
-    path, earlier = os.path.join(out, INDEX), [os.path.join(folder, MANIFEST) for folder in models_in(out)]
-    for each in [path] + earlier:
-        if os.path.lexists(each) and read_json(each) is None:
-            raise Occupied("%s exists and opblame did not write it. Move it away, or give another --out." % each)
-    for manifest in earlier:
-        shutil.rmtree(os.path.dirname(manifest))
-    if os.path.exists(path) and os.path.exists(os.path.join(out, NOTES)):
-        os.remove(os.path.join(out, NOTES))
-    write_json(path, index)
+    write_json(os.path.join(out, INDEX), index)
+
+
+def mark_room(out):
+    # type: (str) -> None
+    io.open(os.path.join(out, ROOM), "wb").close()
+
+
+def take_room(out):
+    # type: (str) -> bool
+    """Whether the mark was still there."""
+    try:
+        os.remove(os.path.join(out, ROOM))
+    except EnvironmentError:
+        return False
+    return True
 
 
 def new_model(out):
@@ -100,7 +118,7 @@ def add_note(out, note):
 
 def notes_in(out):
     # type: (str) -> list[str]
-    path = os.path.join(out, NOTES)
+    path = os.path.join(current(out), NOTES)
     if not os.path.isfile(path):
         return []
     with io.open(path, encoding="utf-8", errors="replace") as file:
@@ -111,14 +129,14 @@ def notes_in(out):
 def summary(out):
     # type: (str) -> tuple[int, str]
     """The number of recorded calls, and what to tell the user."""
-    manifests = [read_json(os.path.join(folder, MANIFEST)) or {} for folder in models_in(out)]
+    manifests = [read_json(os.path.join(folder, MANIFEST)) or {} for folder in models_in(current(out))]
     counts = [len(manifest.get("calls", ())) for manifest in manifests]
     calls, models = sum(counts), len(list(filter(None, counts)))
     if calls:
         plurals = ["s" * (count != 1) for count in (calls, models)]
         return calls, "Recorded %d call%s of %d model%s in %s." % (calls, plurals[0], models, plurals[1], out)
     if manifests:
-        return 0, "The application loaded a model and never ran it. The model is in %s." % out
+        return 0, "The application loaded a model and never ran it."
     return 0, (
         "No inference was recorded. The application must run a supported runtime from a Python that honours "
         "PYTHONPATH: not under -I, -E, -S or sudo, nor from a script that overwrites that variable. "

@@ -151,7 +151,7 @@ class Model(object):
         for each, opened in files:
             with opened() as file:
                 self._store(each, lambda copy, file=file: _copy(file, copy, digest))
-        self.update(file=name, sha256=digest.hexdigest())
+        self.update(file=name, beside=[each for each, _ in files[1:]], sha256=digest.hexdigest())
 
     def _store(self, name, write):
         # type: (str, Any) -> None
@@ -211,13 +211,26 @@ class Model(object):
             if _can_store(array):
                 entry["file"] = "%s-%d.npy" % (stem, place)
                 plain = np.asarray(array, order="C")
-                self._store(entry["file"], lambda file, plain=plain: np.save(file, plain, allow_pickle=False))
+                self._store(entry["file"], lambda file, plain=plain: _save(file, plain))
             else:
                 note(
                     "%s is not a plain tensor under %d MiB, so it was left out." % (each["name"], LARGEST_TENSOR >> 20)
                 )
             entries.append(entry)
         return entries
+
+
+class _Stream(object):
+    """Given a real file, numpy writes past Python, and its error no longer says that the disk is full."""
+
+    def __init__(self, file):
+        # type: (Any) -> None
+        self.read, self.write = file.read, file.write
+
+
+def _save(file, array):
+    # type: (Any, Any) -> None
+    np.save(_Stream(file), array, allow_pickle=False)  # type: ignore[call-overload, unused-ignore]
 
 
 def _can_store(array):

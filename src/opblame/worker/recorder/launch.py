@@ -12,8 +12,9 @@ import signal
 import subprocess
 import sys
 
-from . import folder
+from . import drafts, folder
 from .bootstrap import PACKAGE
+from .take import Occupied, Take
 
 MYPY = False
 if MYPY:
@@ -62,10 +63,15 @@ def _hooks(home):
 
 
 def run(home, out, calls, command, env):
+    # type: (str, str, int, list[str], dict[str, str]) -> Take
+    with Take(out, {"command": command, "exit": None}) as take:
+        take.end(_wait_for(home, take.path, calls, command, env))
+    return take
+
+
+def _wait_for(home, out, calls, command, env):
     # type: (str, str, int, list[str], dict[str, str]) -> int
     """The application's exit status, negative for a signal."""
-    index = {"command": command, "exit": None}  # type: dict[str, Any]
-    folder.begin(out, index)
     options = {"preexec_fn": restore_pipe_signal} if sys.version_info[0] == 2 and os.name == "posix" else {}
     process = start(home, out, calls, command, env, close_fds=False, **options)
 
@@ -77,15 +83,10 @@ def run(home, out, calls, command, env):
 
     earlier = catch_signals(pass_on)
     try:
-        index["exit"] = process.wait()
+        return int(process.wait())
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
-    try:
-        folder.write_json(os.path.join(out, folder.INDEX), index)
-    except EnvironmentError:  # A full disk must not hide the application's own status.
-        pass
-    return int(index["exit"])
 
 
 def catch_signals(handler):
@@ -124,15 +125,6 @@ def exit_as(status):
     sys.exit(status if status >= 0 else 128 - status)
 
 
-def closing_words(out):
-    # type: (str) -> list[str]
-    """Nothing where all went well and stderr is not a terminal: there it belongs to the application."""
-    if not os.path.isdir(out):
-        return ["The application removed %s, and the recording with it. Give another --out." % out]
-    calls, summary = folder.summary(out)
-    return [summary] + folder.notes_in(out) if not calls or os.isatty(2) else []
-
-
 def main(home):
     # type: (str) -> int
     """The script that is carried to a board."""
@@ -145,12 +137,13 @@ def main(home):
     if not command or arguments.calls < 1:
         parser.error("give a command after --, and at least one call")
     try:
-        status = run(home, arguments.out, arguments.calls, command, {})
-        words = closing_words(arguments.out)
-    except (NotStarted, folder.Occupied) as error:
+        take = run(home, arguments.out, arguments.calls, command, {})
+        status, words = take.index["exit"], take.words
+    except (NotStarted, Occupied) as error:
         status, words = getattr(error, "status", 2), [str(error)]
     except EnvironmentError as error:
-        status, words = 2, ["Cannot write into %s: %s. Give another --out." % (arguments.out, error.strerror)]
+        place = drafts.disk_of(arguments.out) if drafts.is_full(error) else arguments.out
+        status, words = 2, ["Cannot write into %s: %s. Give another --out." % (place, error.strerror)]
     for line in words:
         os.write(2, b"opblame: " + folder.as_bytes(line) + b"\n")
-    return status
+    return int(status)

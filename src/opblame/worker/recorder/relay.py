@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 
-from . import folder, launch
+from . import drafts, folder, launch
 
 MYPY = False
 if MYPY:
@@ -21,6 +21,7 @@ if MYPY:
 # A frame is one of these, a size, and that many bytes. An empty STDIN is the end of the input.
 JOB, STDIN, SIGNAL = b"J", b"I", b"S"
 WANTED, STDOUT, STDERR, FILE, DATA, WHOLE, FAILED, EXIT = b"W", b"O", b"E", b"F", b"D", b"H", b"N", b"X"
+FULL = b"U"
 HEADER = struct.Struct("!cI")
 CHUNK = 1 << 16
 
@@ -81,6 +82,7 @@ def main(home):
     job = json.loads(channel.receive()[1].decode("ascii"))
     command = [word.encode("utf-8") if sys.version_info[0] == 2 else word for word in job["command"]]
     os.mkdir(out)
+    folder.mark_room(out)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     try:
         process = launch.start(home, out, job["calls"], command, {}, preexec_fn=_detach, close_fds=True, **pipes)
@@ -115,6 +117,8 @@ def _attend(channel, process, out):
     for pump in pumps:
         pump.join()
     _send_files(channel, out, sent)
+    if not folder.take_room(out):
+        channel.send(FULL, folder.as_bytes(drafts.disk_of(os.path.dirname(os.path.dirname(out)))))
     channel.send(EXIT, str(process.returncode).encode("ascii"))
 
 

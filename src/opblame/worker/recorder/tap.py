@@ -6,7 +6,7 @@ import functools
 import threading
 import weakref
 
-from . import folder
+from . import drafts, folder
 from .imports import settings
 
 MYPY = False
@@ -39,6 +39,8 @@ def guarded(what, action, *arguments, **keywords):
 
 def _failed(what, error):
     # type: (str, Exception) -> None
+    if drafts.is_full(error):
+        folder.take_room(settings["out"])
     try:
         reason = "%s: %s" % (type(error).__name__, str(error)[:200])
     except Exception:
