@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from opblame.budget import Budget
 from opblame.causes.explain import explain
 from opblame.dossier import Dossier
-from opblame.errors import BudgetSpent, Settled
+from opblame.errors import BudgetSpent, Settled, TargetError
 from opblame.findings import Report
 from opblame.knowledge.advise import advise, sanitized
 from opblame.locating import locate
@@ -16,6 +16,7 @@ from opblame.remedies.precision import keep_in_float32
 from opblame.reproducer.stage import reproduce
 from opblame.request import Request
 from opblame.search.case import Case
+from opblame.shortage import shortage
 
 
 def run(request: Request) -> Report:
@@ -29,6 +30,13 @@ def run(request: Request) -> Report:
             dossier.cut_short("The time budget ran out")
         except KeyboardInterrupt:
             dossier.cut_short("Interrupted", interrupted=True)
+        except (OSError, MemoryError, TargetError) as error:  # A full disk must not cost the faults that were found.
+            why = str(error) if isinstance(error, TargetError) else shortage(error, request.out)
+            if why is None or not dossier.findings:
+                raise
+            dossier.details["cut_short"] = why
+            dossier.notes.insert(0, why)
+            dossier.cut_short("Stopped")
     return dossier.report()
 
 

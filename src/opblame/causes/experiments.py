@@ -14,6 +14,7 @@ from opblame.errors import BudgetSpent
 from opblame.findings import Cause
 from opblame.request import Request
 from opblame.search.symptom import Fault
+from opblame.worker.recorder.drafts import is_full
 
 _MOST_OF_A_KIND, _MOST_IN_ALL = 2, 8
 
@@ -51,13 +52,13 @@ def in_full(faults: Sequence[Fault]) -> list[bool]:
 
 @contextmanager
 def survived(what: str, notes: list[str], budget: Budget) -> Iterator[None]:
-    """A located fault outlives any experiment on it. Only the end of the whole budget passes through."""
+    """A located fault outlives any experiment on it. Only the end of the whole budget, or of the disk, passes."""
     try:
         yield
     except BudgetSpent:
         budget.check()
         notes.append(f"{what} was cut short to save time.")
     except Exception as error:
-        if os.environ.get("OPBLAME_DEBUG"):
+        if os.environ.get("OPBLAME_DEBUG") or is_full(error):
             raise
         notes.append(f"{what} failed, and the finding stands without it: {type(error).__name__}: {error}")
