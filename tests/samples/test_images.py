@@ -50,3 +50,31 @@ def test_a_picture_is_refused_where_it_cannot_go_or_is_cut_short(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(UsageError, match="cannot be decoded"):
         read(path, (1, 3, 6, 8))
+
+
+def test_every_picture_in_a_folder_is_a_sample(tmp_path):
+    names = ["golden_retriever.jpg", "label maker.jpg", "web.jfif", "download", "output.avif", "golden_oriole/1.jpg"]
+    (tmp_path / "golden_oriole").mkdir()
+    for number, name in enumerate(names):
+        Image.new("RGB", (8, 8), (40 * number,) * 3).save(tmp_path / name, "AVIF" if "avif" in name else "JPEG")
+    np.save(tmp_path / "golden_oriole/1.npy", np.zeros(3))
+    samples = load_samples([tmp_path], [Input("image", np.dtype("uint8"), (8, 8, 3))])
+    greys = {sample.name: sample.feeds["image"].mean() for sample in samples}
+    assert greys == pytest.approx({str(tmp_path / name): 40 * number for number, name in enumerate(names)}, abs=2)
+    assert "golden_oriole/1.npy" in samples[0].notes[0]
+
+
+def test_a_picture_of_results_does_not_stop_a_model_that_takes_none(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "output.png")
+    np.save(tmp_path / "x.npy", np.zeros(3))
+    (sample,) = load_samples([tmp_path], [Input("x", np.dtype("float64"), (3,))])
+    assert "output.png" in sample.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "white"),
+    [("a.tif", "i4", 255), ("a.tif", "i4", 65535), ("a.tif", "f4", 1), ("a.tif", "f4", 255), ("a.pgm", "u2", 65535)],
+)
+def test_deep_pictures_keep_their_greys(tmp_path, name, dtype, white):
+    Image.fromarray((GREY * (white / 255)).astype(dtype)).save(tmp_path / name)
+    np.testing.assert_array_equal(read(tmp_path / name, (6, 8), "uint8"), GREY)

@@ -1,11 +1,14 @@
 import io
+import os
 import random
+import tracemalloc
 import zipfile
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from opblame.errors import UsageError
 from opblame.formats.graph import Input
@@ -40,6 +43,11 @@ def raw(data, name="dump.bin"):
     return name
 
 
+def table(array, **options):
+    np.savetxt("table.dat", array, **options)
+    return "table.dat"
+
+
 def pb(array, path, name=""):
     return raw(onnx.numpy_helper.from_array(array, name).SerializeToString(), path)
 
@@ -64,6 +72,11 @@ ORDINARY = {
     "flat": lambda: npy(X.ravel()),
     "raw": lambda: raw(X.tobytes()),
     "raw with no suffix": lambda: raw(X.tobytes(), "dump"),
+    "savetxt": lambda: table(X.ravel()),
+    "savetxt in a row": lambda: table(X.reshape(1, -1), delimiter=",", header="données", encoding="utf-8"),
+    "savetxt of the raw size": lambda: table(X.ravel(), fmt="%03d"),
+    "savetxt on Windows": lambda: table(X.ravel(), fmt="%g", newline="\r\n", encoding="utf-8-sig"),
+    "a row with no line end": lambda: raw(", ".join(map(str, X.ravel())).encode(), "row.dat"),
     "npy called bin": lambda: raw(open(npy(X), "rb").read()),  # noqa: SIM115
     "named": lambda: "x=" + npy(X),
     "equals in the path": lambda: npy(X, "lr=0.1.npy"),
@@ -116,7 +129,46 @@ def test_a_folder_of_samples_is_read_in_counting_order(tmp_path):
     npy(np.zeros(5), "expected.npy")
     raw(b"notes", "README.md")
     raw(b"junk", "._frame2.npy")
-    assert [sample.feeds["x"].min() for sample in load_samples(["."], ONE)] == [2, 10]
+    samples = load_samples(["."], ONE)
+    assert [sample.feeds["x"].min() for sample in samples] == [2, 10]
+    assert "labels or results: expected.npy." in samples[0].notes[0]
+    assert "tensors or pictures: README.md." in samples[0].notes[1]
+
+
+def test_a_raw_dump_of_dark_pixels_is_not_text():
+    pixels = np.random.default_rng(0).integers(32, 60, (1, 4800), np.uint8)
+    assert feeds_of([raw(pixels.tobytes())], [Input("x", pixels.dtype, (1, 4800))])["x"].tolist() == pixels.tolist()
+
+
+def peak_memory(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_small_file_takes_little_memory():
+    assert peak_memory(lambda: feeds_of([npy(X)], ONE)) < 16 << 20
+
+
+@pytest.mark.parametrize("suffix", ["npy", "bin", "png"])
+def test_too_many_samples_are_refused_unread(suffix):
+    shape = (1, 1, 16384, 16384)
+    for name in (f"{number}.{suffix}" for number in range(5)):
+        if suffix == "png":
+            Image.new("L", (4, 4)).save(name)
+        elif suffix == "npy":  # Both are sparse files. These bytes become four times as many as floats.
+            np.lib.format.open_memmap(name, "w+", np.uint8, shape)
+        else:
+            os.truncate(raw(b"", name), 2**30)
+
+    def refused():
+        with pytest.raises(UsageError, match=r"take 5.0 GiB .* limit of 4 GiB"):
+            load_samples(["."], [Input("x", F32, shape)])
+
+    assert peak_memory(refused) < 64 << 20
 
 
 def test_an_onnx_test_folder_gives_a_sample_for_each_data_set(tmp_path):
@@ -185,6 +237,8 @@ def zipped(data):
         (lambda: [raw(X.tobytes())], [Input("x", F32, (1, 2, "h", "w"))], "in several ways"),
         (lambda: [raw(X.tobytes())], [], "does not say what type"),
         (lambda: [raw(b"1," * 48, "a.csv")], ONE, "not read as inputs"),
+        (lambda: [raw(b"x y\n" + b"1 2\n" * 23)], ONE, "is text, but not a table"),
+        (lambda: [raw(b"\0\0\0\x18ftypheic" + bytes(84), "IMG_1")], ONE, "is a HEIC picture.* PNG or JPEG"),
         (lambda: [npy(np.array([{}]))], ONE, "pickled"),
         (lambda: [raw(huge_header(), "a.npy")], ONE, "limit of 2 GiB"),
         (lambda: [zipped(huge_header())], ONE, "limit of 2 GiB"),

@@ -15,9 +15,10 @@ import numpy as np
 
 from opblame.errors import UsageError
 from opblame.formats.values import Array
-from opblame.samples.files import SUFFIXES, array_in, read_file
+from opblame.samples.files import SUFFIXES, array_in, is_picture, read_file
 from opblame.samples.given import check_size
 from opblame.samples.recording import Call, Recorded, Recording, Tensor
+from opblame.text import listed
 
 _OUTPUT = re.compile(r"(outputs?|logits?|probs?|predictions?|expected)(?![a-z])", re.IGNORECASE)
 _TRTEXEC = re.compile(r"(?P<name>.+)\.(?P<role>input|output)\.(?P<shape>\d+(?:\.\d+)*)\.(?P<dtype>[A-Za-z]\w*)\.raw")
@@ -49,10 +50,12 @@ def read_dumps(path: Path, raw: RawFormat, other: Recording | None) -> Recording
     """A file, or a folder of one call's files. Raw dumps take what is not said of them from `other`."""
     calls = [call for model in other.models for call in model.calls] if other else []
     known = [tensor for call in calls for tensor in (*call.inputs, *(call.outputs or ()))]
-    files = [path]
+    files, notes = [path], []
     if path.is_dir():
-        readable = (SUFFIXES | {".json"}).__contains__
-        files = sorted(file for file in path.iterdir() if readable(file.suffix.lower()) and file.name[0] != ".")
+        present = sorted(file for file in path.iterdir() if file.name[0] != ".")
+        files = [file for file in present if file.suffix.lower() in SUFFIXES | {".json"} or is_picture(file)]
+        if others := sorted(set(present) - set(files)):
+            notes.append(f"Left out, as they are not files of tensors or pictures: {listed(map(str, others))}.")
     entries = [entry for file in files for entry in _entries(file, raw, known)]
     if not entries:
         raise UsageError(f"{path} holds no tensors. Give a folder from `opblame record`, or npy, npz or raw files.")
@@ -63,7 +66,7 @@ def read_dumps(path: Path, raw: RawFormat, other: Recording | None) -> Recording
         own = [entry for entry in entries if entry.call == number]
         inputs, results = (tuple(each.tensor for each in own if (each in outputs) == role) for role in (False, True))
         found.append(Call(inputs, results or None))
-    return Recording(models=(Recorded(origin=path, calls=tuple(found)),))
+    return Recording(models=(Recorded(origin=path, calls=tuple(found)),), notes=tuple(notes))
 
 
 def _entries(path: Path, raw: RawFormat, known: list[Tensor]) -> Iterator[_Entry]:
@@ -71,17 +74,31 @@ def _entries(path: Path, raw: RawFormat, known: list[Tensor]) -> Iterator[_Entry
         yield from _json_entries(path)
         return
     for given in read_file(path):
-        if isinstance(given.data, np.ndarray):
+        alike = [tensor for tensor in known if tensor.name == given.name] or known
+        if isinstance(given.data, np.ndarray) and given.written_out:
+            yield _Entry(Tensor(given.name, _from_text(given.data, raw, alike)))
+        elif isinstance(given.data, np.ndarray):
             yield _Entry(Tensor(given.name, given.data))
         elif not isinstance(given.data, bytes):
-            pixels = given.data if given.data.mode in ("L", "RGB") else given.data.convert("RGB")
+            pixels = (
+                given.data if given.data.mode in ("L", "RGB", "F", "I", "I;16", "I;16B") else given.data.convert("RGB")
+            )
             yield _Entry(Tensor(given.name, np.asarray(pixels)))
         elif named := _TRTEXEC.fullmatch(path.name):
             spelled = RawFormat(tuple(map(int, named["shape"].split("."))), named["dtype"])
             yield _Entry(Tensor(named["name"], _from_raw(given.data, path, spelled, [])), named["role"] == "output")
         else:
-            alike = [tensor for tensor in known if tensor.name == given.name] or known
             yield _Entry(Tensor(given.name, _from_raw(given.data, path, raw, alike)))
+
+
+def _from_text(table: Array, raw: RawFormat, known: list[Tensor]) -> Array:
+    """Text keeps neither shape nor type, so it takes them as a raw dump does, where that loses no value."""
+    like = next((each.array for each in known if each.array.size == table.size), table)
+    dtype = _dtype(raw.dtype) if raw.dtype else like.dtype
+    shaped = table.reshape(raw.shape if raw.shape and math.prod(raw.shape) == table.size else like.shape)
+    with np.errstate(all="ignore"):
+        typed = shaped.astype(dtype)
+    return typed if dtype.kind == "f" or np.array_equal(typed, shaped) else shaped
 
 
 def _from_raw(data: bytes, path: Path, raw: RawFormat, known: list[Tensor]) -> Array:

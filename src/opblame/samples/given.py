@@ -22,6 +22,7 @@ class Given:
 
     `name` must be an input's name if it is `binding`; otherwise it is only a hint, such as a file's stem.
     A tensor that is `numbered` (`arr_1`, `input_1.pb`) may be matched by its place among the others.
+    One that is `written_out` was read from text, which keeps no type and at most two axes.
     """
 
     data: Array | bytes | Image
@@ -29,6 +30,7 @@ class Given:
     name: str = ""
     binding: bool = False
     numbered: bool = False
+    written_out: bool = False
 
 
 def check_size(size: int, origin: str) -> None:

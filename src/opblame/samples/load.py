@@ -14,17 +14,15 @@ from typing import Any
 from opblame.errors import UsageError
 from opblame.formats.graph import Input
 from opblame.formats.values import Array
-from opblame.outdir import LEDGER
 from opblame.samples.binding import bind, input_named
-from opblame.samples.files import SUFFIXES, from_mapping, read_file
+from opblame.samples.files import from_mapping, read_file
 from opblame.samples.fitting import fit
+from opblame.samples.folders import LeftOut, groups_in, in_counting_order, is_test_data
 from opblame.samples.generate import generate
 from opblame.samples.given import LARGEST_TOTAL, Given, spell_input
 from opblame.samples.recorded import recorded_calls
-from opblame.samples.recording import is_recording
+from opblame.samples.sizes import fed_size
 from opblame.text import listed
-
-_RESULTS = re.compile(r"(expected|golden|labels?|outputs?)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,16 @@ class Bundle:
     is_part: bool = False
 
 
+@dataclass(frozen=True)
+class _Listing:
+    """What one word after `--inputs` leads to, not yet read. `only` is the input that it is for, as in `NAME=PATH`."""
+
+    path: Path
+    groups: list[list[Path]]
+    inputs: Sequence[Input]
+    only: Input | None
+
+
 def load_samples(
     sources: Sequence[str | Path | Mapping[str, Any]],
     inputs: Sequence[Input],
@@ -56,29 +64,55 @@ def load_samples(
     if not sources:
         note = "No --inputs were given, so seeded made-up values were used. Real inputs find more faults."
         return [Sample("made-up inputs", generate(inputs, used_by), (note,) if inputs else (), generated=True)]
+    left_out = LeftOut()
+    listings = [each if isinstance(each, Mapping) else _listed(os.fspath(each), inputs, left_out) for each in sources]
+    on_disk = [each for each in listings if isinstance(each, _Listing)]
+    _check_total(sum(fed_size(path, each.inputs) for each in on_disk for group in each.groups for path in group))
     samples: list[Sample] = []
-    total = 0
-    for bundle in _gather((bundle for source in sources for bundle in _read(source, inputs)), inputs):
+    total, notes = 0, left_out.notes()
+    for bundle in _gather((bundle for listing in listings for bundle in _read(listing)), inputs):
         for sample in _samples(bundle, inputs):
-            samples.append(sample)
+            samples.append(replace(sample, notes=(*notes, *sample.notes)))
             total += sum(array.nbytes for array in sample.feeds.values())
-        if total > LARGEST_TOTAL:
-            raise UsageError(f"The samples are over the limit of {LARGEST_TOTAL >> 30} GiB in all. Give fewer.")
+        _check_total(total)
     return samples
 
 
-def _read(source: str | Path | Mapping[str, Any], inputs: Sequence[Input]) -> Iterator[Bundle]:
-    if isinstance(source, Mapping):
-        yield Bundle("`inputs`", from_mapping(source, "`inputs`"))
+def _check_total(size: int) -> None:
+    if size > LARGEST_TOTAL:
+        raise UsageError(
+            f"The samples take {size / 2**30:,.1f} GiB or more, over the limit of {LARGEST_TOTAL >> 30} GiB in all. "
+            "Give fewer."
+        )
+
+
+def _listed(word: str, inputs: Sequence[Input], left_out: LeftOut) -> _Listing:
+    (name, path), only = _split(word), None
+    if name is not None:
+        only = input_named(name, inputs) if inputs else Input(name, None, None)
+        if only is None:
+            raise UsageError(f"The model has no input {name!r}. Its inputs are {listed(map(spell_input, inputs))}.")
+        inputs = [only]
+    groups = list(groups_in(path, inputs, left_out)) if os.path.isdir(path) else [[path]]
+    if not groups:
+        advice = "Put .npz, .npy, input_N.pb, .bin or image files in it."
+        raise UsageError(" ".join([f"{path} holds no inputs.", advice, *left_out.notes()]))
+    return _Listing(path, groups, inputs, only)
+
+
+def _read(listing: _Listing | Mapping[str, Any]) -> Iterator[Bundle]:
+    if isinstance(listing, Mapping):
+        yield Bundle("`inputs`", from_mapping(listing, "`inputs`"))
         return
-    name, path = _split(os.fspath(source))
-    if name is None:
-        yield from _read_path(path, inputs)
-        return
-    wanted = input_named(name, inputs) if inputs else Input(name, None, None)
+    inputs, wanted = listing.inputs, listing.only
+    if os.path.isdir(listing.path):
+        bundles = (bundle for group in listing.groups for bundle in _read_group(group, inputs))
+    else:
+        bundles = (_read_one(path, inputs) for path in listing.groups[0])
     if wanted is None:
-        raise UsageError(f"The model has no input {name!r}. Its inputs are {listed(map(spell_input, inputs))}.")
-    for bundle in _read_path(path, [wanted]):
+        yield from bundles
+        return
+    for bundle in bundles:
         alone = len(bundle.tensors) == 1
         given = bundle.tensors[0] if alone else bind(bundle.tensors, [wanted], bundle.origin)[0][wanted.name]
         yield Bundle(bundle.origin, [replace(given, name=wanted.name, binding=True)], is_part=True)
@@ -93,51 +127,18 @@ def _split(word: str) -> tuple[str | None, Path]:
     return name, Path(path or word)
 
 
-def _read_path(path: Path, inputs: Sequence[Input]) -> Iterator[Bundle]:
-    if not os.path.isdir(path):
-        tensors = read_file(path)
-        yield Bundle(str(path), tensors, is_part=len(tensors) < len(inputs) or _is_test_data(path))
-        return
-    found = False
-    for bundle in _read_folder(path, inputs):
-        found = True
-        yield bundle
-    if not found:
-        raise UsageError(f"{path} holds no inputs. Put .npz, .npy, input_N.pb, .bin or image files in it.")
+def _read_one(path: Path, inputs: Sequence[Input]) -> Bundle:
+    tensors = read_file(path)
+    return Bundle(str(path), tensors, is_part=len(tensors) < len(inputs) or is_test_data(path))
 
 
-def _read_folder(folder: Path, inputs: Sequence[Input]) -> Iterator[Bundle]:
-    if is_recording(folder):
-        yield from itertools.starmap(Bundle, recorded_calls(folder, inputs))
-        return
-    try:
-        entries = sorted((entry for entry in folder.iterdir() if entry.name[0] != "."), key=_in_counting_order)
-    except OSError as error:
-        raise UsageError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from error
-    files = [entry for entry in entries if entry.is_file() and _holds_inputs(entry, inputs)]
-    if test_data := [file for file in files if _is_test_data(file)]:
-        yield Bundle(str(folder), [given for file in test_data for given in read_file(file)])
+def _read_group(paths: Sequence[Path], inputs: Sequence[Input]) -> Iterator[Bundle]:
+    if paths[0].is_dir():
+        yield from itertools.starmap(Bundle, recorded_calls(paths[0], inputs))
+    elif is_test_data(paths[0]):
+        yield Bundle(str(paths[0].parent), [given for path in paths for given in read_file(path)])
     else:
-        yield from _gather((bundle for file in files for bundle in _read_path(file, inputs)), inputs)
-    for entry in entries:
-        is_result = _RESULTS.match(entry.name) or os.path.exists(entry / LEDGER)
-        if entry.is_dir() and not (entry.is_symlink() or is_result or entry.name.startswith("__")):
-            yield from _read_folder(entry, inputs)
-
-
-def _in_counting_order(path: Path) -> list[str | int]:
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", path.name))]
-
-
-def _is_test_data(path: Path) -> bool:
-    return bool(re.fullmatch(r"input_\d+\.pb", path.name))
-
-
-def _holds_inputs(file: Path, inputs: Sequence[Input]) -> bool:
-    suffix = file.suffix.lower()
-    if input_named(file.stem, inputs):
-        return suffix in SUFFIXES
-    return _is_test_data(file) or (suffix in SUFFIXES - {".pb"} and not _RESULTS.match(file.stem))
+        yield from _gather((_read_one(path, inputs) for path in paths), inputs)
 
 
 def _gather(bundles: Iterator[Bundle], inputs: Sequence[Input]) -> Iterator[Bundle]:
@@ -158,7 +159,7 @@ def _gather(bundles: Iterator[Bundle], inputs: Sequence[Input]) -> Iterator[Bund
     for row in range(count):
         tensors = [column[row % len(column)] for column in columns.values()]
         if all(given.numbered for given in tensors):
-            tensors.sort(key=lambda given: _in_counting_order(Path(given.origin)))
+            tensors.sort(key=lambda given: in_counting_order(Path(given.origin)))
         yield Bundle(" + ".join(given.origin for given in tensors), tensors)
 
 
