@@ -12,6 +12,7 @@ from opblame.errors import UsageError
 from opblame.formats.load import Model, Source
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import subgraphs
+from opblame.formats.onnx.spelling import spell_out
 from opblame.formats.onnx.weights import Weight
 from opblame.formats.topology import narrowed
 
@@ -19,10 +20,11 @@ _LARGEST_FILE = 2 * 2**30  # protobuf's own limit
 
 
 def load(source: Source) -> Model:
-    return Model.of(narrowed(read(source.path), source.outputs))
+    notes: list[str] = []
+    return Model.of(narrowed(read(source.path, notes), source.outputs), notes)
 
 
-def read(path: Path) -> OnnxGraph:
+def read(path: Path, notes: list[str] | None = None) -> OnnxGraph:
     if path.is_dir():
         path = _only_model_in(path)
     if path.stat().st_size > _LARGEST_FILE:
@@ -32,6 +34,10 @@ def read(path: Path) -> OnnxGraph:
         model.ParseFromString(path.read_bytes())
         if not model.graph.output or not model.opset_import:
             raise DecodeError
+        if (renamed := spell_out(model)) and notes is not None:
+            notes.append(
+                f"Inputs or outputs whose names are not UTF-8 go by these, in a fix too: {', '.join(renamed)}."
+            )
         for tensor in _embedded_tensors([*model.graph.node, *(n for each in model.functions for n in each.node)]):
             if tensor.data_location == TensorProto.EXTERNAL:
                 tensor.CopyFrom(Weight.of(tensor, path.parent).whole())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -61,7 +62,7 @@ class Weight:
 
 def _mapped(tensor: TensorProto, folder: Path | None) -> memoryview:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = Path(entries.get("location", ""))
+    location = Path(os.fsdecode(entries.get("location", "")))
     if folder is None or not _stays_inside(location, folder):
         raise UsageError(
             f"The weight {tensor.name!r} is kept at {str(location)!r}, outside the model's folder. "
