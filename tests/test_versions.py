@@ -62,11 +62,11 @@ def reproducer(folder, script):
 
 
 def test_a_release_that_cannot_be_installed_is_skipped_and_listed(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(versions, "releases_between", lambda *_: [Version("1.8.0"), Version("1.9.0")])
-    assert main(["versions", reproducer(tmp_path / "repro", ""), "--from", "1.8"]) == 3
+    monkeypatch.setattr(versions, "releases_between", lambda *_: [Version("1.0.0"), Version("1.1.0")])
+    assert main(["versions", reproducer(tmp_path / "repro", ""), "--from", "1.0"]) == 3
     said = capsys.readouterr().out
     assert "No release ran." in said
-    assert "Skipped 1.9.0: ONNX Runtime 1.9.0 is too old" in said
+    assert "Skipped 1.1.0: ONNX Runtime 1.1.0 is too old" in said
 
 
 def test_a_folder_that_is_no_reproducer(tmp_path, capsys):

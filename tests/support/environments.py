@@ -16,6 +16,8 @@ from opblame.targets.environments import find_python
 
 HOME = Path.home() / ".cache" / "opblame-cases"
 
+ONNXRUNTIME_1_2 = ("3.7", "onnxruntime==1.2.0", "numpy==1.19.5", "protobuf==3.20.3")
+ONNXRUNTIME_1_7 = ("3.7", "onnxruntime==1.7.0", "numpy==1.19.5", "protobuf==3.20.3")
 ONNXRUNTIME_1_10 = ("3.6", "onnxruntime==1.10.0", "numpy==1.19.5")
 ONNXRUNTIME_1_11 = ("3.9", "onnxruntime==1.11.1", "numpy==1.23.5")
 ONNXRUNTIME_1_12 = ("3.10", "onnxruntime==1.12.1", "numpy==1.23.5")

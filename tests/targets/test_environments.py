@@ -23,7 +23,7 @@ def test_a_release_gets_a_python_and_a_numpy_of_its_time():
     assert (old.package, old.pythons[0], old.beside) == ("onnxruntime", "3.9", ["numpy<1.24"])
     assert gpu.package == "onnxruntime-gpu" and "3.11" in gpu.pythons
     with pytest.raises(UsageError, match="too old"):
-        recipe(Version("1.4"), "cpu")
+        recipe(Version("1.1"), "cpu")
 
 
 def test_a_missing_python_is_named(monkeypatch):

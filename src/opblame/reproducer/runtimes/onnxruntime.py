@@ -21,7 +21,7 @@ def start():
 def load():
     options = ort.SessionOptions()
     for key, value in SETTINGS.items():
-        if "." in key:
+        if "." in key and hasattr(options, "add_session_config_entry"):
             options.add_session_config_entry(key, str(value))
         elif hasattr(options, key):
             choices = getattr(getattr(options, key), "__members__", None)
@@ -29,7 +29,9 @@ def load():
     if MARKER is not None:  # Take memory from the marked heap.
         options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     disabled = set(SETTINGS.get("disabled_optimizers", ()))
-    session = ort.InferenceSession(MODEL, options, providers=PROVIDERS, disabled_optimizers=disabled)
+    can_disable = [int(part) for part in ort.__version__.split(".")[:2]] >= [1, 8]
+    extra = {"disabled_optimizers": disabled} if can_disable else {}
+    session = ort.InferenceSession(MODEL, options, providers=PROVIDERS, **extra)
     session.disable_fallback()
     return lambda inputs: session.run(OUTPUTS, dict(zip(INPUTS, inputs)))
 """

@@ -1,8 +1,9 @@
-"""ONNX Runtime, from 1.10 on, with any execution provider."""
+"""ONNX Runtime, from 1.2 on, with any execution provider."""
 
 from __future__ import absolute_import, division
 
 import importlib
+import inspect
 import os
 import re
 
@@ -27,12 +28,15 @@ class Runtime(Adapter):
         # type: (str) -> None
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         self.ort = importlib.import_module("onnxruntime")  # type: Any
-        self.ort.disable_telemetry_events()
+        if hasattr(self.ort, "disable_telemetry_events"):
+            self.ort.disable_telemetry_events()
         self.version = self.ort.__version__
         self.binary = Binary(os.path.dirname(str(self.ort.__file__)))
         self.provider = self._provider(device)
         self.device = self.provider[: -len(_SUFFIX)].lower()
         self.has_tf32 = False
+        self.disables_optimizers = bool(self.ort.InferenceSession.__init__.__code__.co_flags & inspect.CO_VARKEYWORDS)
+        self.has_entries = hasattr(self.ort.SessionOptions, "add_session_config_entry")
         # Left to itself, a session that meets an error in its provider tries again on the CPU.
         never = property(lambda session: False, lambda session, value: None)
         self.session_type = type("Session", (self.ort.InferenceSession,), {"_enable_fallback": never})
@@ -82,6 +86,11 @@ class Runtime(Adapter):
 
     def _typed(self, key, value):
         # type: (str, Any) -> Any
+        if (key == "disabled_optimizers" and not self.disables_optimizers) or ("." in key and not self.has_entries):
+            raise BadUsage(
+                "ONNX Runtime %s is too old for the setting %s. Set graph_optimization_level, or use a later release."
+                % (self.version, key)
+            )
         if key == "disabled_optimizers":
             names = as_names(key, value)
             for name in names:
@@ -116,7 +125,10 @@ class Runtime(Adapter):
     def do_switches(self, folder, settings, entries):
         # type: (str, dict[str, Any], list[str]) -> dict[str, list[str]]
         """This build's optimisers, and those of the config entries that it has."""
-        return {"optimizers": self.binary.optimizers(), "entries": [key for key in entries if self.binary.spells(key)]}
+        return {
+            "optimizers": self.binary.optimizers() if self.disables_optimizers else [],
+            "entries": [key for key in entries if self.has_entries and self.binary.spells(key)],
+        }
 
     def _options(self, settings):
         # type: (dict[str, Any]) -> Any
@@ -145,14 +157,15 @@ class Runtime(Adapter):
         session = self._session(model.path, settings)
         self._require_provider(session)
         loaded = Loaded(session, model.outputs)
-        if marker is not None and outputs and all(outputs):
+        if marker is not None and outputs and all(outputs) and hasattr(self.ort, "OrtValue"):
             place = "cuda" if self.provider in (_CUDA, _TENSORRT) else "cpu"
             wrap = self.ort.OrtValue.ortvalue_from_numpy
             loaded = Marked(
                 session, model.outputs, lambda: [wrap(markers.marked(each, marker), place, 0) for each in outputs]
             )
         if self.has_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
-            cuda_uses_it = session.get_provider_options().get(_CUDA, {}).get("use_tf32", "1") != "0"
+            chosen = session.get_provider_options() if hasattr(session, "get_provider_options") else {}
+            cuda_uses_it = chosen.get(_CUDA, {}).get("use_tf32", "1") != "0"
             loaded.precision = {"contraction": "tf32"} if cuda_uses_it or self.provider == _TENSORRT else {}
         return loaded
 
