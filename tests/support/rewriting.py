@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 from support.judging import Nobody
 from support.op_cases import Dice, Stored, ints
 from support.op_families import FAMILIES
@@ -63,6 +63,17 @@ def _integer_product(d, op):
     return case
 
 
+def _constant_branches(d, op):
+    d.use((11, 13), ("float32",))
+    shape = d.pick((), (1,), (2, 3))
+
+    def branch(name):
+        constant = helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.asarray(d.tensor(*shape))))
+        return helper.make_graph([constant], name, [], [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)])
+
+    return d.node(op, np.full(d.pick((), (1,)), d.flag(), bool), then_branch=branch("yes"), else_branch=branch("no"))
+
+
 DRAWS = {
     **FAMILIES,
     **dict.fromkeys(("And", "Or", "Xor", "Not"), _logical),
@@ -70,6 +81,7 @@ DRAWS = {
     **dict.fromkeys(("Concat", "Reshape", "Squeeze", "Unsqueeze"), _shaping),
     **dict.fromkeys(("Shape", "Size", "Dropout"), _any_tensor),
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), _integer_product),
+    "If": _constant_branches,
     "Resize": _resize,
     "Tanh": _double,
 }
