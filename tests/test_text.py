@@ -29,7 +29,7 @@ def test_control_characters_are_spelled_out():
 
 
 @pytest.mark.parametrize(
-    "line", ["错误: 显存不足", "100%|████| 5/5 ✓\b\b", "é", "Ошибка «Conv»", "/home/josé/модель 模型"]
+    "line", ["错误: 显存不足", "100%|████| 5/5 ✓\b\b", "é", "佛抗敞犊", "Ошибка «Conv»", "/home/josé/модель 模型"]
 )
 @pytest.mark.parametrize("padding", [0, 1, 500])
 def test_utf_8_is_never_taken_for_another_encoding(line, padding):

@@ -12,7 +12,7 @@ from opblame.errors import UsageError
 
 LARGEST_TEXT = 256 * 2**20
 
-# Each of these reads ASCII as ASCII, or needs a mark at the start, so a wrong guess cannot hide a line of a log.
+# The likeliest first. Each reads ASCII as ASCII or needs a mark at the start, so a wrong one hides no line of a log.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])")
 _LINE_ENDS = re.compile(r"\r+\n|\r")
@@ -26,7 +26,8 @@ def read_text(source: str | Path | bytes) -> str:
 
     data = source if isinstance(source, bytes) else _read_bytes(Path(source))
     # Colour codes and progress bars look like noise, so no amount of it rules an encoding out.
-    text = str(from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False).best())
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
     text = text.replace("\ufeff", "").replace("\0", "")
     return _LINE_ENDS.sub("\n", _TERMINAL_CODES.sub("", text))
 
