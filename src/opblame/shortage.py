@@ -19,7 +19,9 @@ def shortage(error: BaseException, out: Path | None = None) -> str | None:
     if not (isinstance(error, OSError) and is_full(error)):
         return None
     # A failed write names no file, so it is taken to be on the fuller of the disks that opblame writes to.
-    folders = [str(folder) for folder in (out, tempfile.gettempdir()) if folder and os.path.isdir(folder)]
+    # `gettempdir` would fail here, as it tries a write.
+    temporary = tempfile.tempdir or os.environ.get("TMPDIR", "/tmp")
+    folders = [str(folder) for folder in (out, temporary) if folder and os.path.isdir(folder)] or ["."]
     place = error.filename or min(folders, key=lambda folder: shutil.disk_usage(folder).free)
     return (
         f"There is no room on {disk_of(os.fsdecode(place))}: {error.strerror}. "

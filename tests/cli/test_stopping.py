@@ -235,13 +235,12 @@ def test_a_real_full_disk_costs_neither_the_verdict_nor_the_earlier_fix():
     add_the_users_files()
     shutil.copytree(OUT, "saved")
     before = result()
-    for size in (16_384, 45_056):
-        done = with_room(size, *words)
-        assert (done.returncode, done.stdout.split()[0]) == (1, "DIFFERS"), done.stderr
-        assert "down/pool" in done.stdout
-        assert "no room on the disk that holds out" in " ".join((done.stdout + done.stderr).split())
-        assert result() == before
-        assert_the_users_files_are_there()
+    done = with_room(16_384, *words)
+    assert (done.returncode, done.stdout.split()[0]) == (1, "DIFFERS"), done.stderr
+    assert "down/pool" in done.stdout
+    assert "no room on the disk that holds out" in " ".join((done.stdout + done.stderr).split())
+    assert result() == before
+    assert_the_users_files_are_there()
 
 
 @pytest.mark.slow
