@@ -138,6 +138,8 @@ class Dossier:
         return summary
 
     def _next_step(self, verdict: Verdict) -> str:
+        if "cut_short" in self.details:
+            return "Mend what stopped it, and run it again for the rest."
         if self._stopped:
             return "Run it again, with a larger --budget if time ran out."
         if verdict == "agrees":

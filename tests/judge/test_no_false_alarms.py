@@ -53,6 +53,6 @@ def test_onnxruntime_is_not_accused_where_it_passes():
     with connect(Side(spec="onnxruntime", settings={"intra_op_num_threads": 1}), Budget()) as target:
         verdicts = {case.name: verdict_if_passed(target, case) for case in cases}
     assert {name for name, verdict in verdicts.items() if verdict not in (None, "agrees", "inconclusive")} == set()
-    counts = Counter(verdicts.values())
-    assert counts["agrees"] > 900
-    assert counts["inconclusive"] < 10
+    undecided = {name for name, verdict in verdicts.items() if verdict == "inconclusive"}
+    assert undecided == {"test_scan_sum", "test_training_dropout_zero_ratio", "test_training_dropout_zero_ratio_mask"}
+    assert Counter(verdicts.values())["agrees"] >= 1278  # of ONNX 1.24's, on ONNX Runtime 1.32

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,8 @@ class Drift:
         wide, radius = true.astype(np.float64), np.full(true.shape, np.inf)
         size = np.nan_to_num(np.abs(wide[self.part]), posinf=0)
         radius[self.part] = (size + size.mean()) * self.allowed / (2 * MARGIN)
-        return compare(self.output, actual, Value(wide, wide.dtype, radius))
+        found = compare(self.output, actual, Value(wide, wide.dtype, radius))
+        return replace(found, deviation=replace(found.deviation, budgets=math.inf))  # these are no rounding budgets
 
 
 def worst_drift(result: Tensors, true: Tensors, allow: float = ALLOW) -> Drift | None:

@@ -45,6 +45,8 @@ def combine(model: str, results: Sequence[Result]) -> Report:
             bytes_received=sum(cost.bytes_received for cost in costs),
             seconds=max((cost.seconds for cost in costs), default=0.0),
         ),
+        output_error=max((each.output_error for each in reports if each.output_error is not None), default=None),
+        samples=max((each.samples for each in reports if each.samples), default=None),
         details={"targets": [_row(result) for result in results], **({"cut_short": cut_short} if cut_short else {})},
     )
 

@@ -14,7 +14,7 @@ from opblame.judge.truth import Piece
 from opblame.reproducer.bug_report import bug_report
 from opblame.reproducer.manifest import Manifest
 from opblame.reproducer.runtimes import Loader, writer_for
-from opblame.reproducer.script import REPRODUCED, script, telling_words
+from opblame.reproducer.script import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, script, telling_words
 from opblame.reproducer.tolerance import Tolerance, tolerance_for
 from opblame.search.recheck import Recheck
 from opblame.search.symptom import Symptom
@@ -39,8 +39,8 @@ class Specimen:
 
 def write_reproducer(
     folder: Path, specimen: Specimen, finding: Finding, recheck: Recheck, target: Target
-) -> Manifest | None:
-    """None if the target does not reproduce the fault from these files."""
+) -> Manifest | str:
+    """Where the target does not reproduce the fault from these files, a clause that says what it did."""
     piece, symptom, write = specimen.piece, specimen.symptom, writer_for(target.runtime)
     assert write is not None
     loader = write(piece, target, folder)
@@ -64,11 +64,19 @@ def write_reproducer(
     for _ in range(specimen.confirmations):
         output = target.call("script", files, entry="repro.py")["output"]
         if output.strip().splitlines()[-1:] != [REPRODUCED]:
-            return None
+            return _what_it_did(output)
     manifest.write(folder)
     unset = [key for key in env if key not in manifest.env]
     (folder / "README.md").write_text(bug_report(finding, piece, manifest, target.fingerprint, unset, output), "utf-8")
     return manifest
+
+
+def _what_it_did(output: str) -> str:
+    lines = output.strip().splitlines()
+    if lines[-1:] == [NOT_REPRODUCED] and not any(line.startswith(INCONCLUSIVE) for line in lines):
+        return "it did not show the fault"
+    said = [line for line in lines if not line.startswith((NOT_REPRODUCED, INCONCLUSIVE))]
+    return f"it failed to run ({' | '.join(said[-3:])[-600:] or 'it printed nothing'})"
 
 
 def _save_data(folder: Path, piece: Piece, tolerance: Tolerance | None) -> None:

@@ -84,9 +84,11 @@ def _handed_over(
         notes.append(f"Finding {number} has no reproducer: its wrong output is a sequence, and a script takes tensors.")
         return finding
     whole = case.search.truth.piece if len(case.search.faults) == 1 else None
+    instead = "it did not show the fault"
     for specimen in specimens(recheck, shrinking, whole):
         with tempfile.TemporaryDirectory(prefix="opblame-") as draft:
-            if (manifest := write_reproducer(Path(draft), specimen, finding, recheck, case.target)) is None:
+            if isinstance(manifest := write_reproducer(Path(draft), specimen, finding, recheck, case.target), str):
+                instead = manifest
                 continue
             folder = outdir.claim(case.request.out, f"repro-{number}")
             folder.mkdir()
@@ -99,5 +101,5 @@ def _handed_over(
         evidence = f"The reproducer ({size / 1000:,.0f} KB) showed the fault on the target. It holds {holds}."
         details = {"reproducer": {"bytes": size, "holds": manifest.holds}}
         return replace(_told(finding, [evidence], dict(details)), reproducer=folder.name)
-    notes.append(f"Finding {number} has no reproducer: run as a script of its own, it did not show the fault.")
+    notes.append(f"Finding {number} has no reproducer: run as a script of its own, {instead}.")
     return finding

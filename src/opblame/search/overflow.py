@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
-from dataclasses import replace
 
 from opblame.formats.graph import Node
 from opblame.formats.trial import Outcome
@@ -62,9 +60,8 @@ def _examine(bench: Bench, truth: Truth, region: set[Node]) -> Fault | None:
     measure = PastAllowance(bench.allow)
     if (piece := truth.part(region)) is None or (symptom := bench.examine(piece, measure)) is None:
         return None
-    if (worst := symptom.comparison) is None:
+    if symptom.comparison is None:
         return None
-    symptom = replace(symptom, comparison=replace(worst, deviation=replace(worst.deviation, budgets=math.inf)))
     first, name = next((node, name) for node in piece.graph.nodes for name in node.outputs if name in truth.overflowing)
     return Fault((first,), piece, symptom, "overflow", (f"In truth it gives {_beyond(truth, name)}.",), measure)
 
