@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from opblame.budget import Budget
-from opblame.formats.load import load_model
+from opblame.model.load import load_model
 from opblame.request import Side
 from opblame.targets.connect import connect
 

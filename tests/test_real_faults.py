@@ -13,7 +13,7 @@ from support.environments import python_with
 
 import opblame
 from opblame.budget import Budget
-from opblame.formats.load import load_model
+from opblame.model.load import load_model
 from opblame.targets.connect import connect
 
 pytestmark = pytest.mark.slow

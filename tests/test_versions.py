@@ -9,7 +9,7 @@ import opblame
 from opblame.budget import Budget
 from opblame.cli.main import main
 from opblame.reproducer.manifest import Manifest
-from opblame.versions import survey as versions
+from opblame.verbs import versions
 from opblame.versions.bisection import next_to_try, spells
 from opblame.versions.releases import releases_between
 

@@ -70,15 +70,15 @@ def diagnose(
 
 def carry_out(request: Request) -> Delivered:
     """Diagnoses, and writes the report where the request has a folder."""
-    from opblame import diagnosis
     from opblame.report.folder import Delivered, deliver, prepare
     from opblame.samples.recorded import with_recorded_model
+    from opblame.verbs.diagnose import run
 
     request = with_recorded_model(request)
     if request.out is None:
-        return Delivered(diagnosis.run(request), None)
+        return Delivered(run(request), None)
     with prepare(request.out, keep=paths_read(request)) as draft:
-        report = diagnosis.run(replace(request, out=Path(draft.path)))
+        report = run(replace(request, out=Path(draft.path)))
         return deliver(report, draft, finished=report.cost.seconds < request.budget_seconds)
 
 

@@ -162,7 +162,7 @@ def test_the_carried_script(inputs):
 
 
 def test_workers_are_not_sent_the_recorder():
-    assert not [name for name in payload.sources() if name.startswith("recorder/")]
+    assert not [name for name in payload.sources() if "recorder/" in name or "hook" in name]
 
 
 @pytest.mark.slow

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from support.recordings import written
 
-from opblame.boundary.compare import compare
 from opblame.boundary.dumps import RawFormat
 from opblame.boundary.replaying import Replayer
 from opblame.budget import Budget
 from opblame.errors import UsageError
 from opblame.samples.recording import read_recording
+from opblame.verbs.compare import compare
 
 ARRAY = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 JUNK = [

@@ -3,8 +3,8 @@ import pytest
 from support.networks import noise
 
 from opblame.causes import error_shape
-from opblame.formats.values import Value
 from opblame.judge.compare import compare
+from opblame.model.values import Value
 
 TRUE = noise(2, 8, 8)
 

@@ -14,10 +14,10 @@ from support.networks import Network, noise
 
 import opblame
 from opblame.errors import UsageError
-from opblame.formats.values import Value
 from opblame.judge.compare import compare
+from opblame.model.values import Value
+from opblame.reproducer.loader import Loader
 from opblame.reproducer.manifest import Manifest
-from opblame.reproducer.runtimes import Loader
 from opblame.reproducer.script import script, telling_words
 from opblame.reproducer.tolerance import tolerance_for
 from opblame.request import Side

@@ -10,10 +10,10 @@ from onnx import TensorProto, helper
 from support.environments import TORCH_2, python_with
 from support.networks import Network, noise
 
+from opblame.formats.onnx import porting as rewrites
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.knowledge.platforms.blockers import blockers_of
 from opblame.knowledge.platforms.catalog import platform_named
-from opblame.remedies.porting import onnx as rewrites
 from opblame.remedies.porting.equivalence import Original
 from opblame.remedies.rule import Candidate
 

@@ -10,10 +10,10 @@ import pytest
 from support.reports import report
 
 import opblame
-from opblame import diagnosis
 from opblame.cli import flags
 from opblame.cli.main import main
 from opblame.report.stored import read_report
+from opblame.verbs import diagnose as diagnosis
 
 COMMAND = ["diagnose", "model.onnx", "--target", "onnxruntime"]
 

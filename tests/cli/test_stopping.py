@@ -19,7 +19,7 @@ from support.recordings import APPS, MODEL, written
 from support.reports import finding, report
 from support.stopping import WAYS, stops
 
-from opblame import diagnosis, outdir
+from opblame import outdir
 from opblame.cli import fleet
 from opblame.cli.main import main
 from opblame.findings import Cost, Fix
@@ -27,7 +27,8 @@ from opblame.report.fleet import Result
 from opblame.report.folder import VIEWS, publish
 from opblame.report.stored import read_report, to_json
 from opblame.samples.recording import read_recording
-from opblame.versions import survey
+from opblame.verbs import diagnose as diagnosis
+from opblame.verbs import versions as survey
 
 OUT = Path("out")
 MINE = ("notes.txt", "fixed-2.onnx", "model-1/notes.txt")

@@ -6,10 +6,10 @@ from support.networks import Network, noise
 
 import opblame
 from opblame.errors import UsageError
-from opblame.formats.load import format_of
 from opblame.formats.onnx import packing
 from opblame.formats.onnx.load import read
-from opblame.formats.topology import narrowed
+from opblame.model.load import format_of
+from opblame.model.topology import narrowed
 
 
 @pytest.fixture

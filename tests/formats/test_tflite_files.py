@@ -12,12 +12,12 @@ from support.tflite_cases import Case, draw, faults_in, typed
 
 from opblame.budget import Budget
 from opblame.errors import UsageError
-from opblame.formats.editing import editor_of
 from opblame.formats.tflite import schema, writing
 from opblame.formats.tflite.graph import TfliteGraph
 from opblame.formats.tflite.load import read
 from opblame.formats.tflite.parts import Tensor
-from opblame.formats.trial import Blob
+from opblame.model.editing import editor_of
+from opblame.model.package import Blob
 from opblame.request import Side
 from opblame.targets.connect import connect
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from opblame.formats.torch.files import files_of
-from opblame.remedies.torch.patch import source
-from opblame.worker.runtimes.torch.layouts import placement, strides_for, window, written_through
+from opblame.formats.torch.rewrites.patch import source
+from opblame.runtimes.torch.remote.layouts import placement, strides_for, window, written_through
 
 BASE = np.arange(2 * 6 * 4 * 10, dtype=np.float32).reshape(2, 6, 4, 10)
 VIEWS = {

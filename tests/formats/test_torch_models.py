@@ -13,8 +13,8 @@ from support.torch_models import FEEDS, MODELS, diagnose_on, graph_on, start
 import opblame
 from opblame.errors import UsageError
 from opblame.formats.torch.program import Program
+from opblame.formats.torch.rewrites import patch
 from opblame.knowledge.switches import switches
-from opblame.remedies.torch import patch
 from opblame.request import Side
 
 pytestmark = pytest.mark.slow

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from opblame.formats.values import Value
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import compare, nearly_equal, relative_error
 from opblame.judge.drift import worst_drift
+from opblame.model.values import Value
 
 SPECTRUM = np.complex64([3 + 4j, 0, -5j])
 

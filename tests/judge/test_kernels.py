@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from opblame.formats.values import NotReplayable, Value
 from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import compare
+from opblame.model.values import NotReplayable, Value
 
 
 def accepts(value, actual):

@@ -10,7 +10,7 @@ from opblame.budget import Budget
 from opblame.causes.conclusion import verdict_of
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.trial import Piece
 from opblame.request import Side
 from opblame.search.bench import Bench
 from opblame.search.drift import find_drift

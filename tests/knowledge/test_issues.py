@@ -8,11 +8,11 @@ from support.networks import Network, noise
 import opblame
 from opblame.budget import Budget
 from opblame.findings import Finding
-from opblame.formats.graph import Node
 from opblame.knowledge import issues, sanitizer
 from opblame.knowledge.advise import sanitized
 from opblame.knowledge.logs import patterns
 from opblame.knowledge.tables import table
+from opblame.model.graph import Node
 from opblame.request import Request, Side
 from opblame.targets.connect import connect
 

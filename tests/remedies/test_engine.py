@@ -15,13 +15,12 @@ from opblame.budget import Budget
 from opblame.dossier import Dossier
 from opblame.errors import BudgetSpent
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.formats.trial import Outcome
+from opblame.formats.onnx.rewrites.rewrite import rewrite
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.trial import Outcome, Piece
 from opblame.remedies import choice
-from opblame.remedies.code import code_for
+from opblame.remedies.delivery import code_for
 from opblame.remedies.engine import find_fix
-from opblame.remedies.onnx.rewrite import rewrite
 from opblame.remedies.rule import Rank, rules_for
 from opblame.request import Request, Side
 from opblame.search.bench import Bench

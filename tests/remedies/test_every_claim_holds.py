@@ -79,7 +79,7 @@ def test_what_is_said_to_cure_a_planted_fault_does(tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_no_setting_is_said_to_cure_what_quantisation_lost(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("opblame.diagnosis.keep_in_float32", lambda case: None)
+    monkeypatch.setattr("opblame.verbs.diagnose.keep_in_float32", lambda case: None)
     network = layers(np.float32, seed)
     onnx.save(network.model(), original := tmp_path / "original.onnx")
     trained.quantize(original, model := tmp_path / "int8.onnx", {"x": network.feeds["x"] / 10})

@@ -10,8 +10,8 @@ from support.networks import Network, noise, random_network
 from support.rewriting import DRAWS, budgets, candidates, replayed, site_of, use_of
 
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.remedies.onnx.rewrite import ANY_OP, NodeRule
-from opblame.remedies.onnx.versions import in_opset
+from opblame.formats.onnx.rewrites.rewrite import ANY_OP, NodeRule
+from opblame.formats.onnx.rewrites.versions import in_opset
 from opblame.remedies.rule import Declined, Site, rule_named, rules_for
 
 RULES = [rule for rule in rules_for("onnx") if isinstance(rule, NodeRule)]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
+from opblame.model.graph import Input
 from opblame.samples.load import load_samples
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
+from opblame.model.graph import Input
 from opblame.samples.load import load_samples
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), dtype=np.uint8)

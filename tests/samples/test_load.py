@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
+from opblame.model.graph import Input
 from opblame.samples.load import load_samples
 
 F32, I64 = np.dtype("float32"), np.dtype("int64")

@@ -11,9 +11,8 @@ from support.planted import Plant, Planted, blamed, search
 
 import opblame
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.formats.trial import Outcome
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.first_look import searches
 

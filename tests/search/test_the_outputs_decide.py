@@ -16,7 +16,8 @@ import opblame
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.judge.replay import Replay
 from opblame.judge.soundness import Soundness
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.trial import Piece
 from opblame.report.terminal import as_text
 
 

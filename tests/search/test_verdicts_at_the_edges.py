@@ -11,17 +11,17 @@ from support.networks import Network, noise
 from support.planted import Plant, Planted, blamed, search
 
 import opblame
-from opblame import locating
 from opblame.errors import UsageError
 from opblame.formats.onnx import load
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.formats.trial import Outcome
 from opblame.judge.compare import relative_error
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.graph import Sealed
+from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.first_look import searches
 from opblame.search.sealed import judge_engine
+from opblame.verbs import locate as locating
 
 MILLION = 10**6
 TOO_MUCH = np.array([MILLION, MILLION])
@@ -234,8 +234,9 @@ def test_an_engine_is_judged_on_every_sample(runtime):
 
     rounding = Planted(runtime, Plant(("n0",), np.float32(1.001)))
     bench, pieces = Bench(rounding, Replay(rounding)), [Piece(clipped_at(99), {"x": noise(2, 3) * k}) for k in (1, 30)]
-    assert judge_engine(bench, clipped_at(6), pieces[:1]) is None
-    assert judge_engine(bench, clipped_at(6), pieces).verdict == "differs"
+    engine = Sealed(clipped_at(6).package())
+    assert judge_engine(bench, engine, pieces[:1]) is None
+    assert judge_engine(bench, engine, pieces).verdict == "differs"
 
 
 def against_original(tmp_path, build, ours, theirs):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.formats.trial import Outcome
 from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.replay import Replay
+from opblame.model.trial import Outcome
 
 
 class Nobody:

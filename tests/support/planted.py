@@ -9,7 +9,8 @@ from onnx import helper, numpy_helper
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.weights import Weight
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.graph import Sealed
+from opblame.model.trial import Piece
 from opblame.search.bench import Bench
 from opblame.search.first_look import searches
 
@@ -39,6 +40,8 @@ class Planted:
         return Planted(self._target.changed(settings, env), *self._plants)
 
     def run(self, graph, feeds, **options):
+        if isinstance(graph, Sealed):
+            return self._target.run(graph, feeds, **options)
         skeleton, weights = onnx.ModelProto(), dict(graph.weights)
         skeleton.CopyFrom(graph.skeleton)
         for plant in (plant for plant in self._plants if plant.applies(graph)):

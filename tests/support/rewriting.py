@@ -10,7 +10,8 @@ from support.op_families import FAMILIES
 
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.trial import Piece
 from opblame.remedies.rule import Declined, Site
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import opblame
 from opblame.budget import Budget
-from opblame.formats.load import load_model
+from opblame.model.load import load_model
 from opblame.request import Side
 from opblame.targets.connect import connect
 
@@ -21,7 +21,7 @@ def start(python, device="cpu"):
 
 
 def diagnose_on(target, model, inputs=FEEDS, until="locate", **options):
-    with mock.patch("opblame.locating.connect", lambda *_: contextlib.nullcontext(target)):
+    with mock.patch("opblame.verbs.locate.connect", lambda *_: contextlib.nullcontext(target)):
         return opblame.diagnose(str(MODELS / model), inputs=inputs, target="torch", until=until, **options)
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from opblame.formats.trial import Blob, Package
-from opblame.targets import payload
+from opblame import runtimes
+from opblame.model.package import Blob, Package
 
 
 @dataclass
@@ -56,10 +56,8 @@ def echo(*names, files=None):
 
 
 def plant_runtime(monkeypatch):
-    """Makes `planted` a runtime for this test."""
-    source = (Path(__file__).parent / "planted_runtime.py").read_text()
-    sources = {**payload.sources(), "runtimes/planted.py": source}
-    monkeypatch.setattr(payload, "sources", lambda: sources)
+    """Makes each folder in `runtimes/` a runtime for this test."""
+    monkeypatch.setattr(runtimes, "__path__", [*runtimes.__path__, str(Path(__file__).parent / "runtimes")])
 
 
 def is_running(pid):

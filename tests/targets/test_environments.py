@@ -6,8 +6,8 @@ from packaging.version import Version
 
 from opblame.budget import Budget
 from opblame.errors import UsageError
+from opblame.model.plugins import runtime_named
 from opblame.targets import environments
-from opblame.targets.runtimes import facts_of
 from opblame.targets.spec import parse
 
 
@@ -18,7 +18,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def test_a_release_gets_a_python_and_a_numpy_of_its_time():
-    recipe = facts_of("onnxruntime").recipe
+    recipe = runtime_named("onnxruntime").recipe.get()
     old, gpu = recipe(Version("1.11.1"), "cpu"), recipe(Version("1.20.1"), "cuda")
     assert (old.package, old.pythons[0], old.beside) == ("onnxruntime", "3.9", ["numpy<1.24"])
     assert gpu.package == "onnxruntime-gpu" and "3.11" in gpu.pythons

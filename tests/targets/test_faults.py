@@ -13,7 +13,7 @@ from support.workers import echo, eventually, is_running, onnx_example
 
 from opblame.budget import Budget
 from opblame.errors import BudgetSpent, TargetError
-from opblame.formats.trial import Blob
+from opblame.model.package import Blob
 from opblame.targets.failures import OutOfMemory
 from opblame.targets.patience import Patience
 

@@ -9,7 +9,7 @@ from support import environments as pinned
 from support.workers import echo
 
 from opblame.errors import TargetError, UsageError
-from opblame.formats.trial import Blob
+from opblame.model.package import Blob
 from opblame.targets.failures import CallFailed
 from opblame.worker.sketch import sketch
 

@@ -8,14 +8,14 @@ from google.protobuf import text_format
 from support.graphdefs import Fed, Net, graphdef_example, true_outputs
 
 from opblame.errors import UsageError
-from opblame.formats.editing import editor_of
 from opblame.formats.graphdef.edit import Editor
 from opblame.formats.graphdef.ends import sinks
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.load import read
 from opblame.formats.graphdef.protos import TensorProto, types_pb2
 from opblame.formats.graphdef.tensors import to_array
-from opblame.formats.trial import Blob
+from opblame.model.editing import editor_of
+from opblame.model.package import Blob
 
 CASES = Path(__file__).parents[1] / "cases"
 X = np.arange(-2, 4, dtype=np.float32).reshape(2, 3)

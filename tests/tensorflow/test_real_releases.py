@@ -9,18 +9,19 @@ from support import environments as pinned
 from support.graphdef_ops import FAMILIES, draw
 from support.graphdefs import Fed, Net, replayed, rewrites_of, true_outputs
 
-from opblame import diagnosis
 from opblame.budget import Budget
 from opblame.errors import TargetError, UsageError
 from opblame.formats.graphdef.load import read
-from opblame.formats.load import load_model
+from opblame.formats.graphdef.rewrites.space_to_batch import without_space_to_batch
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece, Truth
-from opblame.remedies.graphdef.space_to_batch import without_space_to_batch
+from opblame.judge.truth import Truth
+from opblame.model.load import load_model
+from opblame.model.trial import Piece
 from opblame.request import Request, Side
 from opblame.search.bench import Bench
 from opblame.search.first_look import searches
 from opblame.targets.connect import connect
+from opblame.verbs import diagnose as diagnosis
 
 pytestmark = pytest.mark.slow
 TESTS = Path(__file__).parents[1]

@@ -17,9 +17,9 @@ from opblame.budget import Budget
 from opblame.errors import TargetError, UsageError
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
+from opblame.runtimes.tensorrt.remote.profiles import profile_range
+from opblame.runtimes.tensorrt.remote.trtexec import _exported
 from opblame.targets.connect import connect
-from opblame.worker.runtimes.tensorrt.profiles import profile_range
-from opblame.worker.runtimes.tensorrt.trtexec import _exported
 
 STAND_IN = Path(__file__).parent / "stand_in"
 
@@ -212,7 +212,7 @@ def test_a_missing_trtexec_is_named():
 
 APPLICATION = """
 import numpy as np, tensorrt as trt
-from opblame.worker.runtimes.tensorrt.cuda import Cuda
+from opblame.runtimes.tensorrt.remote.cuda import Cuda
 engine = trt.Runtime(None).deserialize_cuda_engine(open("model.engine", "rb").read())
 context, cuda = engine.create_execution_context(), Cuda()
 addresses = [cuda.upload(np.load("x.npy")), cuda.allocate(48)]

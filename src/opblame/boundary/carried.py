@@ -1,20 +1,16 @@
-"""The recorder as text: for a temporary folder, for a link, or as one script to carry to a board."""
+"""The recorder as one script, for a link or to carry to a board."""
 
-from pathlib import Path
-
-from opblame import worker
-
-
-def sources() -> dict[str, str]:
-    root = Path(worker.__file__).parent
-    paths = [root / "__init__.py", root / "machine.py", *sorted((root / "recorder").rglob("*.py"))]
-    return {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths}
+from opblame.targets.payload import recorder_sources
 
 
 def script(entry: str = "launch") -> str:
     """The sources are left readable, since the script is run on a machine that someone cares about."""
-    files = sources()
-    lines = ["#!/usr/bin/env python", '# generator="opblame"', files["recorder/bootstrap.py"], "", "SOURCES = {"]
+    files = recorder_sources()
+    lines = ["#!/usr/bin/env python", '# generator="opblame"', files["worker/recorder/bootstrap.py"], "", "SOURCES = {"]
     for name, text in files.items():
-        lines += [f"    {name!r}: (", *(f"        u{line!a}" for line in text.splitlines(keepends=True)), "    ),"]
+        lines += [
+            f"    {name!r}: (",
+            *(f"        u{line!a}" for line in text.splitlines(keepends=True) or [""]),
+            "    ),",
+        ]
     return "\n".join([*lines, "}", "", f"boot(SOURCES, {entry!r})", ""])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from opblame.errors import UsageError
-from opblame.formats.values import Array
+from opblame.model.values import Array
 from opblame.samples.files import SUFFIXES, array_in, is_picture, read_file
 from opblame.samples.given import check_size
 from opblame.samples.recording import Call, Recorded, Recording, Tensor

@@ -12,8 +12,8 @@ from opblame.boundary.pairing import Pair, input_deviation, paired, rebound
 from opblame.boundary.preprocessing.fit import Fit, NoFit, fit
 from opblame.boundary.preprocessing.telling import findings_of
 from opblame.findings import Exhibit, Finding
-from opblame.formats.values import Array, spell
 from opblame.judge.masks import masked
+from opblame.model.values import Array, spell
 from opblame.samples.recording import Call
 from opblame.text import listed
 

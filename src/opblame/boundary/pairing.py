@@ -11,9 +11,9 @@ import numpy as np
 from opblame.boundary.preprocessing.exact import epsilon_of
 from opblame.boundary.slices import LOST, slice_deviation
 from opblame.findings import Deviation
-from opblame.formats.values import Array
 from opblame.judge.compare import relative_error
 from opblame.judge.masks import masked
+from opblame.model.values import Array
 from opblame.samples.binding import plain_name
 from opblame.samples.recording import Tensor
 

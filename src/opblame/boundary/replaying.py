@@ -10,16 +10,14 @@ import numpy as np
 from opblame.boundary.pairing import Pair, output_deviation, paired
 from opblame.budget import Budget
 from opblame.errors import BudgetSpent, OpblameError, UsageError
-from opblame.formats.graph import Input
-from opblame.formats.load import load_model
-from opblame.formats.values import Array
+from opblame.model.graph import Input
+from opblame.model.load import load_model
+from opblame.model.plugins import formats
+from opblame.model.values import Array
 from opblame.request import Progress, Side
 from opblame.samples.binding import input_named
 from opblame.samples.recording import Call, Recorded, Tensor
 from opblame.targets.connect import connect
-
-# A TorchScript file is a program, so it is run only where the user has named a Python for it.
-_RUNTIMES = {".onnx": "onnxruntime", ".pb": "tensorflow", ".tflite": "tflite", ".pt": "torch"}
 
 
 class Replayer:
@@ -31,11 +29,11 @@ class Replayer:
 
     def gives(self, model: Recorded, feeds: Mapping[str, Array], call: Call) -> bool | None:
         """Whether the model, given these inputs, gives that call's outputs."""
-        runtime = _RUNTIMES.get(model.file.suffix) if model.file else None
-        if runtime is None or not call.outputs:
+        format = next((each for each in formats().values() if model.file and model.file.suffix in each.suffixes), None)
+        if format is None or (runtime := format.home) is None or not call.outputs:
             self.obstacle = "a recording lacks the model or its outputs"
-        elif runtime == "torch" and self._python is None:
-            self.obstacle = "name a Python that has torch with --python"
+        elif format.is_program and self._python is None:  # it is run only where the user has said
+            self.obstacle = f"name a Python that has {runtime} with --python"
         else:
             try:
                 pairs, _ = paired(call.outputs, self._run(model, runtime, feeds))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from opblame.findings import Deviation
-from opblame.formats.values import Array
 from opblame.judge.masks import masked
+from opblame.model.values import Array
 
 # No slice may be further off than this, however noisy the values beside it are.
 LOST = 0.1

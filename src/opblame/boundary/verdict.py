@@ -12,7 +12,7 @@ from opblame.boundary.pairing import Pair, output_deviation, output_error, paire
 from opblame.boundary.replaying import Replayer
 from opblame.boundary.weights import Weights, mode_finding, weights_finding
 from opblame.findings import Exhibit, Finding
-from opblame.formats.values import Array, spell
+from opblame.model.values import Array, spell
 from opblame.samples.binding import plain_name
 from opblame.samples.recording import Call, Recorded, Tensor
 from opblame.text import listed

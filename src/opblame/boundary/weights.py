@@ -12,7 +12,9 @@ import numpy as np
 
 from opblame.errors import OpblameError
 from opblame.findings import Finding
-from opblame.formats.graph import Graph
+from opblame.model.graph import Graph
+from opblame.model.load import read_graph
+from opblame.model.plugins import runtimes
 from opblame.samples.recording import Recorded, Weight
 from opblame.text import counted, listed
 
@@ -77,18 +79,10 @@ def _weights_of(model: Recorded) -> Sequence[Weight]:
 
 
 def _graph_of(model: Recorded) -> Graph | None:
-    from opblame.formats.graphdef import load as graphdef
-    from opblame.formats.onnx import load as onnx
-    from opblame.formats.tflite import load as tflite
-
     try:
-        if model.file and model.file.suffix == ".pb":
-            return graphdef.read(model.file, model.outputs)
-        if model.file and model.file.suffix in (".onnx", ".tflite"):
-            return (onnx.read if model.file.suffix == ".onnx" else tflite.read)(model.file)
+        return read_graph(model.file, model.outputs) if model.file else None
     except OpblameError:
-        pass
-    return None
+        return None
 
 
 def weights_finding(weights: Weights, good: Recorded, bad: Recorded) -> Finding:
@@ -108,7 +102,7 @@ def mode_finding(good: Recorded, bad: Recorded) -> Finding | None:
     if not side.training:
         return None
     which = "both sides" if good.training and bad.training else "the bad side" if bad.training else "the good side"
-    code = "model.eval()" if side.runtime == "torch" else "model(x, training=False)"
+    code = runtimes()[side.runtime].evaluation_code
     return Finding(
         nodes=side.training[:_MOST_NAMED],
         cause="train-mode",

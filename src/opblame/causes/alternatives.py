@@ -10,12 +10,12 @@ import numpy as np
 
 from opblame.budget import Budget
 from opblame.causes.experiments import Explanation
-from opblame.formats.editing import editor_of
-from opblame.formats.graph import Graph, Node
-from opblame.formats.values import Calculator, NotReplayable, Value
 from opblame.judge.compare import Comparison, compare, relative_error
 from opblame.judge.lookalikes import TanhGelu
 from opblame.judge.unaided import MALFORMED, Meaning, replay_unaided
+from opblame.model.editing import editor_of
+from opblame.model.graph import Graph, Node
+from opblame.model.values import Calculator, NotReplayable, Value
 from opblame.search.recheck import Recheck
 
 _MOST_NODES, _MOST_SECONDS = 16, 10.0

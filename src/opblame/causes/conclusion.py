@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opblame.findings import OpError, Verdict
-from opblame.formats.graph import Node
 from opblame.judge.soundness import Soundness
+from opblame.model.graph import Node
 from opblame.search.locate import Search
 from opblame.search.outputs import how_far, measured_error
 from opblame.search.sketches import SKETCH_EPSILONS

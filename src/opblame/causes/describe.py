@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from opblame.findings import Exhibit, Finding, Op
-from opblame.formats.graph import Node
-from opblame.judge.truth import Piece
+from opblame.model.graph import Node
+from opblame.model.trial import Piece
 from opblame.search.symptom import Fault
 
 Types = Mapping[str, tuple[np.dtype[Any], tuple[int, ...]]]

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from opblame.causes.experiments import Explanation
-from opblame.formats.values import Array
 from opblame.judge.compare import Comparison, norm
+from opblame.model.values import Array
 
 # A pattern is named when it leaves less than this share of the error, and rests on at least this many values.
 _UNEXPLAINED, _FEWEST = 0.02, 4

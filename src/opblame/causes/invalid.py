@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from opblame.errors import UsageError
-from opblame.formats.editing import editor_of
-from opblame.formats.graph import Node
 from opblame.knowledge.switches import switches
+from opblame.model.editing import editor_of
+from opblame.model.graph import Node
 from opblame.search.bench import FAILURES
 from opblame.search.locate import Search
 from opblame.targets import failures

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opblame.causes.experiments import Explanation
 from opblame.errors import UsageError
-from opblame.formats.trial import Runner
+from opblame.model.trial import Runner
 from opblame.search.recheck import Recheck
 from opblame.search.reference import sides_with_target
 from opblame.targets.transport import portable

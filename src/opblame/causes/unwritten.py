@@ -7,8 +7,8 @@ import numpy as np
 from opblame.causes.error_shape import where
 from opblame.causes.experiments import Explanation
 from opblame.findings import Cause
-from opblame.formats.values import Array
 from opblame.judge.compare import nearly_equal
+from opblame.model.values import Array
 from opblame.search.recheck import MARKERS, Recheck
 
 

@@ -54,15 +54,16 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> "Delivered":
-    from opblame.checking import check, read_graph
-    from opblame.formats.load import format_of, split_function
+    from opblame.model.load import format_of, read_graph, split_function
     from opblame.report import folder
+    from opblame.verbs.check import check
 
     if arguments.model is None:
         raise UsageError("Name the model: opblame check MODEL --platform NAME")
     path = split_function(arguments.model)[0]
     platform = _platform(arguments, format_of(path))
     graph = read_graph(path, arguments.outputs)
+    assert graph is not None  # no platform takes such a format
     keep = paths_in([path, *arguments.inputs])
     with folder.prepare(arguments.out, keep) as draft, output.progress() as progress:
         report = check(

@@ -22,10 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from opblame.boundary.compare import compare
     from opblame.boundary.dumps import RawFormat
     from opblame.boundary.replaying import Replayer
     from opblame.report.folder import delivering
+    from opblame.verbs.compare import compare
 
     with delivering(arguments.out, [arguments.good, arguments.bad]) as deliver, output.progress() as progress:
         replayer = Replayer(arguments.python, Budget(arguments.budget), progress)

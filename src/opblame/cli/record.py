@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _record(arguments: argparse.Namespace, command: list[str]) -> Take:
-    from opblame.boundary.carried import sources
+    from opblame.targets.payload import recorder_sources
     from opblame.targets.transport import Place, checked_env
 
     place, env = Place(ssh=arguments.ssh, via=arguments.via), checked_env(dict(arguments.env))
@@ -75,7 +75,7 @@ def _record(arguments: argparse.Namespace, command: list[str]) -> Take:
         from opblame.boundary.remote import record_there
 
         return record_there(place, arguments.out, arguments.calls, command, env)
-    home = bootstrap.unpack(sources())
+    home = bootstrap.unpack(recorder_sources())
     try:
         return launch.run(home, str(arguments.out), arguments.calls, command, env)
     finally:

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from opblame.report import folder, terminal
-    from opblame.versions.survey import survey_releases
+    from opblame.verbs.versions import survey_releases
 
     given = arguments.reproducer
     reproducer = given.parent if given.name in ("repro.py", "repro.json") else given

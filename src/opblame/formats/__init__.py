@@ -1,1 +1,1 @@
-"""Model formats, behind the protocols in `graph` and `trial`."""
+"""One folder a format. Each declares its `FORMAT`: see `model/declarations.py`."""

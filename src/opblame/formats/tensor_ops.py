@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, Calculator, InvalidOperands, NotReplayable, Value
+from opblame.model.values import Array, Calculator, InvalidOperands, NotReplayable, Value
 
 Pairs = Sequence[Sequence[int]]
 # "SAME", "VALID", or what goes before and after each spatial axis.

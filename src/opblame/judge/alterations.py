@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opblame.formats.graph import Node
-from opblame.formats.values import Array, Value, is_float
 from opblame.judge.arithmetic import Arithmetic, limits
+from opblame.model.graph import Node
+from opblame.model.values import Array, Value, is_float
 
 Inputs = Sequence[Value | None]
 # Given a node, its inputs and one of its results, the value that later nodes are to read.

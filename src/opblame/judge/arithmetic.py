@@ -11,7 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opblame.formats.values import is_float
+from opblame.model.values import is_float
 
 # A radius is the error that a sound kernel reaches at its worst in practice. One element is wrong at this many radii.
 MARGIN = 4.0

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import CANONICAL_OPSET, Array, InvalidOperands, NotReplayable, Value
 from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.kernels.call import KERNELS, Call, radius_of
 from opblame.judge.kernels.opaque import loosely, measure
 from opblame.judge.kernels.tail import by_reference
 from opblame.judge.sizes import check_request, check_shape
+from opblame.model.values import CANONICAL_OPSET, Array, InvalidOperands, NotReplayable, Value
 
 
 @dataclass

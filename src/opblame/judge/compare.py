@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from opblame.findings import Deviation
-from opblame.formats.values import Array, Value, is_float
 from opblame.judge.arithmetic import MARGIN, SINGLE, limits, real_type
 from opblame.judge.masks import masked
+from opblame.model.values import Array, Value, is_float
 
 # In L2 a whole tensor is wrong at fewer radii than one element is. Errors carried through several ops are rougher.
 _L2_MARGIN_OF_ONE_OP = 1.5

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, Tensors, Value, is_float
 from opblame.judge.arithmetic import MARGIN
 from opblame.judge.compare import Comparison, compare, relative_error
+from opblame.model.values import Array, Tensors, Value, is_float
 from opblame.request import ALLOW
 
 # A slice of small values beside large ones, such as scores beside boxes, is lost past this.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graph import Graph, Node
-from opblame.formats.values import Array, Calculator, NotReplayable, Value
 from opblame.judge.compare import Comparison
+from opblame.model.graph import Graph, Node
+from opblame.model.values import Array, Calculator, NotReplayable, Value
 
 # A fit of 1 is the lookalike, and 0 the true function. It must be this near to 1, and this sure.
 _NEAR, _SURE = 0.2, 0.04

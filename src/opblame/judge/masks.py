@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 # A mask is -1e4, -1e9 or a type's lowest value, and may have a score added.
 _HIGHEST_MASK = -9e3

@@ -10,15 +10,15 @@ from typing import Any, Literal
 import numpy as np
 
 from opblame.budget import Budget
-from opblame.formats.graph import Graph, Node
-from opblame.formats.trial import Runner
-from opblame.formats.values import InvalidOperands, NotReplayable, Tensors, Value, is_float
 from opblame.judge.alterations import Alteration, as_asked
 from opblame.judge.arithmetic import SINGLE, Arithmetic
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import Comparison, compare
 from opblame.judge.lookalikes import sharpened
 from opblame.judge.sizes import TooLarge
+from opblame.model.graph import Graph, Node
+from opblame.model.trial import Runner
+from opblame.model.values import InvalidOperands, NotReplayable, Tensors, Value, is_float
 
 Lender = Literal["reference", "stand-in", "target", "nobody"]
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from opblame.formats.values import MOST_ELEMENTS, NotReplayable
 from opblame.judge.kernels.call import Call
+from opblame.model.values import MOST_ELEMENTS, NotReplayable
 
 
 class TooLarge(NotReplayable):

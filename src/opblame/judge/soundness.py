@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.values import Tensors, is_float
 from opblame.judge.alterations import RandomRounding
 from opblame.judge.compare import relative_error
 from opblame.judge.drift import Drift, drifts
 from opblame.judge.truth import Truth
+from opblame.model.values import Tensors, is_float
 
 # Sound runs of a uint8 ResNet-50 land within a factor of two of each other. Few values scatter more.
 _BEYOND, _SCATTER = 2.5, 6.0

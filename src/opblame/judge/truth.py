@@ -9,34 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.editing import editor_of
-from opblame.formats.graph import Graph, Node
-from opblame.formats.topology import Topology
-from opblame.formats.values import Array, Tensors, Value, is_float
 from opblame.judge.alterations import Alteration, Overflowing
 from opblame.judge.arithmetic import limits
 from opblame.judge.replay import Replay
+from opblame.model.editing import editor_of
+from opblame.model.graph import Node
+from opblame.model.topology import Topology
+from opblame.model.trial import Piece
+from opblame.model.values import Array, Tensors, Value, is_float
 from opblame.worker.sketch import sketch
 
 # The tensors that one trial may expose, and that the host keeps between trials.
 WINDOW_BYTES = 128 * 2**20
 _HALF_RANGE = limits(np.dtype("float16")).largest
-
-
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """A graph with everything needed to run it: one load, a call with each of `earlier`, and the call that counts."""
-
-    graph: Graph
-    feeds: Tensors
-    earlier: Sequence[Tensors] = ()
-
-    @property
-    def steps(self) -> list[Tensors]:
-        return [*self.earlier, self.feeds]
-
-    def with_graph(self, graph: Graph) -> Piece:
-        return replace(self, graph=graph)
 
 
 @dataclass

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from opblame.formats.graph import Node
-from opblame.formats.values import Calculator, Value
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.graph import Node
+from opblame.model.trial import Piece
+from opblame.model.values import Calculator, Value
 
 Meaning = Callable[[Node, Sequence[Value | None], Calculator], Sequence[Value]]
 

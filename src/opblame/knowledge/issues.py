@@ -20,7 +20,7 @@ from opblame.knowledge.tables import table
 from opblame.text import read_text
 
 if TYPE_CHECKING:
-    from opblame.formats.graph import Node
+    from opblame.model.graph import Node
 
 FILE = "opblame-issues.toml"
 VARIABLE = "OPBLAME_ISSUES"

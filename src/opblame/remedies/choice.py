@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from opblame.errors import TargetError, UsageError
-from opblame.formats.graph import Graph
 from opblame.knowledge.switches import Switch, switches
+from opblame.model.graph import Graph
+from opblame.model.plugins import runtime_named
 from opblame.remedies.fresh import agrees_on_other_values
 from opblame.remedies.plan import Remedy, Task
 from opblame.remedies.rule import Candidate, Declined, Rank, Rule, candidates, rules_for
@@ -68,7 +69,8 @@ class Chooser:
         if task.fault.is_drift:  # another spelling would lose as much
             own = tuple(rule for rule in own if Rank.MOVE <= rule.rank < Rank.COSTLY)
         yield from (rule for rule in own if rule.rank < Rank.ONE_PASS)
-        blunter = [*(rule for rule in own if rule.rank >= Rank.ONE_PASS), *setting_rules(task.finding, self._switches)]
+        settings = setting_rules(task.finding, self._switches, runtime_named(self.target.runtime))
+        blunter = [*(rule for rule in own if rule.rank >= Rank.ONE_PASS), *settings]
         yield from sorted(blunter, key=lambda rule: rule.rank)
 
     @cached_property

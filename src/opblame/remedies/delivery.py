@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from opblame import outdir
 from opblame.findings import Fix
+from opblame.model.plugins import runtime_named
 from opblame.remedies.choice import sentence
-from opblame.remedies.code import code_for
 from opblame.remedies.plan import Fixed, Plan, Task
 from opblame.remedies.verify import Verification
 from opblame.search.case import Case
@@ -51,6 +52,18 @@ def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dr
         latency_ms_after=None if verification.seconds is None else verification.seconds * 1000,
         output_error=verification.output_error,
     )
+
+
+def code_for(
+    runtime: str, settings: Mapping[str, Any], env: Mapping[str, str], patch: str | None = None
+) -> Iterator[str]:
+    """The lines that apply a fix in an application."""
+    for key, value in env.items():
+        yield f"os.environ[{key!r}] = {value!r}  # before the runtime is imported"
+    if settings and (writer := runtime_named(runtime).fix_code):
+        yield from writer.get()(settings)
+    if patch:
+        yield f"model = runpy.run_path({patch!r})['apply'](model)"
 
 
 def _summary(plan: Plan) -> str:

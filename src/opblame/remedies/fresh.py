@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graph import Graph
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Tensors, is_float
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.graph import Graph
+from opblame.model.trial import Outcome, Piece
+from opblame.model.values import Tensors, is_float
 from opblame.search.bench import Bench
 from opblame.search.outputs import matches
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opblame.findings import Finding
-from opblame.formats.graph import Graph, Node
 from opblame.judge.truth import Truth
+from opblame.model.graph import Graph, Node
 from opblame.remedies.rule import Candidate, Declined, Rule, Site, candidates
 from opblame.remedies.settings import SETTING
 from opblame.search.recheck import MARKERS

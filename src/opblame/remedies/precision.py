@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from opblame import outdir
 from opblame.findings import Fix
-from opblame.formats.graph import Graph, Node
-from opblame.formats.mixing import mixer_for
 from opblame.judge.drift import worst_drift
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Graph, Node
+from opblame.model.mixing import mixer_for
+from opblame.model.trial import Piece
 from opblame.remedies.fresh import redrawn
 from opblame.remedies.verify import has_same_ends
 from opblame.search.case import Case

@@ -1,4 +1,4 @@
-"""What a remedy is. A format's rules are the `@rule` functions in the modules of `remedies/<format>/`."""
+"""What a remedy is. A format's rules are the `@rule` functions in the modules of its `rewrites` package."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from enum import IntEnum
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from opblame.model.plugins import format_named
+
 if TYPE_CHECKING:
     import numpy as np
 
     from opblame.findings import Finding
-    from opblame.formats.graph import Graph, Node
-    from opblame.formats.values import Array
+    from opblame.model.graph import Graph, Node
+    from opblame.model.values import Array
     from opblame.targets.target import Target
 
 
@@ -99,10 +101,10 @@ def rule(name: str, rank: int) -> Callable[[Proposer], Rule]:
 @cache
 def rules_for(format: str) -> tuple[Rule, ...]:
     """The narrowest first. Within a rank, by module name and then as written."""
-    name = f"{__package__}.{format}"
-    if importlib.util.find_spec(name) is None:
+    if (declared := format_named(format).rewrites) is None:
         return ()
-    found = pkgutil.iter_modules(importlib.import_module(name).__path__, f"{name}.")
+    package = declared.get()
+    found = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
     members = (each for module in found for each in vars(importlib.import_module(module.name)).values())
     return tuple(sorted(dict.fromkeys(each for each in members if isinstance(each, Rule)), key=lambda each: each.rank))
 

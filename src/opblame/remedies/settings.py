@@ -7,24 +7,24 @@ from dataclasses import replace
 
 from opblame.findings import Finding
 from opblame.knowledge.switches import Switch
+from opblame.model.declarations import Runtime
 from opblame.remedies.rule import Candidate, Rank, Rule
 
 SETTING = "setting"
 _RANKS = {"pass": Rank.ONE_PASS, "precision": Rank.ONE_PASS + 5, "level": Rank.LEVEL, "threads": Rank.THREADS}
-_EVERYTHING_OFF = (("graph_optimization_level", "ORT_DISABLE_ALL"), ("disable_meta_optimizer", True))
 
 
-def setting_rules(finding: Finding, switches: Sequence[Switch]) -> Iterator[Rule]:
+def setting_rules(finding: Finding, switches: Sequence[Switch], runtime: Runtime) -> Iterator[Rule]:
     """Single passes are not tried again: the search for the cause has named the ones that matter, if any do."""
     if known := finding.details.get("switch"):
-        found = _rule(Switch.from_json(known))
+        found = _rule(Switch.from_json(known), runtime)
         yield replace(found, rank=Rank.LEVEL - 1) if Rank.LEVEL <= found.rank < Rank.EVERYTHING_OFF else found
     for switch in switches:
         if switch.kind != "pass" and not (known and known["name"] == switch.name):
-            yield _rule(switch)
+            yield _rule(switch, runtime)
 
 
-def _rule(switch: Switch) -> Rule:
-    everything = any(switch.settings.get(key) == value for key, value in _EVERYTHING_OFF)
+def _rule(switch: Switch, runtime: Runtime) -> Rule:
+    everything = any(switch.settings.get(key) == value for key, value in runtime.everything_off.items())
     candidate = Candidate(f"run with {switch.name}", settings=switch.settings, env=switch.env)
     return Rule(SETTING, Rank.EVERYTHING_OFF if everything else _RANKS[switch.kind], lambda site: [candidate])

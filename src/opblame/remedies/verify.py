@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from opblame.errors import TargetError
-from opblame.formats.graph import Graph
-from opblame.formats.trial import Outcome
-from opblame.formats.values import is_float
 from opblame.judge.arithmetic import Arithmetic, limits
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Graph
+from opblame.model.trial import Outcome, Piece
+from opblame.model.values import is_float
 from opblame.remedies.fresh import agrees_on_other_sizes, agrees_on_other_values, agrees_on_these_values, is_patched
 from opblame.remedies.plan import Fixed
 from opblame.search.bench import Bench

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from opblame.findings import Exhibit
-from opblame.formats.values import Array, is_float
+from opblame.model.values import Array, is_float
 from opblame.report.wording import number
 
 LONGEST_SIDE = 160

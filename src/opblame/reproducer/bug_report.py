@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from opblame.findings import Finding
-from opblame.formats.graph import Node
-from opblame.formats.values import spell
-from opblame.judge.truth import Piece
+from opblame.model.graph import Node
+from opblame.model.trial import Piece
+from opblame.model.values import spell
 from opblame.reproducer.manifest import Manifest
 from opblame.text import printable
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from opblame.findings import Finding
 from opblame.judge.compare import as_text
-from opblame.judge.truth import Piece
+from opblame.model.plugins import runtime_named
+from opblame.model.trial import Piece
 from opblame.reproducer.bug_report import bug_report
+from opblame.reproducer.loader import Loader, writer_for
 from opblame.reproducer.manifest import Manifest
-from opblame.reproducer.runtimes import Loader, writer_for
 from opblame.reproducer.script import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, script, telling_words
 from opblame.reproducer.tolerance import Tolerance, tolerance_for
 from opblame.search.recheck import Recheck
 from opblame.search.symptom import Symptom
-from opblame.targets.runtimes import facts_of
 from opblame.targets.target import Target
 from opblame.targets.transport import portable
 
@@ -45,7 +45,7 @@ def write_reproducer(
     assert write is not None
     loader = write(piece, target, folder)
     tolerance = tolerance_for(symptom.comparison) if symptom.comparison else None
-    env = {**facts_of(target.runtime).env, **target.env}
+    env = {**runtime_named(target.runtime).env, **target.env}
     manifest = Manifest(
         runtime=target.runtime,
         release=target.version,

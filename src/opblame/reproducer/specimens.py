@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.editing import editor_of
-from opblame.judge.truth import Piece
+from opblame.model.editing import editor_of
+from opblame.model.trial import Piece
 from opblame.reproducer.folder import Specimen
 from opblame.search.recheck import Recheck
 from opblame.search.symptom import Symptom

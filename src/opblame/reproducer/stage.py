@@ -13,9 +13,9 @@ from opblame.causes.experiments import in_full, share_of, survived
 from opblame.causes.explain import recheck_for
 from opblame.causes.second_opinion import other_runtime
 from opblame.findings import Finding
-from opblame.formats.trial import Runner
+from opblame.model.trial import Runner
 from opblame.reproducer.folder import write_reproducer
-from opblame.reproducer.runtimes import writer_for
+from opblame.reproducer.loader import writer_for
 from opblame.reproducer.specimens import is_in_a_sequence, specimens
 from opblame.search.case import Case
 from opblame.search.recheck import Recheck

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opblame.formats.values import Array, is_float
 from opblame.judge.arithmetic import MARGIN, SINGLE, limits
 from opblame.judge.compare import Comparison, as_text
+from opblame.model.values import Array, is_float
 
 _WIDEST = 30.0
 # Under this many budgets no one element convicts, and the count of those past a sound kernel's worst does.

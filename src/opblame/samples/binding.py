@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
+from opblame.model.graph import Input
 from opblame.samples.fitting import fits
 from opblame.samples.given import Given, spell_input
 from opblame.text import listed

@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 from opblame.errors import UsageError
-from opblame.formats.values import Array
+from opblame.model.values import Array
 from opblame.samples.given import LARGEST_FILE, Given, check_size
 from opblame.samples.images import open_image
 from opblame.text import read_past, read_text

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
-from opblame.formats.values import Array, is_float, spell
+from opblame.model.graph import Input
+from opblame.model.values import Array, is_float, spell
 from opblame.samples.given import Given, sizes_of, spell_input
 from opblame.samples.images import image_tensor
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
+from opblame.model.graph import Input
 from opblame.outdir import LEDGER
 from opblame.samples.binding import input_named
 from opblame.samples.files import SUFFIXES, is_picture

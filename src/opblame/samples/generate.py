@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
-from opblame.formats.values import Array, is_float
+from opblame.model.graph import Input
+from opblame.model.values import Array, is_float
 from opblame.samples.given import check_size, sizes_of, spell_input
 from opblame.samples.images import layout_of
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
-from opblame.formats.values import Array
+from opblame.model.graph import Input
+from opblame.model.values import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image

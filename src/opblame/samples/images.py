@@ -9,8 +9,8 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
-from opblame.formats.values import Array, is_float
+from opblame.model.graph import Input
+from opblame.model.values import Array, is_float
 from opblame.samples.given import check_size, sizes_of, spell_input
 
 if TYPE_CHECKING:

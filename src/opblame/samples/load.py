@@ -12,8 +12,8 @@ from types import MappingProxyType
 from typing import Any
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
-from opblame.formats.values import Array
+from opblame.model.graph import Input
+from opblame.model.values import Array
 from opblame.samples.binding import bind, input_named
 from opblame.samples.files import from_mapping, read_file
 from opblame.samples.fitting import fit

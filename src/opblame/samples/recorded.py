@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
+from opblame.model.graph import Input
 from opblame.request import Request
 from opblame.samples.binding import input_named
 from opblame.samples.given import Given

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opblame.errors import UsageError
-from opblame.formats.values import Array
+from opblame.model.values import Array
 from opblame.samples.files import read_file
 from opblame.samples.given import LARGEST_TOTAL
 from opblame.worker.recorder import folder

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
+from opblame.model.graph import Input
 from opblame.samples.binding import input_named
 from opblame.samples.files import (
     DAMAGE,

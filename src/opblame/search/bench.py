@@ -7,10 +7,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from opblame.formats.trial import Outcome, Runner
 from opblame.judge.compare import nearly_equal
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.trial import Outcome, Piece, Runner
 from opblame.request import ALLOW, Progress
 from opblame.search.symptom import Measure, Symptom
 

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from opblame.formats.trial import Outcome, Runner
-from opblame.formats.values import Tensors, spell
-from opblame.judge.truth import Piece
+from opblame.model.trial import Outcome, Piece, Runner
+from opblame.model.values import Tensors, spell
 from opblame.search.bench import Bench, is_unstable
 from opblame.search.outputs import matches
 from opblame.search.symptom import Fault

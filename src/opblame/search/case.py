@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opblame.budget import Budget
-from opblame.judge.truth import Piece
+from opblame.model.trial import Piece
 from opblame.request import Request
 from opblame.search.bench import Bench
 from opblame.search.locate import Search

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opblame.formats.graph import Node
-from opblame.formats.values import is_finite
 from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.values import is_finite
 from opblame.search.bench import Bench
 from opblame.search.measures import OverBudget
 from opblame.search.narrow import MOST_NAMED, Narrowing

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from opblame.findings import Cause
-from opblame.formats.graph import Node
-from opblame.formats.mixing import Mixer, mixer_for
-from opblame.formats.values import Array, Tensors, is_float
 from opblame.judge.compare import relative_error
 from opblame.judge.drift import Drift, worst_drift
 from opblame.judge.truth import Truth, is_narrow
+from opblame.model.graph import Node
+from opblame.model.mixing import Mixer, mixer_for
+from opblame.model.values import Array, Tensors, is_float
 from opblame.request import ALLOW
 from opblame.search.lifting import Lifting
 from opblame.search.locate import Search

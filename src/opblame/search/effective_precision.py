@@ -7,10 +7,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opblame.formats.values import Array
 from opblame.judge.arithmetic import EPSILONS
 from opblame.judge.compare import Comparison, norm
-from opblame.judge.truth import Piece
+from opblame.model.trial import Piece
+from opblame.model.values import Array
 from opblame.search.bench import Bench
 from opblame.search.symptom import Fault
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opblame.formats.graph import Node
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Array, Tensors
 from opblame.judge.compare import Comparison
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.trial import Outcome, Piece
+from opblame.model.values import Array, Tensors
 from opblame.search.bench import Bench
 from opblame.search.sketches import is_worth_sketching, sketch_everything
 from opblame.targets.failures import OutOfMemory

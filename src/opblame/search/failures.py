@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from opblame.formats.trial import Outcome
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.narrow import DOES, Narrowing
 from opblame.search.symptom import Fault, Symptom

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from opblame.errors import UsageError
-from opblame.formats.topology import narrowed
-from opblame.formats.trial import Outcome
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.topology import narrowed
+from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.calls import in_one_session, with_fewest_calls
 from opblame.search.locate import Search

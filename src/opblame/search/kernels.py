@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from opblame.formats.values import is_finite
 from opblame.judge.truth import Truth
+from opblame.model.values import is_finite
 from opblame.search.bench import Bench, is_unstable
 from opblame.search.effective_precision import infer_precision
 from opblame.search.exposure import Exposure, Suspect, expose

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opblame.budget import Budget
-from opblame.formats.graph import Node
-from opblame.formats.mixing import Mixer
-from opblame.judge.truth import Piece
+from opblame.model.graph import Node
+from opblame.model.mixing import Mixer
+from opblame.model.trial import Piece
 from opblame.search.bench import Bench
 from opblame.search.symptom import Measure
 

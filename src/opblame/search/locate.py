@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass, field, replace
 
 from opblame.findings import Verdict
-from opblame.formats.graph import Node
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Tensors
 from opblame.judge.arithmetic import SINGLE
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.trial import Outcome, Piece
+from opblame.model.values import Tensors
 from opblame.search.bench import FAILURES, Bench, is_unstable
 from opblame.search.calls import with_calls_checked
 from opblame.search.exposure import Exposure

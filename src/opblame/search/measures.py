@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from opblame.formats.graph import Node
-from opblame.formats.values import Tensors
 from opblame.judge.compare import Comparison
 from opblame.judge.drift import Drift, worst_drift
 from opblame.judge.replay import Replay
 from opblame.judge.soundness import Soundness
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.trial import Piece
+from opblame.model.values import Tensors
 from opblame.search.original import Original
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from opblame.findings import Cause, Verdict
-from opblame.formats.graph import Node
-from opblame.formats.trial import Outcome
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.outputs import matches
 from opblame.search.symptom import Fault, Measure, Symptom

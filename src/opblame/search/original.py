@@ -8,11 +8,12 @@ from typing import Protocol
 import numpy as np
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Graph, Node
-from opblame.formats.values import Tensors, is_float
 from opblame.judge.compare import relative_error
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Graph, Node
+from opblame.model.trial import Piece
+from opblame.model.values import Tensors, is_float
 
 
 class Original(Protocol):

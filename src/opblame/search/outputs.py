@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Tensors
 from opblame.judge.compare import nearly_equal, relative_error
 from opblame.judge.truth import Truth
+from opblame.model.trial import Outcome
+from opblame.model.values import Tensors
 from opblame.search.original import Original
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from opblame.formats.graph import Node
-from opblame.formats.trial import Outcome
 from opblame.judge.alterations import Overflowing
 from opblame.judge.arithmetic import limits
 from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.trial import Outcome
 from opblame.search.bench import Bench
 from opblame.search.measures import PastAllowance
 from opblame.search.outputs import distance

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.trial import Outcome, Runner
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.trial import Outcome, Piece, Runner
 from opblame.search.bench import Bench, runs_to_see_again
 from opblame.search.symptom import Fault, Symptom
 

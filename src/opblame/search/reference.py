@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opblame.errors import TargetError
-from opblame.formats.trial import Outcome, Runner
 from opblame.judge.truth import Truth
+from opblame.model.trial import Outcome, Runner
 from opblame.search.bench import Bench
 from opblame.search.kernels import find_kernel_faults
 from opblame.search.outputs import distance

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from opblame.formats.graph import Node
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Tensors, is_float
 from opblame.judge.compare import Comparison, norm
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.trial import Outcome, Piece
+from opblame.model.values import Tensors, is_float
 from opblame.search.bench import Bench
 from opblame.search.distant import find_distant_fault
 from opblame.search.narrow import LARGEST_PATTERN, Narrowing

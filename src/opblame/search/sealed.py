@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opblame.findings import Cause, Finding, Verdict
-from opblame.formats.graph import Graph
-from opblame.formats.trial import Outcome
 from opblame.judge.drift import worst_drift
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Sealed
+from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.outputs import how_far, matches, output_error
 from opblame.text import counted
@@ -30,13 +30,14 @@ class Ruling:
     output_error: float | None = None
 
 
-def judge_engine(bench: Bench, engine: Graph, pieces: Sequence[Piece]) -> Ruling | None:
+def judge_engine(bench: Bench, engine: Sealed, pieces: Sequence[Piece]) -> Ruling | None:
     """None if a fresh build of the original is no better, so that the original is what needs a diagnosis."""
     shared: list[float] = []  # the errors that a fresh build has too
     worst = 0.0
     for piece in pieces:
         bench.progress("Running the engine")
-        truth, outcome = Truth(piece, bench.replay), _noted(bench, Piece(engine, piece.feeds))
+        ran = bench.target.run(engine, piece.feeds, runs=max(bench.runs, 2))
+        truth, outcome = Truth(piece, bench.replay), _noted(bench, ran)
         if ruling := _failure(outcome) or _without_truth(truth, outcome):
             return ruling
         worst = max(worst, error := output_error(truth, outcome))
@@ -70,7 +71,7 @@ def judge_quantized(bench: Bench, pieces: Sequence[Piece], why: str) -> Ruling:
     bench.note(f"Only the outputs were judged: {why}.")
     worst = 0.0
     for piece in pieces:
-        truth, outcome = Truth(piece, bench.replay), _noted(bench, piece)
+        truth, outcome = Truth(piece, bench.replay), _noted(bench, bench.run(piece, runs=max(bench.runs, 2)))
         if ruling := _failure(outcome) or _without_truth(truth, outcome):
             return ruling
         drift, error = worst_drift(outcome.tensors, truth.survey.outputs, bench.allow), output_error(truth, outcome)
@@ -90,8 +91,7 @@ def judge_quantized(bench: Bench, pieces: Sequence[Piece], why: str) -> Ruling:
     return Ruling("agrees", summary, output_error=worst)
 
 
-def _noted(bench: Bench, piece: Piece) -> Outcome:
-    outcome = bench.run(piece, runs=max(bench.runs, 2))
+def _noted(bench: Bench, outcome: Outcome) -> Outcome:
     for note in outcome.details.get("notes", ()):
         bench.note(str(note))
     return outcome

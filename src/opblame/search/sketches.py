@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Tensors, is_float
 from opblame.judge.arithmetic import SINGLE
 from opblame.judge.compare import nearly_equal, norm
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.trial import Outcome, Piece
+from opblame.model.values import Tensors, is_float
 from opblame.search.bench import Bench
 from opblame.worker.sketch import BUCKETS, NANS, SUM_OF_SQUARES
 

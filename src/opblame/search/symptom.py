@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from opblame.findings import Cause, Verdict
-from opblame.formats.graph import Node
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Tensors
 from opblame.judge.compare import Comparison
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece
+from opblame.model.graph import Node
+from opblame.model.trial import Outcome, Piece
+from opblame.model.values import Tensors
 
 _QUOTED = re.compile(r"'[^'\s]*'|\"[^\"\s]*\"|\S*[/\d]\S*")
 

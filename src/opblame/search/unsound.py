@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from opblame.formats.graph import Node
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Tensors
 from opblame.judge.drift import Drift
 from opblame.judge.soundness import Soundness
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.trial import Outcome, Piece
+from opblame.model.values import Tensors
 from opblame.search.bench import Bench
 from opblame.search.measures import BeyondSound
 from opblame.search.narrow import LARGEST_PATTERN, Narrowing

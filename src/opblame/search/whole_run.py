@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from opblame.formats.trial import Outcome
+from opblame.model.trial import Outcome
 from opblame.request import ALLOW
 from opblame.search.locate import Search
 from opblame.search.outputs import distance, matches, output_error

@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opblame.formats.editing import Editor, editor_of
-from opblame.formats.graph import Node
-from opblame.formats.values import Array
-from opblame.judge.truth import Piece
+from opblame.model.editing import Editor, editor_of
+from opblame.model.graph import Node
+from opblame.model.trial import Piece
+from opblame.model.values import Array
 
 
 @dataclass(frozen=True)

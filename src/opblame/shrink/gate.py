@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from opblame.budget import Budget
-from opblame.formats.trial import Runner
-from opblame.formats.values import InvalidOperands, NotReplayable, is_finite
 from opblame.judge.unaided import MALFORMED, replay_unaided
+from opblame.model.trial import Runner
+from opblame.model.values import InvalidOperands, NotReplayable, is_finite
 from opblame.search.recheck import Recheck
 from opblame.search.symptom import Symptom
 from opblame.shrink.draft import Draft

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opblame.formats.values import Array, is_float
+from opblame.model.values import Array, is_float
 from opblame.shrink.gate import Gate
 
 Recipe = Callable[[Array, np.random.Generator], Array]

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from opblame.errors import UsageError
+from opblame.model.plugins import runtimes
 from opblame.request import Side
-from opblame.targets import payload
 from opblame.text import read_text, straighten
 
 FILE = "opblame.toml"
@@ -47,7 +47,7 @@ def resolve(side: Side) -> Side:
         members = ", ".join(_members(config, name, ()))
         raise UsageError(f"'{name}' is a group, and one target is needed here. Choose from {members}.")
     if name not in config.targets:
-        names = [*config.targets, *config.groups, *payload.runtimes()]
+        names = [*config.targets, *config.groups, *runtimes()]
         raise UsageError(f"'{name}' is neither a runtime nor a target in {config.path}. {_hint(name, names)}")
     named = config.targets[name]
     moved = side.ssh is not None or side.via is not None
@@ -62,7 +62,7 @@ def resolve(side: Side) -> Side:
 
 
 def _is_runtime(spec: str) -> bool:
-    return re.split("[=:]", spec)[0].strip().lower() in payload.runtimes()
+    return re.split("[=:]", spec)[0].strip().lower() in runtimes()
 
 
 def _config_for(spec: str) -> Config | None:
@@ -103,7 +103,7 @@ def load(path: Path) -> Config:
             raise UsageError(f'{path}: the group \'{name}\' must list its targets, as in {name} = ["tx2", "nano"].')
         for member in members:
             if not _is_runtime(member) and member.partition(":")[0] not in (*targets, *groups):
-                hint = _hint(member, [*targets, *groups, *payload.runtimes()])
+                hint = _hint(member, [*targets, *groups, *runtimes()])
                 raise UsageError(f"{path}: the group '{name}' lists '{member}', which is not defined. {hint}")
     return Config(path, targets, groups)
 
@@ -143,8 +143,8 @@ def _target(path: Path, name: str, entry: Any) -> Side:
     if isinstance(entry, dict):
         _check_table(path, where, entry, _TARGET_KEYS)
     if not isinstance(entry, dict) or not _is_runtime(entry.get("spec", "")):
-        runtimes = ", ".join(payload.runtimes())
-        raise UsageError(f'{path}: {where} needs spec = "RUNTIME[==VERSION][:DEVICE]", with one of {runtimes}.')
+        known = ", ".join(runtimes())
+        raise UsageError(f'{path}: {where} needs spec = "RUNTIME[==VERSION][:DEVICE]", with one of {known}.')
     if "ssh" in entry and "via" in entry:
         raise UsageError(f"{path}: {where} has both ssh and via. Keep one, as in via = 'ssh HOST docker exec -i NAME'.")
     python = entry.get("python")

@@ -12,11 +12,11 @@ from typing import Any
 
 from opblame.budget import Budget
 from opblame.errors import TargetError
-from opblame.formats.trial import Outcome
+from opblame.model.plugins import runtime_named
+from opblame.model.trial import Outcome
 from opblame.targets import failures, replies
 from opblame.targets.link import Link
 from opblame.targets.patience import Patience
-from opblame.targets.runtimes import facts_of
 from opblame.targets.transport import Place
 from opblame.targets.uploads import Files, Uploads
 
@@ -43,7 +43,7 @@ class Connection:
     def __init__(
         self, runtime: str, device: str, place: Place, env: Mapping[str, str], budget: Budget, cache: str | None
     ) -> None:
-        facts = facts_of(runtime)
+        facts = runtime_named(runtime)
         self.trials, self.seconds = 0, 0.0
         self._runtime, self._device, self._place = runtime, device, place
         self._patience = Patience(budget, facts.patience)

@@ -13,9 +13,10 @@ from pathlib import Path
 
 from opblame.budget import Budget
 from opblame.errors import BudgetSpent, TargetError, UsageError
+from opblame.model.plugins import runtime_named
 from opblame.request import Progress
 from opblame.targets.failures import quoted
-from opblame.targets.runtimes import Recipe, facts_of
+from opblame.targets.recipes import Recipe
 from opblame.targets.spec import Spec, is_release
 
 _VERSION_OF = (
@@ -40,12 +41,12 @@ def cache_folder() -> Path:
 
 
 def python_for(spec: Spec, budget: Budget, progress: Progress) -> Path:
-    facts = facts_of(spec.runtime)
+    facts = runtime_named(spec.runtime)
     if facts.recipe is None or spec.version is None:
         raise UsageError(
             f"opblame cannot install {spec.runtime}. Install it yourself and name its Python with --python."
         )
-    recipe = facts.recipe(spec.version, spec.device or facts.default_device)
+    recipe: Recipe = facts.recipe.get()(spec.version, spec.device or facts.default_device)
     home = cache_folder() / "environments-1" / f"{recipe.package}-{spec.version}"
     python = home / "bin" / "python"
 

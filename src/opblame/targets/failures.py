@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opblame.errors import OpblameError, TargetError, UsageError
-from opblame.targets.runtimes import facts_of
+from opblame.model.plugins import runtime_named
 from opblame.targets.transport import IS_TERMINAL, NO_PYTHON, Place
 
 
@@ -160,7 +160,7 @@ def reported(reply: Mapping[str, Any], log: str, place: Place, runtime: str, hel
 
 def _not_importable(module: str, message: str, place: Place, runtime: str, hello: Mapping[str, Any]) -> TargetError:
     python = printable(f"Python {hello.get('python')} ({hello.get('executable')}) on {place.name}")
-    facts = facts_of(runtime)
+    facts = runtime_named(runtime)
     missing = re.search(r"No module named '?([\w.]+)", message)
     names = ("numpy",) if module == "numpy" else (runtime, *facts.modules)
     if not missing or missing[1].split(".")[0] not in names:

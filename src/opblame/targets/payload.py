@@ -1,13 +1,13 @@
-"""The worker as text to send, and the one line of Python that receives it."""
+"""The worker and the recorder as text to send, and the one line of Python that receives it."""
 
 import base64
 import json
-import re
 import zlib
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 
 from opblame import worker
+from opblame.model.plugins import remote_files, runtimes
 
 READY = b"opblame is listening\n"
 # It drops the current folder from the path, where a numpy.py or a checkout of the runtime would shadow the real one.
@@ -18,23 +18,33 @@ RECEIVER = (
 )
 
 
-@cache
+def _is_for_recording(name: str) -> bool:
+    return name.startswith("worker/recorder/") or PurePosixPath(name).name.startswith("hook")
+
+
+def _package(wanted: Callable[[str], bool]) -> dict[str, str]:
+    """Source by its path in the package. Each `__init__.py` is empty, as the host's may import anything."""
+    root = Path(worker.__file__).parents[1]
+    paths = {path.relative_to(root).as_posix(): path for path in sorted(root.glob("worker/**/*.py"))} | remote_files()
+    chosen = {name: path.read_text("utf-8") for name, path in paths.items() if wanted(name)}
+    return chosen | {
+        (folder / "__init__.py").as_posix(): "" for name in chosen for folder in PurePosixPath(name).parents
+    }
+
+
 def sources() -> dict[str, str]:
-    root = Path(worker.__file__).parent
-    paths = [path for path in sorted(root.rglob("*.py")) if not path.is_relative_to(root / "recorder")]
-    return {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths}
+    return _package(lambda name: not _is_for_recording(name))
 
 
-def runtimes() -> list[str]:
-    """The modules and packages under `worker/runtimes` that define or import a `Runtime`."""
-    found = {path: re.fullmatch(r"runtimes/([a-z]\w*)(?:/__init__)?\.py", path) for path in sources()}
-    defines = re.compile(r"^(class|from \S+ import.*) Runtime\b", re.MULTILINE)
-    return sorted(match[1] for path, match in found.items() if match and defines.search(sources()[path]))
+def recorder_sources() -> dict[str, str]:
+    hooks = {module: name for name, runtime in runtimes().items() for module in runtime.recorded}
+    own = _package(lambda name: _is_for_recording(name) or name == "worker/machine.py")
+    return own | {"worker/recorder/hooks.json": json.dumps(hooks, indent=1)}
 
 
 def program() -> bytes:
-    modules = dict(sources())
-    boot = modules.pop("boot.py")
+    modules = sources()
+    boot = modules.pop("worker/boot.py")
     packed = base64.b64encode(zlib.compress(json.dumps(modules).encode())).decode()
     text = f"{boot}\nboot('{packed}')\n".encode()
     return b"%d\n%s" % (len(text), text)

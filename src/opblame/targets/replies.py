@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opblame.errors import TargetError
-from opblame.formats.trial import Outcome
+from opblame.model.trial import Outcome
 from opblame.targets.failures import printable
 from opblame.worker.sketch import LENGTH
 

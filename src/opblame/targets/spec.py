@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from packaging.version import InvalidVersion, Version
 
 from opblame.errors import UsageError
-from opblame.targets import payload
+from opblame.model.plugins import runtimes
 
 _SPEC = re.compile(r"(?P<runtime>[\w.-]+)(?:==(?P<version>[^:=\s]+))?(?::(?P<device>[^=\s]+))?")
 
@@ -25,7 +25,7 @@ def parse(text: str) -> Spec:
         raise UsageError(
             f"'{text}' is not a target. Write RUNTIME[==VERSION][:DEVICE], such as onnxruntime==1.20.1 or torch:cuda."
         )
-    runtime, known = match["runtime"].lower(), payload.runtimes()
+    runtime, known = match["runtime"].lower(), runtimes()
     if runtime not in known:
         close = difflib.get_close_matches(runtime, known, 1)
         hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(known)}, or name it in opblame.toml."

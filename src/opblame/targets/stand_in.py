@@ -6,20 +6,12 @@ from contextlib import ExitStack
 from importlib import metadata
 
 from opblame.budget import Budget
-from opblame.formats.graph import Graph
+from opblame.model.declarations import Runtime
+from opblame.model.graph import Graph
+from opblame.model.plugins import runtimes
 from opblame.request import Side
 from opblame.targets.connect import connect
 from opblame.targets.target import Target
-
-_CANDIDATES = {
-    "onnx": (
-        Side(spec="onnxruntime", settings={"graph_optimization_level": "ORT_DISABLE_ALL"}),
-        Side(spec="openvino", settings={"INFERENCE_PRECISION_HINT": "f32"}),
-    ),
-    "graphdef": (Side(spec="tensorflow"),),
-    "tflite": (Side(spec="tflite"),),
-}
-_PACKAGES = {"tensorflow": ("tensorflow", "tensorflow-cpu"), "tflite": ("ai-edge-litert",)}
 
 
 class StandIns:
@@ -31,18 +23,21 @@ class StandIns:
 
     def __call__(self, graph: Graph) -> Target | None:
         if graph.format not in self._started:
-            side = next(filter(self._is_independent, _CANDIDATES.get(graph.format, ())), None)
+            sides = (
+                Side(spec=name, settings=runtime.stand_in)
+                for name, runtime in runtimes().items()
+                if graph.format in runtime.reads
+                and runtime.stand_in is not None
+                and self._is_independent(name, runtime)
+            )
+            side = next(sides, None)
             self._started[graph.format] = self._stack.enter_context(connect(side, self._budget)) if side else None
         return self._started[graph.format]
 
-    def _is_independent(self, side: Side) -> bool:
-        version = next(filter(None, map(_installed, _PACKAGES.get(side.spec, (side.spec,)))), None)
+    def _is_independent(self, name: str, runtime: Runtime) -> bool:
+        version = next(filter(None, map(_installed, (runtime.package, *runtime.other_packages))), None)
         target = self._target
-        return version is not None and (side.spec, version, "cpu") != (
-            target.runtime,
-            target.version,
-            target.device.lower(),
-        )
+        return version is not None and (name, version, "cpu") != (target.runtime, target.version, target.device.lower())
 
 
 def _installed(package: str) -> str | None:

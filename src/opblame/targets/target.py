@@ -13,14 +13,13 @@ import numpy as np
 from opblame.budget import Budget
 from opblame.errors import TargetError, UsageError
 from opblame.findings import Cost
-from opblame.formats.graph import Graph
-from opblame.formats.trial import Outcome
-from opblame.formats.values import Array, Tensors
+from opblame.model.graph import Graph, Sealed
+from opblame.model.plugins import runtime_named, runtimes
+from opblame.model.trial import Outcome
+from opblame.model.values import Array, Tensors
 from opblame.targets import failures, fingerprint, replies
 from opblame.targets.connection import Connection, Identity
 from opblame.targets.logins import Login
-from opblame.targets.payload import runtimes
-from opblame.targets.runtimes import facts_of
 from opblame.targets.spec import Spec, is_release
 from opblame.targets.transport import Place, checked_env
 from opblame.targets.uploads import Files, size_of
@@ -49,7 +48,7 @@ class Site:
             if key not in self.connections:
                 if self.closed:
                     raise TargetError(f"The connection to the worker on {self.place.name} is closed.")
-                device = self.spec.device or facts_of(self.spec.runtime).default_device
+                device = self.spec.device or runtime_named(self.spec.runtime).default_device
                 first = {**self.env, **dict(key)}
                 self.connections[key] = Connection(
                     self.spec.runtime, device, self.place, first, self.budget, self.cache
@@ -92,7 +91,7 @@ class Target:
 
     @property
     def formats(self) -> tuple[str, ...]:
-        return facts_of(self.runtime).formats
+        return runtime_named(self.runtime).reads
 
     @property
     def is_local(self) -> bool:
@@ -159,7 +158,7 @@ class Target:
 
     def require_format(self, format: str) -> None:
         if format not in self.formats:
-            able = [runtime for runtime in runtimes() if format in facts_of(runtime).formats]
+            able = [name for name, runtime in runtimes().items() if format in runtime.reads]
             remedy = f"Choose --target {' or '.join(able)}, or give" if able else "Give"
             raise UsageError(
                 f"{self.runtime} runs {' and '.join(self.formats)} models, and this one is {format}. "
@@ -168,7 +167,7 @@ class Target:
 
     def run(
         self,
-        graph: Graph,
+        graph: Graph | Sealed,
         feeds: Mapping[str, Array],
         *,
         earlier: Sequence[Tensors] = (),
@@ -214,7 +213,7 @@ class Target:
         target's Python and environment, and returns {"exit", "signal", "hung", "output"}.
         """
         if operation == "script":
-            env = {**facts_of(self.runtime).env, **self._env}
+            env = {**runtime_named(self.runtime).env, **self._env}
             return self._connection.script(files or {}, arguments["entry"], arguments.get("argv", ()), env)
         request = {"do": "call", "operation": operation, "arguments": arguments, "settings": self.settings}
         return self._value(f"the step '{operation}'", request, files or {})

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opblame.formats.trial import Blob
+from opblame.model.package import Blob
 
 Files = Mapping[str, Sequence[bytes | Blob] | bytes | Blob]
 _SMALLEST_CACHED_BYTES = 4096

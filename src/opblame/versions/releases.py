@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from packaging.version import Version
 
 from opblame.budget import Budget
 from opblame.errors import BudgetSpent, TargetError, UsageError
+from opblame.model.plugins import runtime_named
 from opblame.targets.failures import quoted
-from opblame.targets.runtimes import facts_of
+from opblame.targets.recipes import Recipe
 
 # uv has no command that lists releases, so it is asked for the newest one below a bound, again and again.
 # A universal resolution sees the releases for every Python from the given one up, and fails if that one has none.
@@ -22,10 +23,10 @@ _PYTHONS = [f"3.{minor}" for minor in range(6, 15)]
 
 def releases_between(runtime: str, device: str, first: Version, last: Version | None, budget: Budget) -> list[Version]:
     """Final releases that have wheels and are not yanked, oldest first. An end such as 1.22 takes in 1.22.1."""
-    facts = facts_of(runtime)
+    facts = runtime_named(runtime)
     if facts.recipe is None:
         raise UsageError(f"opblame cannot install {runtime}. Run repro.py yourself under each release that you have.")
-    recipe = facts.recipe
+    recipe: Callable[[Version, str], Recipe] = facts.recipe.get()
 
     def package_of(release: Version) -> str | None:
         try:

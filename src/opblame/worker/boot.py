@@ -47,7 +47,7 @@ class SourceImporter(object):
             module.__package__ = module.__name__
             if getattr(module, "__spec__", None):
                 module.__spec__.submodule_search_locations = []
-        exec(compile(self.sources[path], "<opblame>/worker/" + path, "exec", 0, True), module.__dict__)
+        exec(compile(self.sources[path], "<opblame>/" + path, "exec", 0, True), module.__dict__)
 
     def find_module(self, name, path=None):
         # type: (str, Any) -> Any
@@ -69,4 +69,4 @@ def boot(packed):
     # type: (str) -> None
     sources = json.loads(zlib.decompress(base64.b64decode(packed)).decode("utf-8"))
     sys.meta_path.insert(0, SourceImporter(sources))
-    importlib.import_module(PACKAGE + ".supervisor").main()
+    importlib.import_module(PACKAGE + ".worker.supervisor").main()

@@ -16,6 +16,7 @@ MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
+_PACKAGE = __name__.partition(".")[0]
 _KINDS = ((BadUsage, "usage"), (Unavailable, "unavailable"), (Refused, "refused"), (MemoryError, "memory"))
 
 
@@ -48,7 +49,7 @@ def _start(runtime, device, replies):
     try:
         importlib.import_module("numpy")
         importing = runtime
-        adapter = importlib.import_module(__name__.rpartition(".")[0] + ".runtimes." + runtime).Runtime(device)
+        adapter = importlib.import_module("%s.runtimes.%s.remote.adapter" % (_PACKAGE, runtime)).Runtime(device)
         fingerprint = machine.fingerprint(with_gpu=adapter.device.lower() != "cpu")
         fingerprint.update(adapter.fingerprint())
         reply = {

@@ -16,7 +16,7 @@ import opblame
 from opblame.boundary.export.probes import probes
 from opblame.budget import Budget
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
+from opblame.model.graph import Input
 from opblame.request import Side
 from opblame.targets.connect import connect
 
@@ -35,7 +35,7 @@ def diagnose(runtime, tmp_path):
     def run(original, exported, *outputs, shapes=None, on=runtime):
         model = exported.save(tmp_path, *outputs, shapes=shapes)
         options = {"inputs": exported.feeds, "original": original.save(tmp_path / "original.pb"), "until": "locate"}
-        with mock.patch("opblame.locating.connect", lambda *_: contextlib.nullcontext(on)):
+        with mock.patch("opblame.verbs.locate.connect", lambda *_: contextlib.nullcontext(on)):
             return opblame.diagnose(model, target="onnxruntime", **options)
 
     return run

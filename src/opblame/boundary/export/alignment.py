@@ -13,10 +13,10 @@ import numpy as np
 from opblame.boundary.export.dialect import plain_name
 from opblame.boundary.export.layouts import Order, Shape, orders
 from opblame.boundary.export.pair import Pair, Twins
-from opblame.formats.graph import Node
-from opblame.formats.values import Array, is_float
 from opblame.judge.compare import norm, relative_error
 from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.values import Array, is_float
 
 # Unrelated tensors are about 1.4 apart.
 ALIKE = 0.5

@@ -19,11 +19,12 @@ from opblame.boundary.export.samples import RealSample
 from opblame.boundary.export.source import is_steered, named_results, open_source, results_of
 from opblame.dossier import Dossier
 from opblame.errors import UsageError
-from opblame.formats.load import Model
-from opblame.formats.values import Tensors, is_float
 from opblame.judge.drift import worst_drift
 from opblame.judge.replay import Replay
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.load import Model
+from opblame.model.trial import Piece
+from opblame.model.values import Tensors, is_float
 from opblame.samples.load import Sample
 from opblame.search.outputs import how_far
 from opblame.search.sealed import Ruling

@@ -9,10 +9,10 @@ from itertools import islice
 from opblame.boundary.export.alignment import ALIKE, Alignment
 from opblame.boundary.export.layouts import laid_out, orders
 from opblame.boundary.export.pair import Pair, Twins
-from opblame.formats.graph import Node
-from opblame.formats.values import Array
 from opblame.judge.compare import relative_error
 from opblame.judge.truth import Truth
+from opblame.model.graph import Node
+from opblame.model.values import Array
 
 _MOST_FOLDED = 3
 _MOST_RETRACED = 30

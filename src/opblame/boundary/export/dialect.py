@@ -1,14 +1,13 @@
-"""What the check needs to know of an exported model's format. A format that has more to say has a file here."""
+"""What the check needs to know of an exported model's format."""
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import re
 from collections.abc import Mapping
 
-from opblame.formats.graph import Graph, Node
-from opblame.formats.values import Array
+from opblame.model.graph import Graph, Node
+from opblame.model.plugins import format_named
+from opblame.model.values import Array
 
 
 class Dialect:
@@ -44,9 +43,8 @@ class Dialect:
 
 
 def dialect_of(graph: Graph) -> Dialect:
-    name = f"{__package__}.{graph.format}"
-    kind: type[Dialect] = importlib.import_module(name).Dialect if importlib.util.find_spec(name) else Dialect
-    return kind(graph)
+    declared = format_named(graph.format).dialect
+    return declared.get()(graph) if declared else Dialect(graph)
 
 
 def plain_name(name: str) -> str:

@@ -6,9 +6,9 @@ import math
 
 from opblame.boundary.export.departure import Departure, values_of
 from opblame.boundary.export.pair import Pair, Twins, gap, with_rounding
-from opblame.formats.values import Tensors
 from opblame.judge.compare import compare
 from opblame.judge.truth import Truth
+from opblame.model.values import Tensors
 
 # Folding rounds the weights again, which costs about what rounding the tensors does.
 _ROUNDINGS = 30

@@ -11,8 +11,8 @@ import numpy as np
 
 from opblame.boundary.export.layouts import Order, channel_moves
 from opblame.errors import UsageError
-from opblame.formats.graph import Input
-from opblame.formats.values import Array, Tensors, is_float
+from opblame.model.graph import Input
+from opblame.model.values import Array, Tensors, is_float
 from opblame.samples.binding import input_named
 from opblame.samples.given import spell_input
 

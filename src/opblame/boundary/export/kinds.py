@@ -12,7 +12,7 @@ from opblame.boundary.export.departure import Departure
 from opblame.boundary.export.pair import Pair
 from opblame.boundary.export.source import is_steered, read_by_python
 from opblame.findings import Cause
-from opblame.formats.graph import Node
+from opblame.model.graph import Node
 
 EVAL = "Export for inference: call model.eval() first and leave `training` at its default, or pass training=False."
 _BRANCH = (

@@ -8,8 +8,8 @@ from itertools import permutations
 
 import numpy as np
 
-from opblame.formats.values import Array
 from opblame.judge.compare import relative_error
+from opblame.model.values import Array
 
 Order = tuple[int, ...]
 Shape = tuple[int, ...]

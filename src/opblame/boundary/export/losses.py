@@ -7,8 +7,8 @@ from dataclasses import replace
 from opblame.boundary.export.alignment import Alignment
 from opblame.boundary.export.layouts import laid_back
 from opblame.boundary.export.pair import Pair, Twins, gap
-from opblame.formats.values import is_float
 from opblame.judge.compare import relative_error
+from opblame.model.values import is_float
 
 _ALIKE = 0.7
 _MOST_NAMED = 3

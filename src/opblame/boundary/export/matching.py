@@ -15,8 +15,9 @@ from opblame.boundary.export.pair import COARSE, SINGLE, Pair
 from opblame.boundary.export.source import Source, named_inputs, named_results
 from opblame.dossier import Dossier
 from opblame.errors import UsageError
-from opblame.formats.values import Tensors
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.trial import Piece
+from opblame.model.values import Tensors
 from opblame.samples.binding import plain_name
 
 

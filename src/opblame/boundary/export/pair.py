@@ -13,11 +13,12 @@ import numpy as np
 from opblame.boundary.export.dialect import Dialect
 from opblame.boundary.export.layouts import Order, closest_layout, laid_out
 from opblame.boundary.export.source import results_of
-from opblame.formats.graph import Graph, Node
-from opblame.formats.values import Array, Calculator, Tensors, Value, is_float
 from opblame.judge.compare import relative_error
 from opblame.judge.drift import worst_drift
-from opblame.judge.truth import Piece, Truth
+from opblame.judge.truth import Truth
+from opblame.model.graph import Graph, Node
+from opblame.model.trial import Piece
+from opblame.model.values import Array, Calculator, Tensors, Value, is_float
 
 # Outputs further apart than this are looked into, and tensors a tenth as far apart are the same.
 SINGLE = 1e-4

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from opblame.formats.graph import Input
-from opblame.formats.values import Array, Tensors, is_float
+from opblame.model.graph import Input
+from opblame.model.values import Array, Tensors, is_float
 
 Probe = tuple[str, Tensors]
 

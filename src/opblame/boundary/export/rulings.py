@@ -8,10 +8,11 @@ from opblame.boundary.export.departure import Departure, values_of
 from opblame.boundary.export.kinds import EVAL, SIZE, explanation, steering
 from opblame.boundary.export.pair import Pair, Twins
 from opblame.findings import Cause, Exhibit, Finding
-from opblame.formats.graph import Node
-from opblame.formats.values import is_float
 from opblame.judge.compare import relative_error
 from opblame.judge.drift import Drift
+from opblame.model.graph import Node
+from opblame.model.plugins import format_named
+from opblame.model.values import is_float
 from opblame.request import ALLOW
 from opblame.search.outputs import how_far
 from opblame.search.sealed import Ruling
@@ -144,7 +145,7 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
     )
     summary = "The export loses too much precision: with no runtime involved, its outputs are not the original's."
     next_step = "To have the target judged as well, run this again without --original."
-    if pair.exported.piece.graph.format == "onnx":
+    if format_named(pair.exported.piece.graph.format).mixer:
         next_step = (
             "For the fewest nodes to keep in float32, and a verified model, give a float32 export as --original."
         )

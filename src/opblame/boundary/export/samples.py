@@ -8,8 +8,8 @@ import numpy as np
 
 from opblame.boundary.export.dialect import dialect_of
 from opblame.errors import UsageError
-from opblame.formats.load import Model
-from opblame.formats.values import Tensors
+from opblame.model.load import Model
+from opblame.model.values import Tensors
 from opblame.request import Request
 from opblame.samples.load import Sample, load_samples
 

@@ -10,16 +10,15 @@ from typing import Any, cast
 
 from opblame.budget import Budget
 from opblame.errors import UsageError
-from opblame.formats.graph import Graph
-from opblame.formats.load import Model, Worker, format_of, load_model, split_function
-from opblame.formats.trial import Outcome
 from opblame.judge.replay import Replay
+from opblame.model.graph import Graph
+from opblame.model.load import Model, Worker, format_of, load_model, split_function
+from opblame.model.plugins import format_named
+from opblame.model.trial import Outcome
 from opblame.request import Request, Side
 from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
 from opblame.targets.target import Target
-
-_FRAMEWORKS = {"torch": ("torch", "PyTorch"), "graphdef": ("tensorflow", "TensorFlow")}
 
 
 @dataclass(frozen=True)
@@ -42,20 +41,20 @@ def original_format(request: Request) -> str | None:
     if request.original is None:
         return None
     ours, theirs = (format_of(split_function(each)[0]) for each in (request.model, request.original))
-    return None if ours in (theirs, "engine") else theirs
+    return None if ours == theirs or format_named(ours).sealed else theirs
 
 
 def open_source(request: Request, target: Target, home: Target | None, budget: Budget, stack: ExitStack) -> Source:
     assert request.original is not None
     path = split_function(request.original)[0]
-    format = format_of(path)
-    if format == "engine":
+    format = format_named(format_of(path))
+    if format.sealed:
         raise UsageError(f"Nothing is exported from an engine. Give {path} as the model, and its source as --original.")
-    if home is None and _needs_its_framework(request.original):
-        runtime, name = _FRAMEWORKS[format]
+    needs_its_framework = format.is_program or (format.needs_home and format.needs_home.get()(path))
+    if home is None and needs_its_framework and (runtime := format.home):
         if importlib.util.find_spec(runtime) is None:
             raise UsageError(
-                f"The original needs {name}, which opblame's own Python lacks. Name a Python that has it: "
+                f"The original needs {format.title}, which opblame's own Python lacks. Name a Python that has it: "
                 f"--reference {runtime} --reference-python EXE. Or have one built: --reference {runtime}==VERSION."
             )
         home = stack.enter_context(connect(Side(spec=runtime), budget, request.progress))
@@ -64,15 +63,6 @@ def open_source(request: Request, target: Target, home: Target | None, budget: B
     model = load_model(request.original, (), worker)
     stand_ins = StandIns(target, budget, stack)
     return Source(model, Replay(worker, None, lambda graph: None if home else stand_ins(graph), budget))
-
-
-def _needs_its_framework(original: str) -> bool:
-    path = split_function(original)[0]
-    if (format := format_of(path)) != "graphdef":
-        return format == "torch"
-    from opblame.formats.graphdef import freezing
-
-    return freezing.is_needed(path)
 
 
 def results_of(graph: Graph) -> list[str]:

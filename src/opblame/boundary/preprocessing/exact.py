@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opblame.boundary.preprocessing.values import Line
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 _SAMPLED = 4096
 _FEWEST_VALUES = 4

@@ -13,7 +13,7 @@ from opblame.boundary.preprocessing.exact import epsilon_of, exact_lines
 from opblame.boundary.preprocessing.layouts import Frame, Reading, flat_frame, frames_of, readings, roughness
 from opblame.boundary.preprocessing.resampled import SMALLEST_SIDE, Match, match
 from opblame.boundary.preprocessing.values import Line, Story, story_of
-from opblame.formats.values import Array, spell
+from opblame.model.values import Array, spell
 
 _MOST_READINGS = 6
 _PHOTOGRAPH = 0.75  # in roughness

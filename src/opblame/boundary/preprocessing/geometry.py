@@ -8,7 +8,7 @@ import numpy as np
 
 from opblame.boundary.preprocessing.registration import Axis
 from opblame.boundary.preprocessing.resampled import Box, Match, energy
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 _FLIPS = {(False, True): "flipped left to right", (True, False): "upside down", (True, True): "turned by 180 degrees"}
 _MOST_EXAMINED = 4

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from opblame.boundary.preprocessing.recipes import Recipe, recipes
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 Kind = Literal["same", "order", "reshape", "transpose", "sides", "sizes"]
 _MOST_CHANNELS = 4

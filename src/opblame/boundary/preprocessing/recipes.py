@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 
 @dataclass(frozen=True)

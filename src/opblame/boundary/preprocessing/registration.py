@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 _COARSE = 10
 _TRIED = 5

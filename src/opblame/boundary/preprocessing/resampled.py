@@ -9,7 +9,7 @@ import numpy as np
 
 from opblame.boundary.preprocessing.registration import Axis, detail_correlation, grid, register
 from opblame.boundary.preprocessing.values import Line
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 Box = tuple[slice, slice]
 SMALLEST_SIDE = 12

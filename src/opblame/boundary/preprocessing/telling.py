@@ -10,7 +10,7 @@ import numpy as np
 from opblame.boundary.preprocessing.fit import Fit
 from opblame.boundary.preprocessing.layouts import Frame
 from opblame.findings import Cause, Exhibit, Finding
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 _LAYOUTS = {
     "order": "is in {bad} order where the good one is {good}",

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from opblame.boundary.preprocessing.recipes import PLAIN, Recipe, recipes
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 _USUAL_FACTORS = (255, 256, 127.5, 128, 2, 65535, 32768, 32767, 255 * 255, 256 / 255, 10, 100, 1000)
 

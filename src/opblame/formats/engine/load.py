@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, cast
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Graph
-from opblame.formats.load import Model, Source
-from opblame.formats.trial import Blob, Package
+from opblame.model.graph import Graph, Sealed
+from opblame.model.load import Model, Source
+from opblame.model.package import Blob, Package
 
 
 def load(source: Source) -> Model:
@@ -18,26 +17,11 @@ def load(source: Source) -> Model:
     )
 
 
-def in_place_of(original: Graph, path: Path) -> Graph:
-    """The original in all but what is sent to the target."""
+def sealed(path: Path, original: Graph) -> Sealed:
     if original.format != "onnx":
         raise UsageError(f"The original is a {original.format} model. Give the ONNX model that {path} was built from.")
-    return cast(Graph, _Engine(original, Blob(path.read_bytes())))
-
-
-class _Engine:
-    format = "engine"
-
-    def __init__(self, original: Graph, plan: Blob) -> None:
-        self._original, self._plan = original, plan
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._original, name)
-
-    def package(self) -> Package:
-        shapes = {
-            each.name: [size if isinstance(size, int) else -1 for size in each.shape or ()]
-            for each in self._original.inputs
-        }
-        files = {"model.engine": [self._plan]}
-        return Package(self.format, files, "model.engine", self._original.outputs, arguments={"shapes": shapes})
+    shapes = {
+        each.name: [size if isinstance(size, int) else -1 for size in each.shape or ()] for each in original.inputs
+    }
+    files = {"model.engine": [Blob(path.read_bytes())]}
+    return Sealed(Package("engine", files, "model.engine", original.outputs, arguments={"shapes": shapes}))

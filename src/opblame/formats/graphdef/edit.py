@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graph import Node
 from opblame.formats.graphdef import packing
 from opblame.formats.graphdef.attributes import set_attribute, strip
 from opblame.formats.graphdef.flow import behind, running_order
@@ -15,6 +14,7 @@ from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.nodes import PLACEHOLDERS
 from opblame.formats.graphdef.protos import NodeDef, control_inputs, copied, data_inputs, renamed, split, with_inputs
 from opblame.formats.graphdef.tensors import constant
+from opblame.model.graph import Node
 
 
 class Editor:

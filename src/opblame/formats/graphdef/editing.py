@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from opblame.formats import editing
-from opblame.formats.graph import Graph, Node
 from opblame.formats.graphdef.attributes import set_attribute
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.protos import copied
-from opblame.formats.values import Tensors
+from opblame.model import editing
+from opblame.model.graph import Graph, Node
+from opblame.model.values import Tensors
 
 
 def _by_op(table: editing.Places) -> editing.Places:

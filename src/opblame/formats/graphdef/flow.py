@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from opblame.errors import UsageError
 from opblame.formats.graphdef.protos import NodeDef, control_inputs, data_inputs, split
-from opblame.formats.topology import in_order
+from opblame.model.topology import in_order
 
 # A loop by its frame's name, or a branch by its predicate and side.
 Context = frozenset[tuple[str, int]]

@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 from opblame.errors import OpblameError, UsageError
 from opblame.formats.graphdef.ends import sinks
 from opblame.formats.graphdef.protos import GraphDef
-from opblame.formats.load import Source
-from opblame.formats.trial import Blob
+from opblame.model.load import Source
+from opblame.model.package import Blob
 
 _KERAS = (".h5", ".hdf5", ".keras")
 _SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from opblame.formats.graph import Input, Node
 from opblame.formats.graphdef import packing
 from opblame.formats.graphdef.attributes import set_attribute, strip, value_of
 from opblame.formats.graphdef.cutting import select
@@ -17,9 +16,10 @@ from opblame.formats.graphdef.meaning import Interpreter
 from opblame.formats.graphdef.nodes import PLACEHOLDERS, Units, code_for, describe, is_handle, reachable, stored
 from opblame.formats.graphdef.protos import GraphDef, NodeDef, copied, data_inputs, new_name, renamed, split, types_pb2
 from opblame.formats.graphdef.tensors import Weight, constant, dtype_of, placeholder
-from opblame.formats.stored import Arrays
-from opblame.formats.trial import Package, Parts, buffers, write_parts
-from opblame.formats.values import Array, Calculator, InvalidOperands, Tensors, Value
+from opblame.model.graph import Input, Node
+from opblame.model.package import Package, Parts, buffers, write_parts
+from opblame.model.stored import Arrays
+from opblame.model.values import Array, Calculator, InvalidOperands, Tensors, Value
 
 _PASS_A_FLAG_ON = ("Identity", "LogicalNot", "PlaceholderWithDefault", "Squeeze")
 

@@ -15,9 +15,9 @@ from opblame.formats.graphdef.ends import sinks
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.nodes import PLACEHOLDERS, VARIABLES
 from opblame.formats.graphdef.protos import GraphDef, split
-from opblame.formats.load import Model, Source, Worker
-from opblame.formats.model_file import check_model_file
-from opblame.formats.topology import unknown_output
+from opblame.model.load import Model, Source, Worker
+from opblame.model.model_file import check_model_file
+from opblame.model.topology import unknown_output
 
 
 def load(source: Source) -> Model:

@@ -13,8 +13,8 @@ from opblame.formats.graphdef.nodes import Functions
 from opblame.formats.graphdef.ops.use import MEANINGS, Use
 from opblame.formats.graphdef.protos import NodeDef
 from opblame.formats.graphdef.tokens import Dataflow
-from opblame.formats.topology import in_order
-from opblame.formats.values import MOST_ITERATIONS, Calculator, InvalidOperands, NotReplayable, Tensors, Value, open_if
+from opblame.model.topology import in_order
+from opblame.model.values import MOST_ITERATIONS, Calculator, InvalidOperands, NotReplayable, Tensors, Value, open_if
 
 # Inside a function an output goes by its argument's name. These ops have several, in this order.
 _ARGUMENTS = {

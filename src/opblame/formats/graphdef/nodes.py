@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from opblame.formats.graph import Node
 from opblame.formats.graphdef.attributes import attributes_of
 from opblame.formats.graphdef.flow import Flow, entry_of, role
 from opblame.formats.graphdef.protos import FunctionDef, NodeDef, data_inputs, split, tensor_name, types_pb2
 from opblame.formats.graphdef.tensors import HANDLES, QUANTIZED, code_of, dtype_of
-from opblame.formats.topology import in_order
-from opblame.formats.values import Array
+from opblame.model.graph import Node
+from opblame.model.topology import in_order
+from opblame.model.values import Array
 
 Held = TypeVar("Held")
 Functions = Mapping[str, FunctionDef]

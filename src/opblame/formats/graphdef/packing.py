@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from opblame.formats.graphdef.protos import AttrValue, GraphDef, NodeDef, TensorProto, renamed
 from opblame.formats.graphdef.tensors import Weight
-from opblame.formats.stored import field_start
-from opblame.formats.trial import Parts
+from opblame.model.package import Parts
+from opblame.model.stored import field_start
 
 
 def free_name(wanted: str, taken: Collection[str]) -> str:

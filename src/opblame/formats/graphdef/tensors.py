@@ -11,8 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from opblame.formats.graphdef.protos import NodeDef, TensorProto, types_pb2
-from opblame.formats.trial import Blob
-from opblame.formats.values import Array
+from opblame.model.package import Blob
+from opblame.model.values import Array
 
 _PLAIN = {
     types_pb2.DataType.Value(f"DT_{name}"): np.dtype(dtype)

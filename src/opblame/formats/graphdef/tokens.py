@@ -9,7 +9,7 @@ import numpy as np
 
 from opblame.formats.graphdef.flow import entry_of, role
 from opblame.formats.graphdef.protos import NodeDef, control_inputs, data_inputs, split
-from opblame.formats.values import MOST_ITERATIONS, InvalidOperands, NotReplayable, Value
+from opblame.model.values import MOST_ITERATIONS, InvalidOperands, NotReplayable, Value
 
 Results = Sequence[Value | None] | None
 

@@ -1,1 +1,28 @@
 """ONNX models."""
+
+from pathlib import Path
+
+from opblame.model.declarations import Format, Part, Sign
+
+
+def _sign(path: Path, start: bytes) -> Sign:
+    if path.is_dir() and any(path.glob("*.onnx")):
+        return Sign.SURE
+    return Sign.LIKELY if start[:1] == b"\x08" else Sign.NONE  # it begins with its IR version, whatever it is called
+
+
+FORMAT = Format(
+    title="ONNX",
+    suffixes=(".onnx",),
+    load=Part(f"{__name__}.load:load"),
+    sign=_sign,
+    read=Part(f"{__name__}.load:read_up_to"),
+    home="onnxruntime",
+    editor=Part(f"{__name__}.editing:Editor"),
+    mixer=Part(f"{__name__}.mixing:Mixer"),
+    dialect=Part(f"{__name__}.dialect:Dialect"),
+    subject=Part(f"{__name__}.subject:OnnxSubject"),
+    blockers=Part(f"{__name__}.blockers:of_the_model"),
+    rewrites=Part(f"{__name__}.rewrites"),
+    porting=Part(f"{__name__}.porting"),
+)

@@ -9,13 +9,13 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from opblame.formats import editing
-from opblame.formats.graph import Graph, Node
 from opblame.formats.onnx import packing
 from opblame.formats.onnx.flaws import flaws_in
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import subgraphs
-from opblame.formats.values import Tensors
+from opblame.model import editing
+from opblame.model.graph import Graph, Node
+from opblame.model.values import Tensors
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 _SIZES = {

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from onnx import TypeProto, checker, defs, helper, shape_inference
 
-from opblame.formats.graph import Node
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import domain_of, subgraphs
+from opblame.model.graph import Node
 
 
 def flaws_in(graph: OnnxGraph) -> Iterator[tuple[Sequence[Node], str]]:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
-from opblame.formats.graph import Input, Node
 from opblame.formats.onnx import packing, types
 from opblame.formats.onnx.meaning import Interpreter, versions
 from opblame.formats.onnx.nodes import (
@@ -23,9 +22,10 @@ from opblame.formats.onnx.nodes import (
     subgraphs,
 )
 from opblame.formats.onnx.weights import Weight
-from opblame.formats.stored import Arrays
-from opblame.formats.trial import Package, write_parts
-from opblame.formats.values import Calculator, Tensors, Value
+from opblame.model.graph import Input, Node
+from opblame.model.package import Package, write_parts
+from opblame.model.stored import Arrays
+from opblame.model.values import Calculator, Tensors, Value
 
 _NOT_TENSORS = {"Optional", "SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SequenceMap"}
 _NOT_TENSORS |= {"SplitToSequence", "ZipMap"}

@@ -9,12 +9,13 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto
 
 from opblame.errors import UsageError
-from opblame.formats.load import Model, Source
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import subgraphs
 from opblame.formats.onnx.spelling import spell_out
 from opblame.formats.onnx.weights import Weight
-from opblame.formats.topology import narrowed
+from opblame.model.graph import Graph
+from opblame.model.load import Model, Source
+from opblame.model.topology import narrowed
 
 _LARGEST_FILE = 2 * 2**30  # protobuf's own limit
 
@@ -22,6 +23,10 @@ _LARGEST_FILE = 2 * 2**30  # protobuf's own limit
 def load(source: Source) -> Model:
     notes: list[str] = []
     return Model.of(narrowed(read(source.path, notes), source.outputs), notes)
+
+
+def read_up_to(path: Path, outputs: Sequence[str]) -> Graph:
+    return narrowed(read(path), outputs)
 
 
 def read(path: Path, notes: list[str] | None = None) -> OnnxGraph:

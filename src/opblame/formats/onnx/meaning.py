@@ -12,7 +12,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, helper, numpy_helper
 
 from opblame.formats.onnx.nodes import Functions, attribute_value, called, constant_value, domain_of
-from opblame.formats.values import MOST_ITERATIONS, Calculator, NotReplayable, Value, open_if
+from opblame.model.values import MOST_ITERATIONS, Calculator, NotReplayable, Value, open_if
 
 Scope = Mapping[str, Value | None]
 

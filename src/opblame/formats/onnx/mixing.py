@@ -8,14 +8,14 @@ from typing import cast
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from opblame.formats.graph import Node
-from opblame.formats.mixing import Types
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import subgraphs
 from opblame.formats.onnx.packing import copied
 from opblame.formats.onnx.weights import Weight
-from opblame.formats.topology import Topology, narrowed
-from opblame.formats.values import Array, is_float
+from opblame.model.graph import Node
+from opblame.model.mixing import Types
+from opblame.model.topology import Topology, narrowed
+from opblame.model.values import Array, is_float
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _PAIR = ("QuantizeLinear", "DequantizeLinear")

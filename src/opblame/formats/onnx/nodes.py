@@ -20,9 +20,9 @@ from onnx import (
 )
 
 from opblame.errors import UsageError
-from opblame.formats.graph import Node
-from opblame.formats.topology import in_order
-from opblame.formats.values import MOST_ELEMENTS, Array, Tensors
+from opblame.model.graph import Node
+from opblame.model.topology import in_order
+from opblame.model.values import MOST_ELEMENTS, Array, Tensors
 
 # By domain and name, and again by domain, name and overload.
 Functions = Mapping[tuple[str, str, str], FunctionProto]

@@ -13,8 +13,8 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from opblame.formats.onnx.weights import Weight
-from opblame.formats.stored import field_start
-from opblame.formats.trial import Parts
+from opblame.model.package import Parts
+from opblame.model.stored import field_start
 
 Proto = TypeVar("Proto", ModelProto, NodeProto)
 SMALL_WEIGHT = 1024

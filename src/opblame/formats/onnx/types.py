@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TypeProto, ValueInfoProto, checker, helper, shape_inference
 
-from opblame.formats.graph import Input
 from opblame.formats.onnx.packing import SMALL_WEIGHT, copied, is_foreign_to_numpy
 from opblame.formats.onnx.weights import Weight
+from opblame.model.graph import Input
 
 
 def as_input(info: ValueInfoProto) -> Input:

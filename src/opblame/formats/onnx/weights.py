@@ -11,8 +11,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from opblame.errors import UsageError
-from opblame.formats.trial import Blob
-from opblame.formats.values import Array
+from opblame.model.package import Blob
+from opblame.model.values import Array
 
 
 class Weight:

@@ -1,1 +1,15 @@
 """TFLite flatbuffers."""
+
+from opblame.model.declarations import Format, Part, Sign
+
+FORMAT = Format(
+    title="TFLite",
+    suffixes=(".tflite", ".lite"),
+    load=Part(f"{__name__}.load:load"),
+    sign=lambda path, start: Sign.SURE if start[4:] == b"TFL3" else Sign.NONE,
+    read=Part(f"{__name__}.load:read_up_to"),
+    home="tflite",
+    editor=Part(f"{__name__}.editing:Editor"),
+    dialect=Part(f"{__name__}.dialect:Dialect"),
+    rewrites=Part(f"{__name__}.rewrites"),
+)

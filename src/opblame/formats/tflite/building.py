@@ -12,7 +12,7 @@ from opblame.formats.tflite.graph import TfliteGraph
 from opblame.formats.tflite.meaning import meaning
 from opblame.formats.tflite.parts import Document, Operator, Quantization, Subgraph, Tensor, type_of
 from opblame.formats.tflite.schema import options_from, options_kind, options_table
-from opblame.formats.values import Array, Calculator, Value
+from opblame.model.values import Array, Calculator, Value
 
 # Runtimes only check that they know an op's version, so the first is the one that most of them load.
 _FIRST_VERSIONS = {"BROADCAST_TO": 2}

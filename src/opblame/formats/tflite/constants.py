@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from opblame.formats.tflite.parts import Operator, Subgraph
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 
 class Constants(Mapping[str, Array]):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array
+from opblame.model.values import Array
 
 PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
 

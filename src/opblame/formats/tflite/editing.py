@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats import editing
-from opblame.formats.graph import Graph, Node
 from opblame.formats.tflite.graph import TfliteGraph
 from opblame.formats.tflite.parts import Operator, Subgraph, Tensor
-from opblame.formats.values import Tensors
+from opblame.model import editing
+from opblame.model.graph import Graph, Node
+from opblame.model.values import Tensors
 
 _REDUCTIONS = (
     "ARG_MAX",

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from opblame.formats.graph import Input, Node
 from opblame.formats.tflite.constants import Constants
 from opblame.formats.tflite.contents import PACKED_BITS
 from opblame.formats.tflite.meaning import meaning
 from opblame.formats.tflite.parts import Document, Operator, Subgraph, Tensor
 from opblame.formats.tflite.writing import file_parts
-from opblame.formats.trial import Blob, Package
-from opblame.formats.values import Calculator, Tensors, Value
+from opblame.model.graph import Input, Node
+from opblame.model.package import Blob, Package
+from opblame.model.values import Calculator, Tensors, Value
 
 _RANDOM = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "STABLEHLO_RNG_BIT_GENERATOR"}
 _NOT_ARRAYS = {"RESOURCE", "VARIANT", "BFLOAT16", *PACKED_BITS}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 
 from opblame.errors import UsageError
-from opblame.formats.load import Model, Source
 from opblame.formats.tflite.schema import schema
-from opblame.formats.topology import narrowed
+from opblame.model.graph import Graph
+from opblame.model.load import Model, Source
+from opblame.model.topology import narrowed
 
 schema()  # Says how to install the extra, before the imports below can fail for lack of it.
 
@@ -21,6 +23,10 @@ def load(source: Source) -> Model:
     others = [each.key.decode(errors="replace") for each in graph.document.signatures if each.subgraph and each.key]
     notes = [f"Only the model's first subgraph was examined, and not its signatures {', '.join(others)}."]
     return Model.of(narrowed(graph, source.outputs), notes if others else ())
+
+
+def read_up_to(path: Path, outputs: Sequence[str]) -> Graph:
+    return narrowed(read(path), outputs)
 
 
 def read(path: Path) -> TfliteGraph:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from opblame.formats.tflite.ops.use import MEANINGS, Use
 from opblame.formats.tflite.parts import Document, Operator, Subgraph
 from opblame.formats.tflite.quantization import stored_as
-from opblame.formats.values import Calculator, InvalidOperands, NotReplayable, Value
+from opblame.model.values import Calculator, InvalidOperands, NotReplayable, Value
 
 _MOST_ITERATIONS = 100_000
 

@@ -11,8 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from opblame.formats.tflite import contents
-from opblame.formats.trial import Blob
-from opblame.formats.values import Array
+from opblame.model.package import Blob
+from opblame.model.values import Array
 
 _UNUSUAL_TYPES: dict[str, Any] = {
     "BFLOAT16": ml_dtypes.bfloat16,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from opblame.formats.tflite.parts import Tensor
-from opblame.formats.values import Array, NotReplayable, Value, is_float
+from opblame.model.values import Array, NotReplayable, Value, is_float
 
 if TYPE_CHECKING:
     from opblame.formats.tflite.ops.use import Use

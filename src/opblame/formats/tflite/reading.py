@@ -14,7 +14,7 @@ import numpy as np
 from opblame.formats.tflite.contents import PACKED_BITS
 from opblame.formats.tflite.parts import Document, Operator, Quantization, Signature, Subgraph, Tensor
 from opblame.formats.tflite.schema import names, options_from, schema
-from opblame.formats.trial import Blob
+from opblame.model.package import Blob
 
 # The fields of quantisation details that are indices of tensors.
 COMPANIONS = ("scales", "zeroPoints")

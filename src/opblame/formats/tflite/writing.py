@@ -16,7 +16,7 @@ import numpy as np
 
 from opblame.formats.tflite.parts import Document, Operator, Quantization, Signature, Subgraph, Tensor
 from opblame.formats.tflite.schema import names, number, options_table, schema
-from opblame.formats.trial import Blob
+from opblame.model.package import Blob
 
 _SMALL_WEIGHT = 1024
 _ALIGNMENT = 16

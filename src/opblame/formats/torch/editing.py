@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from opblame.formats import editing
-from opblame.formats.graph import Graph, Node
 from opblame.formats.torch.attributes import with_attributes
 from opblame.formats.torch.graph import TorchGraph, node_of
-from opblame.formats.values import Tensors
+from opblame.model import editing
+from opblame.model.graph import Graph, Node
+from opblame.model.values import Tensors
 
 _SIZES = ("groups", "num_groups", "normalized_shape")
 _OPPOSITES = ("ceil_mode", "count_include_pad", "align_corners", "is_causal", "largest", "descending")

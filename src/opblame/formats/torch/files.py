@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from opblame.formats.trial import Blob
+from opblame.model.package import Blob
 
 _WORD = re.compile(r"[\w.-]+")
 _QUOTED = re.compile(r"""["']([^"'\s]+)["']""")

@@ -9,15 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from opblame.formats.graph import Input, Node
-from opblame.formats.topology import Topology
 from opblame.formats.torch.attributes import attributes_of, with_attributes
 from opblame.formats.torch.kernels import kernel_for
 from opblame.formats.torch.kernels.transformer import BLOCKS
 from opblame.formats.torch.meaning import Interpreter
 from opblame.formats.torch.program import Layout, Program, Step, dtype_of, travelling
-from opblame.formats.trial import Package
-from opblame.formats.values import Calculator, Tensors, Value
+from opblame.model.graph import Input, Node
+from opblame.model.package import Package
+from opblame.model.topology import Topology
+from opblame.model.values import Calculator, Tensors, Value
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from opblame.errors import TargetError, UsageError
-from opblame.formats.graph import Graph, Input
-from opblame.formats.load import Model, Source
-from opblame.formats.topology import Topology, narrowed
 from opblame.formats.torch.graph import TorchGraph, node_of
 from opblame.formats.torch.program import Layout, Program, dtype_of, travelling, typed
 from opblame.formats.torch.state import state_findings, state_notes
-from opblame.formats.values import Array, Tensors
+from opblame.model.graph import Graph, Input
+from opblame.model.load import Model, Source
+from opblame.model.topology import Topology, narrowed
+from opblame.model.values import Array, Tensors
 
 
 def load(source: Source) -> Model:

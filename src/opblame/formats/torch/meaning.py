@@ -15,8 +15,8 @@ from opblame.formats.torch.kernels.table import Kernel, cast
 from opblame.formats.torch.kernels.transformer import BLOCKS
 from opblame.formats.torch.nested import lengths_in, padded
 from opblame.formats.torch.program import Layout, Program, Step, dtype_of
-from opblame.formats.values import Array, Calculator, InvalidOperands, NotReplayable, Value, is_float
-from opblame.worker.runtimes.torch.layouts import written_through
+from opblame.model.values import Array, Calculator, InvalidOperands, NotReplayable, Value, is_float
+from opblame.runtimes.torch.remote.layouts import written_through
 
 _SINGLE, _TF32 = 2.0**-23, 2.0**-10
 # A tensor is wrong at four radii in one element, and at one and a half throughout. Requantising may err by one step.

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from opblame.formats.torch.program import Layout, Step
-from opblame.formats.values import Calculator, InvalidOperands, NotReplayable, Value
+from opblame.model.values import Calculator, InvalidOperands, NotReplayable, Value
 
 # These treat each position by itself, or their kernels know the lengths.
 _UNMOVED_BY_PADDING = re.compile(

@@ -12,12 +12,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opblame.formats.load import Worker
 from opblame.formats.torch.files import files_of
-from opblame.formats.trial import Blob
-from opblame.formats.values import Array
+from opblame.model.load import Worker
+from opblame.model.package import Blob
+from opblame.model.values import Array
 
-# JSON from the worker. See worker/runtimes/torch/tracer.py for a step, and tensors.py there for a layout.
+# JSON from the worker. See runtimes/torch/remote/tracer.py for a step, and tensors.py there for a layout.
 Step = Mapping[str, Any]
 Layout = Mapping[str, Any]
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.values import Array, NotReplayable, Value
 from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.kernels.call import Call, anything, kernel, radius_of, spread
 from opblame.judge.kernels.contraction import contract, matrix_product
 from opblame.judge.kernels.contrib import decline_others
+from opblame.model.values import Array, NotReplayable, Value
 
 _NARROW_FLOATS = {2: "float16", 3: "bfloat16"}
 _INT8 = 4

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opblame.formats.values import Array, Calculator, InvalidOperands, Value, is_float
 from opblame.judge.arithmetic import SINGLE, Arithmetic
+from opblame.model.values import Array, Calculator, InvalidOperands, Value, is_float
 
 _MOST_SIZES = 8
 

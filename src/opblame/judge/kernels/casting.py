@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from opblame.formats.values import Value, is_float
 from opblame.judge.kernels.call import Call, anything, bounded_by, kernel, radius_of
 from opblame.judge.kernels.elementwise import swing
 from opblame.judge.kernels.tail import by_reference
+from opblame.model.values import Value, is_float
 
 
 def dtype_of(element_type: int | str) -> np.dtype[Any]:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.values import InvalidOperands, Value
 from opblame.judge.kernels.call import Call, kernel
+from opblame.model.values import InvalidOperands, Value
 
 NOTHING = Value.exact(None)
 

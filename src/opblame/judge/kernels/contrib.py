@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from opblame.formats.values import NotReplayable, Value
 from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import Call, kernel, radius_of
+from opblame.model.values import NotReplayable, Value
 
 
 def _microsoft(*names: str) -> list[str]:

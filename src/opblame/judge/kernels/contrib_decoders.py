@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from opblame.formats.values import Array, InvalidOperands, NotReplayable, Value
 from opblame.judge.kernels.call import Call, anything, kernel
 from opblame.judge.kernels.contrib import decline_others
 from opblame.judge.kernels.contrib_transformers import from_heads, scaled_scores, to_heads
+from opblame.model.values import Array, InvalidOperands, NotReplayable, Value
 
 _GROUPED_ATTRIBUTES = (
     *("num_heads", "kv_num_heads", "scale", "softcap", "smooth_softmax", "causal", "local_window_size"),

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from opblame.formats.values import NotReplayable, Value
 from opblame.judge.kernels.call import Call, kernel
 from opblame.judge.kernels.contrib import decline_others
+from opblame.model.values import NotReplayable, Value
 
 
 def to_heads(call: Call, x: Value, heads: int) -> Value:

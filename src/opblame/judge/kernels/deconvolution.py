@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from opblame.formats.values import Array, InvalidOperands, Value
 from opblame.judge.kernels.call import Call, anything, bounded_by, kernel, radius_of
 from opblame.judge.kernels.contraction import contract, per_channel
+from opblame.model.values import Array, InvalidOperands, Value
 
 
 @dataclass(frozen=True)

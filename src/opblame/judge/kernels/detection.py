@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.values import Array, Value
 from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.kernels.call import Call, kernel, radius_of, spread
+from opblame.model.values import Array, Value
 
 
 def _taps(start: float, length: float, bins: int, samples: int, size: int) -> tuple[Array, Array]:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opblame.formats.values import Array, Value, is_float
 from opblame.judge.kernels.call import Call, bounded_by, kernel, spread
 from opblame.judge.kernels.contraction import contract
+from opblame.model.values import Array, Value, is_float
 
 
 @kernel("Einsum")

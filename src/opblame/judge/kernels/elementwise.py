@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, NotReplayable, Value, is_float
 from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import KERNELS, Call, bounded_by, kernel
+from opblame.model.values import Array, NotReplayable, Value, is_float
 
 Function = Callable[..., Any]
 

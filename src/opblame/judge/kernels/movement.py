@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, Value
 from opblame.judge.kernels.call import KERNELS, Call, anything, bounded_by, kernel, radius_of
 from opblame.judge.kernels.tail import reference_outputs
+from opblame.model.values import Array, Value
 
 Mover = Callable[[Call], Array | Sequence[Array]]
 

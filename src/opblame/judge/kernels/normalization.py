@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from opblame.formats.values import Array, NotReplayable, Value
 from opblame.judge.arithmetic import FORGIVEN, MARGIN, SINGLE
 from opblame.judge.kernels.call import Call, kernel, radius_of, spread
 from opblame.judge.kernels.contraction import per_channel
 from opblame.judge.kernels.reduction import log_sum_exp
+from opblame.model.values import Array, NotReplayable, Value
 
 
 def standardize(call: Call, x: Value, axes: tuple[int, ...], epsilon: float, *, centred: bool = True) -> list[Value]:

@@ -7,10 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from opblame.formats.values import Array, Value, is_float
 from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of, spread
 from opblame.judge.kernels.windows import Windows
+from opblame.model.values import Array, Value, is_float
 
 
 def _windows(call: Call) -> Windows:

@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from opblame.formats.values import Array, NotReplayable, Value
 from opblame.judge.kernels.call import Call, anything, kernel, radius_of
 from opblame.judge.kernels.elementwise import RULES
+from opblame.model.values import Array, NotReplayable, Value
 
 Activation = Callable[[Array], Array]
 

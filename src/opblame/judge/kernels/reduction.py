@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, Value, is_float
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of, spread
+from opblame.model.values import Array, Value, is_float
 
 
 def _over(call: Call) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.values import Array, NotReplayable, Value, is_float
 from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of, spread
 from opblame.judge.kernels.resize_axes import Stretch, stretches
+from opblame.model.values import Array, NotReplayable, Value, is_float
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),

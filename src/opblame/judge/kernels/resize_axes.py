@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, InvalidOperands, NotReplayable
 from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.kernels.call import Call
+from opblame.model.values import Array, InvalidOperands, NotReplayable
 
 Divide = Callable[[Array, Any], Array]
 

@@ -10,12 +10,12 @@ from functools import reduce
 
 import numpy as np
 
-from opblame.formats.values import Array, NotReplayable, Value, is_float
 from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import Call, kernel, radius_of, spread
 from opblame.judge.kernels.contraction import contract, per_channel
 from opblame.judge.kernels.resize import cubic_weight
 from opblame.judge.kernels.windows import Windows
+from opblame.model.values import Array, NotReplayable, Value, is_float
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.values import Array, Value, is_float
 from opblame.judge.kernels.call import Call, anything, bounded_by, kernel, radius_of, spread
+from opblame.model.values import Array, Value, is_float
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 

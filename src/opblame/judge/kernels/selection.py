@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.formats.values import Array, InvalidOperands, Value, is_float
 from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.compare import as_text
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of
+from opblame.model.values import Array, InvalidOperands, Value, is_float
 
 _INDEX = np.dtype("int64")
 

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from opblame.formats.values import Array, Value
 from opblame.judge.arithmetic import FORGIVEN, SINGLE
 from opblame.judge.kernels.call import Call, kernel, spread
+from opblame.model.values import Array, Value
 
 
 def _transform(call: Call, x: Value, axis: int, length: int, *, inverse: bool, onesided: bool) -> Value:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import ValueInfoProto, defs, helper, numpy_helper
 
-from opblame.formats.values import Array, NotReplayable, Value
 from opblame.judge.kernels.call import Call
 from opblame.judge.kernels.opaque import measure
+from opblame.model.values import Array, NotReplayable, Value
 
 # Decoders differ in their pixels, and the classifiers' scores are defined only by what one runtime does.
 _UNTRUSTED = {"ImageDecoder", "LinearClassifier", "SVMClassifier", "SVMRegressor", "TreeEnsembleClassifier", "ZipMap"}

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, InvalidOperands, Value
 from opblame.judge.compare import as_text
 from opblame.judge.kernels.call import Call, anything, kernel
+from opblame.model.values import Array, InvalidOperands, Value
 
 _FLOAT = np.dtype("float32")
 # Letter by letter, one that would become several stays as it is. The dotted capital I loses its dot instead.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.values import Array, InvalidOperands
 from opblame.judge.kernels.call import Call
+from opblame.model.values import Array, InvalidOperands
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,17 @@ from functools import cache
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from opblame.findings import Cause
-from opblame.formats.graph import Graph, Node
-from opblame.formats.values import Tensors
 from opblame.knowledge import issues
 from opblame.knowledge.platforms.catalog import Platform
 from opblame.knowledge.platforms.conditions import CONDITIONS
-from opblame.knowledge.platforms.onnx import OnnxSubject, ir_version_of
 from opblame.knowledge.platforms.subject import Subject
 from opblame.knowledge.tables import table
+from opblame.model.graph import Graph, Node
+from opblame.model.plugins import format_named
+from opblame.model.values import Tensors
 
-_LOCAL_FUNCTIONS_SINCE = Version("9")
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
@@ -66,7 +64,8 @@ class Blocker:
 
 
 def subject_of(graph: Graph, feeds: Tensors | None = None) -> Subject:
-    return (OnnxSubject if graph.format == "onnx" else Subject)(graph, feeds)
+    declared = format_named(graph.format).subject
+    return declared.get()(graph, feeds) if declared else Subject(graph, feeds)
 
 
 def blockers_of(graph: Graph, platform: Platform, feeds: Tensors | None = None) -> list[Blocker]:
@@ -76,7 +75,8 @@ def blockers_of(graph: Graph, platform: Platform, feeds: Tensors | None = None) 
 
 def objections(subject: Subject, platform: Platform) -> list[Blocker]:
     """The blockers and the warnings."""
-    found = list(_of_the_model(subject, platform)) if isinstance(subject, OnnxSubject) else []
+    of_the_model = format_named(subject.graph.format).blockers
+    found: list[Blocker] = list(of_the_model.get()(subject, platform)) if of_the_model else []
     rules = [rule for rule in bundled_rules() if rule.holds_on(platform)]
     known = [issue for issue in issues.known_issues() if issue.check and issue.is_about(platform.facts)]
     for node in subject.graph.nodes:
@@ -147,30 +147,3 @@ def _is_absorbed(subject: Subject, node: Node) -> bool:
         first = topology.producers.get(middle.inputs[0]) if middle and middle.inputs else None
         return first is not None and first.op == "SpaceToBatchND" and _is_absorbed(subject, first)
     return node.op == "Identity"
-
-
-def _of_the_model(subject: OnnxSubject, platform: Platform) -> Iterator[Blocker]:
-    def blocker(name: str, reason: str, node: Node | None = None, **more: Any) -> Blocker:
-        return Blocker(Rule(id=name, reason=reason, source=platform.source, **more), node, reason)
-
-    if platform.parser != "onnx" or platform.release is None:
-        return
-    for node in subject.calls if platform.release < _LOCAL_FUNCTIONS_SINCE else ():
-        more = {"rewrites": ["inline-functions"], "instead": "Export without export_modules_as_functions."}
-        yield blocker("functions", "The parser reads a model's own functions from 9.0 on.", node, **more)
-    if dynamic := [each.name for each in subject.graph.inputs if None in (subject.stated(each.name)[1] or ())]:
-        needed = "an optimization profile" if platform.release.major >= 6 else "fixed sizes, except for the batch"
-        reason = f"The dynamic axes of {', '.join(dynamic)} need {needed}."
-        yield blocker("dynamic", reason, warning=True)
-    if platform.opsets is None:
-        return
-    oldest, newest = platform.opsets
-    if subject.opset > newest:
-        reason = f"The model's opset is {subject.opset}, and {platform.title} is documented up to {newest}."
-        yield blocker("opset", reason, rewrites=["lower-opset"], instead=f"Export at opset {newest}.")
-        return
-    if subject.opset < oldest:
-        yield blocker("old-opset", f"Opset {subject.opset} is below the documented {oldest}.", warning=True)
-    if (stamped := subject.graph.skeleton.ir_version) > ir_version_of(newest):
-        reason = f"The IR version {stamped} is newer than the parser's. That matters only if its features are used."
-        yield blocker("ir-version", reason, warning=True, inferred=True)

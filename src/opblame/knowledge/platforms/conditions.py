@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graph import Node
 from opblame.knowledge.platforms.subject import Shape, Subject
+from opblame.model.graph import Node
 
 Words = dict[str, Any] | None
 CONDITIONS: dict[str, Callable[[Subject, Node, Any], Words]] = {}

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from opblame.formats.graph import Graph, Node
-from opblame.formats.values import NotReplayable, Tensors, Value
 from opblame.judge.calculator import Float64Calculator
+from opblame.model.graph import Graph, Node
+from opblame.model.values import NotReplayable, Tensors, Value
 
 _LARGE_AXIS = 64
 # A model may need its axes equal, or its images a multiple of some size, so there are several ways to try.

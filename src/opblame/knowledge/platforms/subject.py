@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graph import Graph, Input, Node
-from opblame.formats.topology import Topology
-from opblame.formats.values import Array, Tensors
 from opblame.knowledge.platforms.evaluation import evaluate, other_sizes
+from opblame.model.graph import Graph, Input, Node
+from opblame.model.topology import Topology
+from opblame.model.values import Array, Tensors
 
 Shape = tuple[int | None, ...]
 Seen = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from opblame.formats.graph import Graph, Node
-from opblame.formats.values import Tensors, Value, is_float
 from opblame.knowledge.platforms.evaluation import evaluate, other_sizes
+from opblame.model.graph import Graph, Node
+from opblame.model.values import Tensors, Value, is_float
 
 # The replay does not round, so two graphs differ only by the rounding of the constants that a rewrite made.
 _EPSILONS = {2: 8, 4: 100, 8: 100}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,6 +10,7 @@ from opblame.budget import Budget
 from opblame.knowledge.platforms.blockers import Blocker, objections
 from opblame.knowledge.platforms.catalog import Platform
 from opblame.knowledge.platforms.subject import Probe, Subject
+from opblame.model.plugins import format_named
 from opblame.remedies.porting.equivalence import Agreement, Original
 from opblame.remedies.rule import Candidate, Declined, Site, candidates, rules_for
 from opblame.request import Progress
@@ -103,7 +103,9 @@ class Porter:
 
     def _candidates(self, subject: Subject, group: Sequence[Blocker]) -> Iterator[Candidate]:
         rule, format = group[0].rule, subject.graph.format
-        own = importlib.import_module(f"{__package__}.{format}")
+        porting = format_named(format).porting
+        assert porting is not None
+        own = porting.get()
         shared = {each.name: each for each in rules_for(format)}
         site = self._site(subject, group)
         for name in dict.fromkeys((*rule.rewrites, *((*own.GENERAL, *shared) if site.nodes else ()))):

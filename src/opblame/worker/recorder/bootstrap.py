@@ -35,7 +35,7 @@ def boot(sources, entry):
     folder = unpack(sources)
     try:
         sys.path.insert(0, folder)
-        status = importlib.import_module(PACKAGE + ".recorder." + entry).main(folder)
+        status = importlib.import_module(PACKAGE + ".worker.recorder." + entry).main(folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    importlib.import_module(PACKAGE + ".recorder.launch").exit_as(status)
+    importlib.import_module(PACKAGE + ".worker.recorder.launch").exit_as(status)

@@ -49,7 +49,7 @@ class Watcher(object):
         package = __name__.rpartition(".")[0]
         try:
             __import__(package + ".tap")
-            hook = "%s.hooks.%s" % (package, self._hooks[name])
+            hook = "%s.runtimes.%s.remote.hook" % (package.partition(".")[0], self._hooks[name])
             guarded = sys.modules[package + ".tap"].guarded
             guarded(name, lambda: __import__(hook) and sys.modules[hook].install(sys.modules[name]))
         except Exception:  # The recorder's own files are gone, as when the application outlives its launcher.

@@ -3,11 +3,10 @@
 from __future__ import absolute_import, division
 
 import argparse
-import ast
 import errno
 import io
+import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -22,7 +21,7 @@ if MYPY:
 
 CALLS = 4
 PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
-_SITECUSTOMIZE = "from %s.recorder import imports\nimports.start(__file__, b%s, %r, %r)\n"
+_SITECUSTOMIZE = "from %s.worker.recorder import imports\nimports.start(__file__, b%s, %r, %r)\n"
 
 
 class NotStarted(Exception):
@@ -52,14 +51,9 @@ def start(home, out, calls, command, env, **options):
 
 def _hooks(home):
     # type: (str) -> dict[str, str]
-    """Which file hooks each module. The files are only read, so that a Python with no runtime imports none of them."""
-    table, hooks = {}, os.path.join(home, PACKAGE, "recorder", "hooks")
-    for name in sorted(name for name in os.listdir(hooks) if name.endswith(".py")):
-        with io.open(os.path.join(hooks, name), encoding="utf-8") as file:
-            found = re.search(r"^MODULES = (\([^)]*\))", file.read(), re.MULTILINE)
-        for module in ast.literal_eval(found.group(1)) if found else ():
-            table[module] = name[: -len(".py")]
-    return table
+    """Which runtime hooks each module."""
+    with io.open(os.path.join(home, PACKAGE, "worker", "recorder", "hooks.json"), encoding="utf-8") as file:
+        return {str(module): str(runtime) for module, runtime in json.load(file).items()}
 
 
 def run(home, out, calls, command, env):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opblame.formats.graphdef.ops.use import MEANINGS, Use
-from opblame.formats.values import Array, NotReplayable, Value
+from opblame.model.values import Array, NotReplayable, Value
 
 
 def _oriented(use: Use, matrix: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from opblame.formats.graphdef.ops.use import Use, meaning, number, retyped
 from opblame.formats.tensor_ops import moved
-from opblame.formats.values import Array, Value
+from opblame.model.values import Array, Value
 
 
 def _suppress(use: Use, boxes: Value, scores: Value, limits: Sequence[Value | float | None]) -> Value:

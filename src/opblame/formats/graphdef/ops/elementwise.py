@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from opblame.formats.graphdef.ops.use import MEANINGS, Use, meaning, number
-from opblame.formats.values import Array, NotReplayable, Value, is_float
+from opblame.model.values import Array, NotReplayable, Value, is_float
 
 _SAME_NAME = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Div Elu Erf Exp Expm1 Floor Greater IsInf Less Log Log1p "

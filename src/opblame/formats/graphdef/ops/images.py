@@ -10,7 +10,7 @@ import numpy as np
 from opblame.formats import tensor_ops
 from opblame.formats.graphdef.ops.use import Use, meaning, number
 from opblame.formats.tensor_ops import moved
-from opblame.formats.values import Array, NotReplayable, Value
+from opblame.model.values import Array, NotReplayable, Value
 
 _FLOAT = np.dtype("float32")
 _SINGLE = float(np.finfo(np.float32).eps)

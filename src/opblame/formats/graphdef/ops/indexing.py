@@ -12,7 +12,7 @@ import numpy as np
 
 from opblame.formats.graphdef.ops.use import Use, meaning, number, retyped
 from opblame.formats.tensor_ops import moved
-from opblame.formats.values import Array, Value, is_float
+from opblame.model.values import Array, Value, is_float
 
 _REDUCTIONS = {"Sum": "add", "Add": "add", "Mean": "add", "Prod": "mul", "Max": "max", "Min": "min", "Update": "none"}
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from opblame.formats.graphdef.ops.use import MEANINGS, Use, meaning
-from opblame.formats.values import NotReplayable, Value
+from opblame.model.values import NotReplayable, Value
 
 # It has the type of no tensor.
 _UNSET = Value.exact(np.empty(0, "V4"))

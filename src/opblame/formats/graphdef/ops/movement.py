@@ -12,7 +12,7 @@ import numpy as np
 from opblame.formats import tensor_ops
 from opblame.formats.graphdef.ops.use import MEANINGS, Use, meaning
 from opblame.formats.tensor_ops import moved
-from opblame.formats.values import Array, NotReplayable, Value
+from opblame.model.values import Array, NotReplayable, Value
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 

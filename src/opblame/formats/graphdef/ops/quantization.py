@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opblame.formats.graphdef.ops.use import Use, meaning, number
-from opblame.formats.values import Array, NotReplayable, Value
+from opblame.model.values import Array, NotReplayable, Value
 
 _FLOAT = np.dtype("float32")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from opblame.formats.graphdef.ops.use import MEANINGS, Use, meaning, number
 from opblame.formats.tensor_ops import channels_first, channels_last, moved
-from opblame.formats.values import NotReplayable, Value
+from opblame.model.values import NotReplayable, Value
 
 _REDUCTIONS = {
     "All": "ReduceMin",

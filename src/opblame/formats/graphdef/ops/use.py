@@ -10,7 +10,7 @@ import numpy as np
 
 from opblame.formats.graphdef.protos import NodeDef
 from opblame.formats.tensor_ops import channels_first, channels_last, moved
-from opblame.formats.values import Array, Calculator, NotReplayable, Value, is_float
+from opblame.model.values import Array, Calculator, NotReplayable, Value, is_float
 
 
 @dataclass

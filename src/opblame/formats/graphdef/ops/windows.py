@@ -13,7 +13,7 @@ import numpy as np
 from opblame.formats import tensor_ops
 from opblame.formats.graphdef.ops.use import Use, meaning, number, retyped
 from opblame.formats.tensor_ops import Padding, moved
-from opblame.formats.values import Array, NotReplayable, Value
+from opblame.model.values import Array, NotReplayable, Value
 
 
 def _by_axis(use: Use, values: Sequence[int]) -> list[int]:

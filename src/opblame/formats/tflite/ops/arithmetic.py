@@ -10,7 +10,7 @@ import numpy as np
 from opblame.formats.tflite.ops.products import weights
 from opblame.formats.tflite.ops.use import CLAMPS, Use, means
 from opblame.formats.tflite.quantization import parameters
-from opblame.formats.values import NotReplayable, Value, is_float
+from opblame.model.values import NotReplayable, Value, is_float
 
 _PLAIN = {
     "ABS": "Abs",

@@ -11,7 +11,7 @@ from flatbuffers import flexbuffers  # type: ignore[import-untyped]
 
 from opblame.formats.tensor_ops import moved
 from opblame.formats.tflite.ops.use import Use, means
-from opblame.formats.values import Array, NotReplayable, Value
+from opblame.model.values import Array, NotReplayable, Value
 
 
 def _suppress(use: Use, boxes: Value, scores: Value, most: int, overlap: float, floor: float) -> Value:

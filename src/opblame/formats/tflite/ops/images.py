@@ -7,7 +7,7 @@ import numpy as np
 from opblame.formats import tensor_ops
 from opblame.formats.tflite.ops.use import Use, means
 from opblame.formats.tflite.quantization import parameters
-from opblame.formats.values import Value
+from opblame.model.values import Value
 
 # The floor that kernels put under a norm.
 _SMALLEST_NORM = np.float32(1e-6)

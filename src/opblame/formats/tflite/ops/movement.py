@@ -11,7 +11,7 @@ from opblame.formats import tensor_ops
 from opblame.formats.tensor_ops import moved
 from opblame.formats.tflite.ops.use import Use, means
 from opblame.formats.tflite.quantization import parameters
-from opblame.formats.values import Array, InvalidOperands, Value
+from opblame.model.values import Array, InvalidOperands, Value
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 

@@ -12,7 +12,7 @@ from opblame.formats import tensor_ops
 from opblame.formats.tensor_ops import moved
 from opblame.formats.tflite.ops.use import Use, means
 from opblame.formats.tflite.quantization import parameters, real
-from opblame.formats.values import Array, InvalidOperands, NotReplayable, Value, is_float
+from opblame.model.values import Array, InvalidOperands, NotReplayable, Value, is_float
 
 Linear = Callable[[Value, Value | None], Value]
 

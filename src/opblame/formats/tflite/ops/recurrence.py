@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opblame.formats.tflite.ops.use import CLAMPS, Use, means
-from opblame.formats.values import Array, NotReplayable, Value
+from opblame.model.values import Array, NotReplayable, Value
 
 # Where an LSTM's inputs begin. Each group has the input, forget, cell and output gates in turn.
 _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _NORMS = 1, 5, 12, 20

@@ -10,7 +10,7 @@ import numpy as np
 
 from opblame.formats.tflite.parts import Operator, Tensor
 from opblame.formats.tflite.quantization import real
-from opblame.formats.values import Calculator, InvalidOperands, NotReplayable, Value
+from opblame.model.values import Calculator, InvalidOperands, NotReplayable, Value
 
 CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opblame.formats.torch.kernels.table import KERNELS, Call, decline, kernel
-from opblame.formats.values import Value, is_float
+from opblame.model.values import Value, is_float
 
 _UNARY = "Abs Acos Asin Atan Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg Reciprocal Sigmoid Sign Sin Sinh Sqrt Tanh"
 _ACTIVATIONS = {"relu": "Relu", "selu": "Selu", "mish": "Mish", "silu": "Swish", "hardswish": "HardSwish"}

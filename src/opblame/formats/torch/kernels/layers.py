@@ -13,7 +13,7 @@ import numpy as np
 from opblame.formats.tensor_ops import moved
 from opblame.formats.torch.kernels.elementwise import add, mul
 from opblame.formats.torch.kernels.table import KERNELS, Call, decline, each, kernel
-from opblame.formats.values import InvalidOperands, Value
+from opblame.model.values import InvalidOperands, Value
 
 Weight = Value | None
 

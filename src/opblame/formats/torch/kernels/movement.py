@@ -11,7 +11,7 @@ import numpy as np
 
 from opblame.formats.tensor_ops import moved
 from opblame.formats.torch.kernels.table import KERNELS, Call, decline, each, kernel, listed
-from opblame.formats.values import Array, InvalidOperands, Value
+from opblame.model.values import Array, InvalidOperands, Value
 
 _SAME = """clone contiguous detach alias to type type_as float double half bfloat16 long int short bool byte cpu cuda
 dequantize quantize_per_tensor lift_fresh_copy _to_copy to_mkldnn to_dense"""

@@ -9,7 +9,7 @@ import numpy as np
 
 from opblame.formats.torch.kernels.elementwise import maximum, minimum
 from opblame.formats.torch.kernels.table import KERNELS, Call, decline, each, kernel
-from opblame.formats.values import Value, is_float
+from opblame.model.values import Value, is_float
 
 _REDUCTIONS = {"sum": "Sum", "mean": "Mean", "prod": "Prod", "amax": "Max", "amin": "Min", "logsumexp": "LogSumExp"}
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from opblame.formats.values import Calculator, NotReplayable, Value, is_float
+from opblame.model.values import Calculator, NotReplayable, Value, is_float
 
 Kernel = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)

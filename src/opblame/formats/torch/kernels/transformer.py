@@ -8,7 +8,7 @@ from opblame.formats.tensor_ops import moved
 from opblame.formats.torch.kernels.elementwise import add
 from opblame.formats.torch.kernels.layers import Weight, attention_weights, layer_norm, linear, matmul
 from opblame.formats.torch.kernels.table import Call, decline, kernel
-from opblame.formats.values import InvalidOperands, Value
+from opblame.model.values import InvalidOperands, Value
 
 _ONE_FOR_EACH_QUERY, _PADDING = 0, 1
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from opblame.formats.tensor_ops import moved
 from opblame.formats.torch.kernels.table import KERNELS, Call, decline, each, kernel
-from opblame.formats.values import InvalidOperands, Value, is_float
+from opblame.model.values import InvalidOperands, Value, is_float
 
 Weight = Value | None
 

@@ -1,0 +1,93 @@
+"""The read-only graph that the judge and the search see, whatever the format."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from opblame.model.package import Package
+from opblame.model.values import Calculator, Tensors, Value
+
+
+@dataclass(frozen=True)
+class Node:
+    """One op. `key` is unique in the model and survives cutting; `name` is what the user calls it.
+
+    `inputs` has "" for an omitted one, and ends with whatever its subgraphs read from outside.
+    """
+
+    key: str
+    name: str = field(compare=False)
+    op: str = field(compare=False)
+    inputs: tuple[str, ...] = field(compare=False)
+    outputs: tuple[str, ...] = field(compare=False)
+    attributes: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    random: bool = field(default=False, compare=False)
+    reads_only_shapes: bool = field(default=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Input:
+    """A dimension is a size, a symbol's name, or None. `shape` or `dtype` is None where the model does not say."""
+
+    name: str
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """A model that can be run, and never read or cut. Its package has the names of the graph that it was built from."""
+
+    contents: Package
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return self.contents.outputs
+
+    def package(self) -> Package:
+        return self.contents
+
+
+class Graph(Protocol):
+    @property
+    def format(self) -> str: ...
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        """In an order in which they can run. Stored weights are not nodes."""
+
+    @property
+    def inputs(self) -> Sequence[Input]: ...
+
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+    @property
+    def constants(self) -> Tensors: ...
+
+    def meaning(self, node: Node, inputs: Sequence[Value | None], calculator: Calculator) -> Sequence[Value]:
+        """The node's outputs by its specification. Raises NotReplayable."""
+
+    def can_expose(self, tensor: str) -> bool:
+        """Whether a cut may end or begin at this tensor."""
+
+    def cut(self, nodes: Collection[Node], feeds: Tensors, outputs: Sequence[str], constants: Tensors) -> Graph:
+        """Those nodes as a model of their own, changed as little as possible.
+
+        What they read from outside is in `feeds` (it becomes an input of that type), in `constants` (it becomes a
+        stored constant), or is one of this graph's constants. Only the feeds' types and shapes are used.
+        """
+
+    def blank(self) -> tuple[Graph, Tensors] | None:
+        """A model that does nothing, with this one's versions, and its feeds: a control for refusals."""
+
+    def package(self) -> Package:
+        """What a worker needs to run this graph."""
+
+    def save(self, stem: Path) -> Path:
+        """Writes the model in its own format, adding the suffix, and returns the file."""

@@ -1,0 +1,150 @@
+"""Building and running through the trtexec program, for boards whose Python has no bindings."""
+
+from __future__ import absolute_import, division
+
+import ctypes
+import ctypes.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+
+from ....worker.adapter import BadUsage, Refused
+from .profiles import profile_range
+
+MYPY = False
+if MYPY:
+    from typing import Any  # noqa: F401
+
+# Each setting's spellings, the newest first. One that starts with ! is given when the setting is false.
+TRTEXEC_OPTIONS = {
+    "fp16": ["--fp16"],
+    "bf16": ["--bf16"],
+    "int8": ["--int8"],
+    "tf32": ["!--noTF32"],
+    "gpu_fallback": ["--allowGPUFallback"],
+    "strongly_typed": ["--stronglyTyped"],
+    "DLA_core": ["--useDLACore=%d"],
+    "builder_optimization_level": ["--builderOptimizationLevel=%d"],
+    "workspace": ["--memPoolSize=workspace:%d", "--workspace=%d"],
+    "calibration_cache": ["--calib=%s"],
+    "timing_cache": ["--timingCacheFile=%s"],
+    "plugins": ["--staticPlugins=%s", "--plugins=%s"],
+}
+_EXPORTED = re.compile(r'"name" : "(.*)"\s*,\s*"dimensions" : "(.*)"\s*,\s*"values" : \[([^\]]*)\]')
+
+
+def find_trtexec():
+    # type: () -> str | None
+    folders = os.environ.get("PATH", "").split(os.pathsep) + ["/usr/src/tensorrt/bin"]
+    paths = [os.path.join(folder, "trtexec") for folder in folders if folder]
+    return next((path for path in paths if os.access(path, os.X_OK)), None)
+
+
+class Trtexec(object):
+    def __init__(self, program):
+        # type: (str) -> None
+        self._program = program
+        self._help = self._call(["--help"])[1]
+        stated = re.search(r"\[TensorRT v(\d+)\]", self._help)
+        # Before TensorRT 8 only the library says.
+        number = (
+            int(stated.group(1)) if stated else ctypes.CDLL(ctypes.util.find_library("nvinfer")).getInferLibVersion()
+        )
+        major, rest = divmod(number, 1000 if number < 10000 else 10000)
+        self.major, self.version = major, "%d.%d.%d" % (major, rest // 100, rest % 100)
+
+    def spelling(self, *options):
+        # type: (*str) -> str | None
+        """The first that this release takes."""
+        return next((each for each in options if re.search(each.strip("!").split("=")[0] + r"\b", self._help)), None)
+
+    def _call(self, arguments):
+        # type: (list[str]) -> tuple[int, str]
+        child = subprocess.Popen([self._program] + arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        output = child.communicate()[0].decode("ascii", "ignore")
+        return child.returncode, str(output)
+
+    def _succeed(self, arguments):
+        # type: (list[str]) -> str
+        status, output = self._call(arguments)
+        complaints = re.findall(r"\[([EW])\] (?:\[TRT\] )?(.*)", output)
+        sys.stderr.writelines("[TRT] %s\n" % text for _, text in complaints)
+        errors = [text for level, text in complaints if level == "E"]
+        if status < 0 and not errors:  # Its crash is the trial's.
+            sys.stderr.flush()
+            os.kill(os.getpid(), -status)
+        if status:
+            # The parser first prints the node, then where it gave up, and the reason on a line of its own.
+            reason = re.search(r"^\[\d+\] .*", output, re.MULTILINE)
+            said = errors[:1] + ([reason.group()] if reason else [])
+            raise Refused(" ".join(said) or "trtexec failed: %s" % output[-300:])
+        return output
+
+    def _options(self, settings, keys):
+        # type: (dict[str, Any], Any) -> list[str]
+        options = []  # type: list[str]
+        for key in sorted(set(keys).intersection(settings)):
+            option, value = self.spelling(*TRTEXEC_OPTIONS[key]), settings[key]
+            if option and "%" in option and value != -1:
+                options += [option % each for each in (value if isinstance(value, list) else [value])]
+            elif option and "%" not in option and bool(value) != option.startswith("!"):
+                options.append(option.strip("!"))
+        return options
+
+    def _pairs(self, option, values):
+        # type: (str, dict[str, Any]) -> list[str]
+        if any("," in name or "'" in name for name in values):
+            raise BadUsage("trtexec cannot name an input with a comma or a quote in it. Rename the tensor.")
+        form = "'%s':%s" if "single quotes" in self._help else "%s:%s"
+        texts = {name: "x".join(map(str, each)) if isinstance(each, list) else each for name, each in values.items()}
+        return [option + "=" + ",".join(form % pair for pair in sorted(texts.items()))] if values else []
+
+    def build(self, path, declared, feeds, settings, plan):
+        # type: (str, dict[str, Any], dict[str, Any], dict[str, Any], str) -> None
+        """`declared` holds each input's shape, with -1 for a dynamic axis. The engine goes to the file `plan`."""
+        dynamic = [name for name in declared if -1 in declared[name]]
+        ranges = {name: profile_range(name, declared[name], feeds[name].shape, settings) for name in dynamic}
+        arguments = ["--onnx=" + path, "--saveEngine=" + plan] + self._options(settings, TRTEXEC_OPTIONS)
+        arguments += [self.spelling("--skipInference") or "--buildOnly"] + ["--explicitBatch"] * (self.major < 8)
+        for end, option in enumerate(("--minShapes", "--optShapes", "--maxShapes")):
+            arguments += self._pairs(option, {name: shapes[end] for name, shapes in ranges.items()})
+        self._check_nothing_made_up(self._succeed(arguments))
+
+    def execute(self, plan, declared, feeds, settings):
+        # type: (str, dict[str, Any], dict[str, Any], dict[str, Any]) -> dict[str, Any]
+        """Outputs are printed with six digits, and come back as float64 whatever their type."""
+        folder = tempfile.mkdtemp()
+        try:
+            files = {name: os.path.join(folder, "%d.bin" % index) for index, name in enumerate(feeds)}
+            narrowed = {"float64": "float32", "int64": "int32" if self.major < 10 else "int64"}
+            for name, array in feeds.items():
+                array.astype(narrowed.get(array.dtype.name, array.dtype)).tofile(files[name])
+            export = os.path.join(folder, "outputs.json")
+            arguments = ["--loadEngine=" + plan, "--exportOutput=" + export, "--iterations=1", "--duration=0"]
+            arguments += ["--warmUp=0"] + self._options(settings, ("plugins", "DLA_core"))
+            dynamic = {name: list(feeds[name].shape) for name in feeds if -1 in declared.get(name, ())}
+            arguments += self._pairs("--loadInputs", files) + self._pairs("--shapes", dynamic)
+            self._check_nothing_made_up(self._succeed(arguments))
+            with open(export) as file:
+                return {name: _exported(shape, values) for name, shape, values in _EXPORTED.findall(file.read())}
+        finally:
+            shutil.rmtree(folder)
+
+    def _check_nothing_made_up(self, output):
+        # type: (str) -> None
+        """trtexec invents what it lacks and goes on, and the result would then pass for a fault."""
+        said = re.search(r"(Using random values for input |Dynamic dimensions required|Values missing for).*", output)
+        if said:
+            raise BadUsage("trtexec cannot be given this model's inputs (%s). Use the Python bindings." % said.group())
+
+
+def _exported(shape, values):
+    # type: (str, str) -> Any
+    """Not read as JSON, which has no nan or inf."""
+    numbers = np.array([float(value) for value in values.split(",") if value.strip()], np.float64)
+    return numbers.reshape([int(size) for size in re.findall(r"\d+", shape)])

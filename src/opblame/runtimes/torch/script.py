@@ -1,0 +1,239 @@
+"""How a reproducer drives PyTorch: the piece's calls written out, on tensors with the model's strides."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opblame.formats.torch.attributes import parameters_of
+from opblame.formats.torch.files import files_of
+from opblame.formats.torch.graph import TorchGraph
+from opblame.formats.torch.program import Step, travelling
+from opblame.model.trial import Piece
+from opblame.reproducer.loader import Loader
+from opblame.runtimes.torch.remote import layouts
+from opblame.targets.target import Target
+
+_CODE = '''
+def start():
+    global torch
+    import torch
+
+    return torch.__version__
+
+
+def forward({parameters}):
+{body}
+
+
+def tensor(array, dtype, strides=None, offset=0, quantised=None, lengths=None, device=DEVICE):
+    """With the strides that the model had: a fresh, contiguous copy hides many faults."""
+    array = array.astype("f8").view("c16")[..., 0] if "complex" in dtype else array
+    flat = array.reshape(-1).copy()
+    if strides:
+        flat = np.resize(flat[::-1], offset + 1 + sum((n - 1) * step for n, step in zip(array.shape, strides)))
+        np.lib.stride_tricks.as_strided(flat[offset:], array.shape, [n * flat.itemsize for n in strides])[...] = array
+    made, kind = torch.from_numpy(flat), getattr(torch, dtype)
+    made = torch.quantize_per_tensor(made, quantised[0], quantised[1], kind) if quantised else made.to(kind)
+    made = made.to(device)
+    if lengths:
+        is_real = torch.arange(array.shape[1])[None] < torch.tensor(lengths)[:, None]
+        return torch._nested_tensor_from_mask(made.reshape(array.shape), is_real.to(device))
+    return made.as_strided(array.shape, strides, offset) if strides else made.reshape(array.shape)
+
+
+def array(made):
+    made = made.to_padded_tensor(0.0) if getattr(made, "is_nested", False) else made
+    made = (made.dequantize() if getattr(made, "is_quantized", False) else made).detach().cpu()
+    made = torch.view_as_real(made) if "complex" in str(made.dtype) else made
+    return (made.float() if "bfloat" in str(made.dtype) else made).numpy()
+
+
+def change(settings):
+    for path, value in settings.items():
+        owner = torch
+        for part in path.split(".")[:-1]:
+            owner = getattr(owner, part, None)
+        name = path.split(".")[-1]
+        if callable(getattr(owner, name, None)):
+            getattr(owner, name)(value)
+        elif hasattr(owner, name):
+            setattr(owner, name, value)
+
+
+def load():{preparing}
+    change(dict(MODEL_SETTINGS, **SETTINGS))
+
+    def run(inputs):
+        with torch.no_grad():
+            tensors = [tensor(each, **layout) for each, layout in zip(list(inputs) + weights, LAYOUTS)]{marking}
+            return [array(each) for each in forward(*tensors)]
+
+    return run
+'''
+# These give a sequence even of one tensor.
+_SEQUENCES = ("split", "chunk", "unbind", "meshgrid", "broadcast_tensors", "attention_forward", "native_multi_head")
+_WEIGHTS = """
+    with np.load("weights.npz") as file:
+        weights = [file["arr_%d" % index] for index in range(len(file.files))]"""
+_BUILDING = """
+    import importlib
+    import random
+
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)
+    os.chdir("model")
+    sys.path.insert(0, os.getcwd())
+    sys.dont_write_bytecode = True
+    model = importlib.import_module(os.path.splitext(MODEL)[0]) if FUNCTION else torch.jit.load(MODEL)
+    for part in FUNCTION.split(".") if FUNCTION else ():
+        model = getattr(model, part)
+    MODULES.update((model if isinstance(model, torch.nn.Module) else model()).to(DEVICE).named_modules())"""
+_MARKING = """
+            if MARKER is not None:  # The allocator hands these blocks out again.
+                sizes = [2**26] + [2**20] * 8 + [2**12] * 512
+                [torch.empty(size, dtype=torch.uint8, device=DEVICE).fill_(MARKER) for size in sizes]"""
+_FLATTENING = """
+
+def tensors_in(value):
+    if hasattr(value, "items"):
+        value = [item for _, item in sorted(value.items(), key=lambda pair: str(pair[0]))]
+    if isinstance(value, (list, tuple)):
+        return [each for item in value for each in tensors_in(item)]
+    return [value] if torch.is_tensor(value) else []
+"""
+
+
+def write(piece: Piece, target: Target, folder: Path) -> Loader:
+    graph = piece.graph
+    assert isinstance(graph, TorchGraph)
+    # The last resort is the piece as it was found: the model's own modules, after all that its file does to torch.
+    program, calls = graph.program, graph.calls() if graph.resized else list(graph.steps.values())
+    private = not graph.resized or any("module" in call for call in calls)
+    given = {**piece.feeds, **{name: travelling(array) for name, array in graph.constants.items()}}
+    names = {name: f"x{index}" for index, name in enumerate(piece.feeds)}
+    names |= {name: f"w{index}" for index, name in enumerate(graph.constants)}
+    writer = _Writer(dict(names))
+    lines = [line for call in calls for line in writer.lines(call)]
+    lines.append(f"return [{', '.join(writer.names[name] for name in graph.outputs)}]")
+    constants = {"DEVICE": target.device, "MODEL_SETTINGS": program.description["flags"]}
+    constants["LAYOUTS"] = [_layout(graph.layouts[name], array) for name, array in given.items()]
+    preparing = _WEIGHTS if graph.constants else "\n    weights = []"
+    if graph.constants:
+        np.savez_compressed(folder / "weights.npz", *(given[name] for name in graph.constants))
+    if private:
+        for name, blob in files_of(program.path).items():
+            (folder / "model" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "model" / name).write_bytes(blob.data)
+        constants |= {"MODEL": program.path.name, "FUNCTION": program.function, "MODULES": {}}
+        preparing += _BUILDING
+    code = _CODE.format(
+        parameters=", ".join(names.values()),
+        body="\n".join(f"    {line}" for line in lines),
+        preparing=preparing,
+        marking=_MARKING * (target.device != "cpu"),
+    )
+    if writer.flattens:
+        code += _FLATTENING
+    if any(call.get("by_module") for call in calls):
+        code += _public_functions()
+    return Loader(code, constants, private)
+
+
+def _public_functions() -> str:
+    """Read as text, since the host has no torch to import."""
+    text = Path(layouts.__file__).with_name("public.py").read_text("utf-8")
+    return re.sub(r" +# type: .*\n", "", text[text.index("\n\ndef ") :])
+
+
+def _layout(layout: Any, array: Any) -> dict[str, Any]:
+    found = {"dtype": layout["dtype"]}
+    if placed := layouts.placement(array[..., 0] if "complex" in layout["dtype"] else array, layout):
+        found |= {"strides": placed[2], "offset": placed[1]}
+    if "lengths" in layout:
+        found["lengths"] = layout["lengths"]
+    if "scale" in layout:
+        found["quantised"] = (layout["scale"], layout["zero_point"])
+    return found | ({"device": "cpu"} if layout.get("on_cpu") else {})
+
+
+@dataclass
+class _Writer:
+    """Only what has been checked to be a name goes into the code unquoted."""
+
+    names: dict[str, str]
+    flattens: bool = False
+    _made: list[str] = field(default_factory=list)
+
+    def lines(self, call: Step) -> Iterator[str]:
+        if "views" in call:  # the write before it has happened in the same memory
+            self.names[call["outputs"][0]] = self.names[call["inputs"][0]]
+            return
+        expression = self._expression(call)
+        results = [f"y{len(self._made) + index}" for index in range(len(call["outputs"]))]
+        self._made += results
+        if call["op"] == "__setitem__":
+            statement = f"{expression}; {results[0]} = {self._value(call['args'][0])}"
+        elif len(results) == 1 and "module" not in call and not any(word in call["op"] for word in _SEQUENCES):
+            statement = f"{results[0]} = {expression}" + ".zero_()" * bool(call.get("uninitialised"))
+        else:
+            self.flattens = True
+            statement = f"[{', '.join(results)}] = map(tensors_in({expression}).__getitem__, {call['picks']})"
+        self.names |= zip(call["outputs"], results, strict=True)
+        if "flags" in call:
+            yield f"change({call['flags']!a})"
+        if "autocast" in call:
+            yield f"with torch.autocast(DEVICE.split(':')[0], torch.{_checked(call['autocast'])}):"
+        yield "    " * ("autocast" in call) + statement
+
+    def _expression(self, call: Step) -> str:
+        args, parameters = list(map(self._value, call["args"])), parameters_of(call if "call" in call else None)
+        # An older release may lack a keyword that only repeats the default.
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        keywords = [
+            f"{_checked(name)}={self._value(value)}"
+            for name, value in call["kwargs"].items()
+            if not name.startswith("_") and (name not in defaults or defaults[name] != value or name == "align_corners")
+        ]
+        if "module" in call:
+            return f"MODULES[{call['module']!a}]({', '.join(args + keywords)})"
+        path = _checked(call["call"])
+        if call.get("by_module"):
+            return f"{_checked(call['op'])}({', '.join(args + keywords)})"
+        if path.endswith(".__get__"):
+            return f"{args[0]}.{call['op']}"
+        callee = f"{args.pop(0)}.{call['op']}" if path.startswith("Tensor.") else f"torch.{path}"
+        return f"{callee}({', '.join(args + keywords)})"
+
+    def _value(self, value: Any) -> str:
+        match value:
+            case list():
+                return f"[{', '.join(map(self._value, value))}]"
+            case {"tensor": name}:
+                return self.names[name]
+            case {"tuple": items}:
+                return f"({', '.join(map(self._value, items))}{',' * (len(items) == 1)})"
+            case {"dict": pairs}:
+                return f"dict({self._value(pairs)})"
+            case {"slice": parts}:
+                return f"slice({', '.join(map(self._value, parts))})"
+            case {"float": text}:
+                return f"float({text!a})"
+            case {"ellipsis": _}:
+                return "Ellipsis"
+            case {"torch": name}:
+                return f"torch.{_checked(name)}"
+            case {"device": name}:
+                return "torch.device(DEVICE)" if name == "own" else "torch.device('cpu')"
+        return ascii(value)
+
+
+def _checked(path: str) -> str:
+    if not all(part.isidentifier() for part in path.split(".")):
+        raise ValueError(f"the worker gave {path!r} as a name")
+    return path

@@ -1,0 +1,1 @@
+"""Each verb as the order of its questions."""

@@ -1,0 +1,59 @@
+"""The order of questions: is it wrong, where, why, how small, and what fixes it."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+
+from opblame.budget import Budget
+from opblame.causes.explain import explain
+from opblame.dossier import Dossier
+from opblame.errors import BudgetSpent, Settled, TargetError
+from opblame.findings import Report
+from opblame.knowledge.advise import advise, sanitized
+from opblame.remedies.engine import find_fix
+from opblame.remedies.precision import keep_in_float32
+from opblame.reproducer.stage import reproduce
+from opblame.request import Request
+from opblame.search.case import Case
+from opblame.shortage import shortage
+from opblame.verbs.locate import locate
+
+
+def run(request: Request) -> Report:
+    dossier = Dossier(request, Budget(request.budget_seconds))
+    with ExitStack() as stack:
+        try:
+            _follow_up(locate(dossier, stack), dossier)
+        except Settled:
+            pass
+        except BudgetSpent:
+            dossier.cut_short("The time budget ran out")
+        except KeyboardInterrupt:
+            dossier.cut_short("Interrupted", interrupted=True)
+        except (OSError, MemoryError, TargetError) as error:  # A full disk must not cost the faults that were found.
+            why = str(error) if isinstance(error, TargetError) else shortage(error, request.out)
+            if why is None or not dossier.findings:
+                raise
+            dossier.details["cut_short"] = why
+            dossier.notes.insert(0, why)
+            dossier.cut_short("Stopped")
+    return dossier.report()
+
+
+def _follow_up(case: Case, dossier: Dossier) -> None:
+    request = case.request
+    # Drift from an original has no runtime to blame, so nothing to experiment on or to reproduce.
+    runtime_is_at_fault = case.original is None or not any(fault.is_drift for fault in case.search.faults)
+    if request.reaches("explain") and runtime_is_at_fault:
+        explain(case, dossier.findings, dossier.notes)
+    dossier.findings = advise(case, dossier.findings)
+    dossier.finish("explain")
+    if request.reaches("shrink") and runtime_is_at_fault:
+        reproduce(case, dossier.findings, dossier.notes)
+        dossier.findings = [sanitized(case, finding) for finding in dossier.findings]
+    dossier.finish("shrink")
+    if request.reaches("fix"):
+        dossier.fix = keep_in_float32(case)
+        if dossier.fix is None:
+            find_fix(case, dossier)
+    dossier.finish("fix")

@@ -1,1 +1,0 @@
-"""One module a runtime, found by name. Each defines `Runtime`, a subclass of `adapter.Adapter`."""
