@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.model.load import load_model
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -17,7 +17,7 @@ MODEL = Path(__file__).absolute().parents[1] / "tests" / "models" / "torch_large
 
 def main():
     feeds = {"x": np.random.default_rng(0).standard_normal((8, 3, 224, 224), np.float32)}
-    with connect(Side(spec="torch:cuda"), Budget(600)) as target:
+    with connect(Side(spec="torch:cuda"), Clock(600)) as target:
         graph = load_model(f"{MODEL}:resnet50", (), target).graph_for(feeds)
         tensors = [name for node in graph.nodes for name in node.outputs]
         exposed = graph.cut(graph.nodes, feeds, tensors, {})

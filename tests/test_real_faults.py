@@ -12,7 +12,7 @@ from support.aarch64 import emulated_python
 from support.environments import python_with
 
 import opblame
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.model.load import load_model
 from opblame.targets.connect import connect
 
@@ -54,7 +54,7 @@ def error_with(fix, model, out, folder, target):
     path = f"{out / 'patched.py'}:build" if fix.patch else str(out / fix.model) if fix.model else model
     feeds, expected = dict(np.load(folder / "inputs.npz")), list(np.load(folder / "expected.npz").values())
     place = replace(target, settings={**target.settings, **fix.set}, env={**target.env, **fix.env})
-    with connect(place, Budget()) as runner:
+    with connect(place, Clock()) as runner:
         graph = load_model(path, (), runner).graph_for(feeds)
         outcome = runner.run(graph, dict(zip((each.name for each in graph.inputs), feeds.values(), strict=True)))
     pairs = zip(outcome.tensors.values(), expected, strict=True)

@@ -6,8 +6,8 @@ import pytest
 from packaging.version import Version
 
 import opblame
-from opblame.budget import Budget
 from opblame.cli.main import main
+from opblame.clock import Clock
 from opblame.reproducer.manifest import Manifest
 from opblame.verbs import versions
 from opblame.versions.bisection import next_to_try, spells
@@ -76,7 +76,7 @@ def test_a_folder_that_is_no_reproducer(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_the_index_lists_releases_of_every_python():
-    listed = releases_between("onnxruntime", "cpu", Version("1.10"), Version("1.11"), Budget())
+    listed = releases_between("onnxruntime", "cpu", Version("1.10"), Version("1.11"), Clock())
     assert list(map(str, listed)) == ["1.10.0", "1.11.0", "1.11.1"]
 
 

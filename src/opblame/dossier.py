@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from opblame.budget import Budget
 from opblame.causes.conclusion import observations, profile_of, verdict_of
 from opblame.causes.describe import describe
+from opblame.clock import Clock
 from opblame.errors import Settled
 from opblame.findings import Cost, Finding, Fix, Report, Verdict
 from opblame.request import STAGES, Request, Stage
@@ -26,7 +26,7 @@ class Dossier:
     """
 
     request: Request
-    budget: Budget
+    clock: Clock
     target: Target | None = None
     search: Search | None = None
     sample: str | None = None
@@ -60,7 +60,7 @@ class Dossier:
         if "locate" not in self._finished and self.search is not None:
             self._describe_faults(self.search)
         left = [stage for stage in STAGES if self.request.reaches(stage) and stage not in self._finished]
-        self._stopped = f"{why} after {self.budget.spent:.0f} s."
+        self._stopped = f"{why} after {self.clock.spent:.0f} s."
         self.notes.append(f"{self._stopped} Unfinished: {', '.join(left)}.")
         if interrupted:
             self.details["interrupted"] = True
@@ -99,7 +99,7 @@ class Dossier:
             environments=self._environments,
             differences=fingerprint.differences(*sides) if len(sides) == 2 else {},
             profile=profile_of(search) if search else (),
-            cost=replace(self.target.cost if self.target else Cost(), seconds=self.budget.spent),
+            cost=replace(self.target.cost if self.target else Cost(), seconds=self.clock.spent),
             details={**self.details, "healed": bool(search and search.faults and search.healed)},
             output_error=ruling.output_error if ruling else max(errors, default=None),
             samples=len(self.errors) or None,

@@ -17,5 +17,5 @@ class Settled(Exception):
     """The verdict is certain without a search, so the later stages have nothing to work on."""
 
 
-class BudgetSpent(Exception):
+class OutOfTime(Exception):
     """The time budget ran out. What has been proven so far stands."""

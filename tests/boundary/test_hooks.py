@@ -11,7 +11,7 @@ from support.recordings import APPS, MODEL, ROOT, causes, compared, record, run
 
 import opblame
 from opblame.boundary.replaying import Replayer
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.samples.recording import read_recording
 
 slow = pytest.mark.slow
@@ -26,7 +26,7 @@ def recorded(out, *command, **options):
 
 
 def replays(model, python):
-    replayer, call = Replayer(str(python), Budget(200), lambda doing: None), model.calls[-1]
+    replayer, call = Replayer(str(python), Clock(200), lambda doing: None), model.calls[-1]
     gives = replayer.gives(model, {each.name: each.array for each in call.inputs}, call)
     assert gives, replayer.obstacle
     return True

@@ -11,7 +11,7 @@ from support.recordings import written
 
 from opblame.boundary.dumps import RawFormat
 from opblame.boundary.replaying import Replayer
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.samples.recording import read_recording
 from opblame.verbs.compare import compare
@@ -100,6 +100,6 @@ def test_damaged_recordings_never_end_in_a_traceback():
             cut = dice.randrange(len(whole))
             path.write_bytes(whole[:cut] + dice.choice([b"", dice.randbytes(1) + whole[cut + 1 :]]))
         with contextlib.suppress(UsageError):
-            read += bool(compare(good, bad, RawFormat(), Replayer(None, Budget(), print)))
+            read += bool(compare(good, bad, RawFormat(), Replayer(None, Clock(), print)))
         path.write_bytes(whole)
     assert 40 < read < 360

@@ -5,8 +5,8 @@ import pytest
 from support.faulty import Faulty, examine
 from support.networks import Network, noise
 
-from opblame.budget import Budget
 from opblame.causes import unwritten
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.knowledge.switches import combined, switches
 
@@ -100,11 +100,11 @@ def test_a_failing_experiment_is_noted_and_the_fault_stays(runtime, monkeypatch)
 
 
 def test_experiments_stop_when_their_share_of_the_time_is_spent(runtime):
-    class NearlySpent(Budget):
+    class NearlySpent(Clock):
         left = 1e-9
 
     target = Faulty(runtime, lambda result, trial: result * 2)
-    (finding,), notes = examine(target, one("Exp", noise(5, 8)), budget=NearlySpent(600))
+    (finding,), notes = examine(target, one("Exp", noise(5, 8)), clock=NearlySpent(600))
     assert finding.nodes == ("n0",)
     assert notes and all("cut short" in note for note in notes)
 

@@ -5,9 +5,9 @@ import pytest
 from support.environments import TENSORFLOW_1_9, TENSORFLOW_1_12, python_with
 from support.networks import noise
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.graphdef.attributes import set_attribute
-from opblame.formats.graphdef.edit import Editor
+from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.load import read
 from opblame.formats.graphdef.protos import GraphDef, NodeDef, types_pb2
@@ -28,7 +28,7 @@ def saved(folder, shape, build):
     header = GraphDef()
     header.versions.producer = 27
     stub = GraphDefGraph(header, {"x": placeholder("x", types_pb2.DT_FLOAT, (-1, *shape)), "y": last}, {}, ["y"])
-    editor = Editor(stub, "net")
+    editor = GraphEdit(stub, "net")
     editor.replace(stub.nodes[0], build(lambda op, *inputs, **more: editor.add(op, inputs, **{"T": F, **more})))
     return editor.finish().save(folder / "model")
 
@@ -154,6 +154,6 @@ def test_real_tensorflow_gives_the_same_outputs(model, platform, environment, ch
     graphs = read(model), read(check(model, platform, "--fix")["fixed"])
     (declared,) = graphs[0].inputs
     feeds = {declared.name: noise(*(size or 3 for size in declared.shape))}
-    with connect(Side(spec="tensorflow", python=str(python_with(*environment))), Budget()) as target:
+    with connect(Side(spec="tensorflow", python=str(python_with(*environment))), Clock()) as target:
         before, after = (target.run(graph, feeds).tensors[graph.outputs[0]] for graph in graphs)
     np.testing.assert_allclose(after, before, rtol=1e-4, atol=1e-5 * np.abs(before).max())

@@ -14,7 +14,7 @@ from opblame.formats.onnx import porting as rewrites
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.knowledge.platforms.blockers import blockers_of
 from opblame.knowledge.platforms.catalog import platform_named
-from opblame.remedies.porting.equivalence import Original
+from opblame.remedies.porting.equivalence import Unported
 from opblame.remedies.rule import Candidate
 
 X = noise(2, 4, 6, 6)
@@ -166,7 +166,7 @@ def test_a_frozen_dimension_is_caught():
     def flattened(size):
         return OnnxGraph.from_proto(one(13, "Reshape", ints(*size)).model(shapes={"x": ["batch", 4, 6, 6]}))
 
-    original = Original(flattened([-1, 144]), [{"x": X}])
+    original = Unported(flattened([-1, 144]), [{"x": X}])
     assert original.compared_with(flattened([0, 144])).differing is None
     assert original.compared_with(flattened([2, -1])).differing == "t0"
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support.tflite_cases import Case, draw, faults_in, typed
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.formats.tflite import schema, writing
 from opblame.formats.tflite.graph import TfliteGraph
@@ -26,7 +26,7 @@ MODEL = Path(__file__).parents[1] / "cases" / "tflite-transpose-conv" / "model.t
 
 @pytest.fixture(scope="module")
 def litert():
-    with connect(Side(spec="tflite"), Budget(600)) as target:
+    with connect(Side(spec="tflite"), Clock(600)) as target:
         yield target
 
 

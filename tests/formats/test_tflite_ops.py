@@ -6,7 +6,7 @@ import pytest
 from support import environments as pinned
 from support.tflite_cases import FAMILIES, draw, faults_in
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.tflite.ops.use import MEANINGS
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -21,7 +21,7 @@ WRONG_IN_1_12_QUANTISED = {"GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "ME
 
 @pytest.fixture(scope="module")
 def litert():
-    with connect(Side(spec="tflite", python=sys.executable), Budget(600)) as target:
+    with connect(Side(spec="tflite", python=sys.executable), Clock(600)) as target:
         yield target
 
 
@@ -53,7 +53,7 @@ def test_a_gain_of_a_tenth_is_out_of_budget(op, kind, litert):
 @pytest.mark.slow
 def test_tensorflow_1_12_agrees_where_it_has_the_op():
     ran, wrong = 0, {}
-    with connect(Side(spec="tflite", python=str(pinned.python_with(*pinned.TENSORFLOW_1_12))), Budget(600)) as old:
+    with connect(Side(spec="tflite", python=str(pinned.python_with(*pinned.TENSORFLOW_1_12))), Clock(600)) as old:
         for op, (_, kinds) in FAMILIES.items():
             for kind in {"float32", "uint8"}.intersection(kinds):
                 if op in WRONG_IN_1_12 or (kind == "uint8" and op in WRONG_IN_1_12_QUANTISED):

@@ -6,7 +6,7 @@ from support.judging import judge
 from support.op_cases import roughened
 from support.op_families import FAMILIES, draw
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -16,7 +16,7 @@ SEEDS = 4
 
 @pytest.fixture(scope="module")
 def target():
-    with connect(Side(spec="onnxruntime", settings={"intra_op_num_threads": 1}), Budget()) as connected:
+    with connect(Side(spec="onnxruntime", settings={"intra_op_num_threads": 1}), Clock()) as connected:
         yield connected
 
 

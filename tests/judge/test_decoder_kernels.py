@@ -10,7 +10,7 @@ from support.op_cases import Dice
 from support.op_families import draw
 from support.op_families.decoders import few_bit_product
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -18,7 +18,7 @@ from opblame.targets.connect import connect
 
 @pytest.fixture(scope="module")
 def target():
-    with connect(Side(spec="onnxruntime", settings={"intra_op_num_threads": 1}), Budget()) as connected:
+    with connect(Side(spec="onnxruntime", settings={"intra_op_num_threads": 1}), Clock()) as connected:
         yield connected
 
 
@@ -119,7 +119,7 @@ def test_a_planted_error_in_the_cache_is_caught_but_not_past_its_end(target):
 @pytest.mark.slow
 def test_an_older_release_has_a_local_window_of_one_more_token():
     readings = set()
-    with connect(Side(spec="onnxruntime", python=str(python_with(*ONNXRUNTIME_1_20))), Budget()) as old:
+    with connect(Side(spec="onnxruntime", python=str(python_with(*ONNXRUNTIME_1_20))), Clock()) as old:
         for case in (draw("GroupQueryAttention", seed, 21, plain=True) for seed in range(60)):
             if (outcome := old.run(OnnxGraph.from_proto(case.model), case.feeds)).status == "ran":
                 verdict = judge(case.model, case.feeds, outcome.tensors)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support.node_cases import node_cases
 
-from opblame.budget import Budget
 from opblame.causes.conclusion import verdict_of
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.judge.replay import Replay
 from opblame.model.trial import Piece
@@ -50,7 +50,7 @@ def verdict_if_passed(target, case):
 def test_onnxruntime_is_not_accused_where_it_passes():
     # A function's expansion repeats ops that have tests of their own, hundreds at a time.
     cases = [case for case in node_cases() if "expanded" not in case.name]
-    with connect(Side(spec="onnxruntime", settings={"intra_op_num_threads": 1}), Budget()) as target:
+    with connect(Side(spec="onnxruntime", settings={"intra_op_num_threads": 1}), Clock()) as target:
         verdicts = {case.name: verdict_if_passed(target, case) for case in cases}
     assert {name for name, verdict in verdicts.items() if verdict not in (None, "agrees", "inconclusive")} == set()
     undecided = {name for name, verdict in verdicts.items() if verdict == "inconclusive"}

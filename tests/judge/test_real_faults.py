@@ -5,14 +5,14 @@ from support.environments import ONNXRUNTIME_1_12, OPENVINO_2026, python_with
 from support.judging import judge
 from support.op_families import draw
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
 from opblame.targets.connect import connect
 
 
 def budgets(side, cases):
-    with connect(side, Budget()) as target:
+    with connect(side, Clock()) as target:
         outcomes = [target.run(OnnxGraph.from_proto(case.model), case.feeds) for case in cases]
     assert [outcome.status for outcome in outcomes] == ["ran"] * len(cases)
     return [judge(case.model, case.feeds, each.tensors).budgets for case, each in zip(cases, outcomes, strict=True)]

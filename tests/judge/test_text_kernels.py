@@ -6,7 +6,7 @@ from support.judging import judge
 from support.op_cases import Dice
 from support.op_families.text import normalize_strings
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -23,7 +23,7 @@ def accepts(case, y):
 
 
 def test_onnxruntime_normalises_strings_rightly_and_a_planted_word_is_caught():
-    with connect(Side(spec="onnxruntime"), Budget()) as target:
+    with connect(Side(spec="onnxruntime"), Clock()) as target:
         for case in (normalize_strings(dice(seed)) for seed in range(40)):
             words = target.run(OnnxGraph.from_proto(case.model), case.feeds).tensors["y0"].astype(object)
             assert accepts(case, words), case.summary

@@ -6,7 +6,7 @@ import pytest
 from support.networks import Network, noise
 
 import opblame
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.findings import Finding
 from opblame.knowledge import issues, sanitizer
 from opblame.knowledge.advise import sanitized
@@ -126,7 +126,7 @@ def test_the_reproducer_runs_under_the_sanitizer_on_the_targets_path(tmp_path, m
     side = Side(spec="onnxruntime", env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"})
     (tmp_path / "repro-1").mkdir()
     (tmp_path / "repro-1/repro.py").write_text("print('REPRODUCED')")
-    with connect(side, Budget()) as target:
+    with connect(side, Clock()) as target:
         case = SimpleNamespace(target=target, request=Request(model="", target=side, out=tmp_path))
         finding = sanitized(case, Finding(nodes=("n0",), cause="kernel", summary="", reproducer="repro-1"))
     assert finding.cause == "kernel"

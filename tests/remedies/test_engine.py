@@ -11,9 +11,9 @@ from support.planted import Plant, Planted
 
 import opblame
 from opblame import outdir
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.dossier import Dossier
-from opblame.errors import BudgetSpent
+from opblame.errors import OutOfTime
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.rewrites.rewrite import rewrite
 from opblame.judge.replay import Replay
@@ -60,11 +60,11 @@ def diagnosed(target, network, *samples, out=None, shapes=None):
     _, search = next(searches(Bench(target, Replay(target)), pieces, runs=1))
     search.run()
     request = Request(model="model.onnx", target=Side(spec="onnxruntime"), out=out)
-    dossier = Dossier(request, Budget(), search=search)
+    dossier = Dossier(request, Clock(), search=search)
     dossier.finish("locate")
     if out:
         outdir.prepare(out)
-    return Case(request, dossier.budget, target, None, pieces, search), dossier
+    return Case(request, dossier.clock, target, None, pieces, search), dossier
 
 
 def fix_of(*arguments, **options):
@@ -234,8 +234,8 @@ def test_a_fix_that_crashes_on_marked_memory_is_not_verified(runtime, monkeypatc
 
 def test_a_spent_budget_leaves_an_unverified_fix(runtime):
     case, dossier = diagnosed(Faulty(runtime, ops_are_wrong("Softsign")), chain("Softsign"))
-    case.bench.replay = replace(case.bench.replay, budget=Budget(0))
-    with pytest.raises(BudgetSpent):
+    case.bench.replay = replace(case.bench.replay, clock=Clock(0))
+    with pytest.raises(OutOfTime):
         find_fix(case, dossier)
     assert (dossier.fix.verified, dossier.fix.summary) == (False, "The search for a fix was cut short.")
 

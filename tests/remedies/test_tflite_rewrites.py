@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.tflite_cases import FAMILIES, Case, draw, faults_in
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.tflite.graph import TfliteGraph
 from opblame.remedies.rule import Declined, Site, rules_for
 from opblame.request import Side
@@ -22,7 +22,7 @@ LEFT_OUT = {("BATCH_MATMUL", "hybrid"), ("DIV", "uint8")}
 
 @pytest.fixture(scope="module")
 def litert():
-    with connect(Side(spec="tflite"), Budget(600)) as target:
+    with connect(Side(spec="tflite"), Clock(600)) as target:
         yield target
 
 

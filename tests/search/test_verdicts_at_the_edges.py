@@ -227,14 +227,14 @@ def test_a_sample_is_not_passed_over_for_matching_what_the_target_itself_lent(ru
 
 
 def test_an_engine_is_judged_on_every_sample(runtime):
-    def clipped_at(limit):
+    def clipped_at(limit, gain=1):
         network = Network(x=noise(2, 3))
-        network.add("Min", "x", np.float32(limit))
+        network.add("Mul", network.add("Min", "x", np.float32(limit)), np.float32(gain))
         return piece_of(network).graph
 
     rounding = Planted(runtime, Plant(("n0",), np.float32(1.001)))
     bench, pieces = Bench(rounding, Replay(rounding)), [Piece(clipped_at(99), {"x": noise(2, 3) * k}) for k in (1, 30)]
-    engine = Sealed(clipped_at(6).package())
+    engine = Sealed(clipped_at(6, gain=1.001).package())
     assert judge_engine(bench, engine, pieces[:1]) is None
     assert judge_engine(bench, engine, pieces).verdict == "differs"
 

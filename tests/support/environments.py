@@ -11,7 +11,7 @@ from pathlib import Path
 import uv
 from filelock import FileLock
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.targets.environments import find_python
 
 HOME = Path.home() / ".cache" / "opblame-cases"
@@ -71,7 +71,7 @@ def _steps(version, pins, home, python):
     if version == "3.5":
         create = ["micromamba", "create", "-q", "-y", "-p", home, "-c", "conda-forge", "python=3.5", "pip"]
         return [create, install]
-    base = find_python(version, Budget())
+    base = find_python(version, Clock())
     if base is None:
         raise FileNotFoundError(f"This test needs Python {version}. Install it with pyenv or uv.")
     if version == "2.7":

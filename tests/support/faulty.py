@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 from support.planted import search
 
-from opblame.budget import Budget
 from opblame.causes.describe import describe
 from opblame.causes.explain import explain
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.reproducer.stage import reproduce
 from opblame.request import Request, Side
@@ -34,11 +34,11 @@ class Faulty:
         return replace(outcome, tensors=altered)
 
 
-def examine(target, network, *, shrink=True, budget=None, out=None):
+def examine(target, network, *, shrink=True, clock=None, out=None):
     """The findings and notes of a network on a live or altered target."""
     found = search(target, OnnxGraph.from_proto(network.model()), network.feeds)
     request = Request(model="", target=Side(spec=""), out=out)
-    case = Case(request, budget or Budget(), target, None, [found.truth.piece], found)
+    case = Case(request, clock or Clock(), target, None, [found.truth.piece], found)
     findings, notes = [describe(fault, found.truth.known_types) for fault in found.faults], []
     explain(case, findings, notes)
     if shrink:

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import ModelProto, numpy_helper
 from support.environments import TENSORRT_RTX, python_with
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.knowledge.platforms.blockers import blockers_of
 from opblame.knowledge.platforms.catalog import platform_named
@@ -28,7 +28,7 @@ def real_parser():
     """A function from a model and its feeds to the complaint, which is empty if it has none. With `build`, the
     builder is asked too.
     """
-    with connect(rtx(), Budget()) as target:
+    with connect(rtx(), Clock()) as target:
 
         def complaint(model, feeds, *, build):
             try:

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 import opblame
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.model.load import load_model
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -17,7 +17,7 @@ FEEDS = {"x": np.random.default_rng(0).standard_normal((2, 4, 9, 10), np.float32
 
 
 def start(python, device="cpu"):
-    return connect(Side(spec=f"torch:{device}", python=str(python)), Budget(900))
+    return connect(Side(spec=f"torch:{device}", python=str(python)), Clock(900))
 
 
 def diagnose_on(target, model, inputs=FEEDS, until="locate", **options):

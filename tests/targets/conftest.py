@@ -4,7 +4,7 @@ import pytest
 from support.sshd import running_sshd
 from support.workers import plant_runtime
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.request import Side
 from opblame.targets.connect import connect
 
@@ -21,8 +21,8 @@ def start(monkeypatch):
     plant_runtime(monkeypatch)
     with contextlib.ExitStack() as stack:
 
-        def start(spec="planted", budget=None, python=None, **side):
+        def start(spec="planted", clock=None, python=None, **side):
             side = Side(spec=spec, python=python and str(python), **side)
-            return stack.enter_context(connect(side, budget or Budget(300)))
+            return stack.enter_context(connect(side, clock or Clock(300)))
 
         yield start

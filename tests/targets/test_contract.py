@@ -11,7 +11,7 @@ from support.tflite_cases import tflite_example
 from support.torch_models import torch_example
 from support.workers import Packaged, onnx_example
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -45,7 +45,7 @@ def live(request):
     place = {"via": "env"} if transport == "via" else {}
     if transport == "ssh":
         place = {"ssh": request.getfixturevalue("sshd").destination()}
-    with connect(Side(spec=runtime, python=python, **place), Budget(900)) as target:
+    with connect(Side(spec=runtime, python=python, **place), Clock(900)) as target:
         yield target, *(example(target) if runtime == "torch" else example()), setting
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from support.workers import echo, eventually, is_running, onnx_example
 
-from opblame.budget import Budget
-from opblame.errors import BudgetSpent, TargetError
+from opblame.clock import Clock
+from opblame.errors import OutOfTime, TargetError
 from opblame.model.package import Blob
 from opblame.targets.failures import OutOfMemory
 from opblame.targets.patience import Patience
@@ -88,7 +88,7 @@ def test_a_hang_is_an_outcome_but_many_slow_runs_are_not(start, monkeypatch, tmp
 
 
 def test_patience_grows_with_slow_trials_and_shrinks_in_the_search_for_a_hang():
-    patience = Patience(Budget(600), 1)
+    patience = Patience(Clock(600), 1)
     assert patience.limit(1000) == 120
     patience.hung(1000)
     assert (patience.limit(500), patience.limit(2000)) == (30, 120)
@@ -117,11 +117,11 @@ def test_an_interrupted_trial_leaves_nothing(start, tmp_path, ending):
 
 
 def test_a_spent_budget_ends_the_trial_and_leaves_nothing(start, tmp_path):
-    budget, pids = Budget(300), tmp_path / "pids"
-    target = start(budget=budget)
+    clock, pids = Clock(300), tmp_path / "pids"
+    target = start(clock=clock)
     seen = target.call("inspect")
-    budget.seconds = budget.spent + 0.5
-    with pytest.raises(BudgetSpent):
+    clock.seconds = clock.spent + 0.5
+    with pytest.raises(OutOfTime):
         attempt(target, "hang", pids=str(pids))
     assert not is_running(seen["pid"]) and not Path(seen["folder"]).exists()
     assert target.label == "planted 1.2.3 (cpu)" and target.cost.target_runs == 1

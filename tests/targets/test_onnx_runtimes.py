@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 from support import environments as pinned
 from support.workers import onnx_example, onnx_graph
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import TargetError, UsageError
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -17,16 +17,14 @@ X = np.array([-1, 2], np.float32)
 
 @pytest.fixture(scope="module")
 def onnxruntime():
-    with connect(Side(spec="onnxruntime"), Budget(600)) as target:
+    with connect(Side(spec="onnxruntime"), Clock(600)) as target:
         yield target
 
 
 @pytest.fixture(scope="module", params=[pinned.OPENVINO_2024, pinned.OPENVINO_2026], ids=["2024", "2026"])
 def openvino(request):
     python = str(pinned.python_with(*request.param))
-    with connect(
-        Side(spec="openvino", python=python, settings={"INFERENCE_PRECISION_HINT": "f32"}), Budget()
-    ) as target:
+    with connect(Side(spec="openvino", python=python, settings={"INFERENCE_PRECISION_HINT": "f32"}), Clock()) as target:
         yield target
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from packaging.version import Version
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import TargetError, UsageError
 from opblame.targets import fingerprint, spec
 from opblame.targets.transport import ssh_words
@@ -89,7 +89,7 @@ def test_a_target_that_cannot_start(start, side, message):
 
 def test_a_prefix_that_never_answers(start):
     with pytest.raises(TargetError, match="No answer came"):
-        _ = start(via="sh -c 'exec sleep 600'", budget=Budget(1)).label
+        _ = start(via="sh -c 'exec sleep 600'", clock=Clock(1)).label
 
 
 def test_a_prefix_that_opens_a_terminal(start):

@@ -81,7 +81,7 @@ def test_a_prompt_reaches_the_terminal_once(sshd, tmp_path):
     config.write_text((sshd.folder / "ssh_config").read_text().replace("/key\n", "/locked_key\n"))
     program = (
         "import fcntl, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
-        "from opblame.budget import Budget\nfrom opblame.request import Side\n"
+        "from opblame.clock import Clock\nfrom opblame.request import Side\n"
         "from opblame.targets.connect import connect\n"
         f"side = Side(spec='onnxruntime', ssh='-F {config} board', python=sys.executable)\n"
         "with connect(side, Budget(120)) as a, connect(side, Budget(120)) as b: print(a.device, b.device, 'done')"

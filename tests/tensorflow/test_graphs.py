@@ -8,7 +8,7 @@ from google.protobuf import text_format
 from support.graphdefs import Fed, Net, graphdef_example, true_outputs
 
 from opblame.errors import UsageError
-from opblame.formats.graphdef.edit import Editor
+from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.ends import sinks
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.load import read
@@ -81,7 +81,7 @@ def split_net():
 def test_a_later_output_can_be_fed_edited_and_saved(tmp_path):
     graph, feeds = split_net(), {"secret": X[:1], "secret:1": X[1:]}
     cut = graph.cut(graph.nodes[1:], feeds, ["y"], {})
-    editor = Editor(cut, "new")
+    editor = GraphEdit(cut, "new")
     editor.replace(cut.nodes[0], editor.add("Add", cut.nodes[0].inputs, T=np.float32))
     edited = editor.finish()
     np.testing.assert_array_equal(*true_outputs(edited, feeds), X[:1] + X[1:])

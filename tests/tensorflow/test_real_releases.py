@@ -9,7 +9,7 @@ from support import environments as pinned
 from support.graphdef_ops import FAMILIES, draw
 from support.graphdefs import Fed, Net, replayed, rewrites_of, true_outputs
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import TargetError, UsageError
 from opblame.formats.graphdef.load import read
 from opblame.formats.graphdef.rewrites.space_to_batch import without_space_to_batch
@@ -36,7 +36,7 @@ def side(environment, spec="tensorflow"):
 
 @pytest.fixture(scope="module", params=RELEASES)
 def target(request):
-    with connect(side(RELEASES[request.param]), Budget(900)) as target:
+    with connect(side(RELEASES[request.param]), Clock(900)) as target:
         yield target
 
 
@@ -195,7 +195,7 @@ def test_erfnet_with_native_dilations_is_right_on_python_2(tmp_path):
     case = TESTS / "cases" / "tf19-erfnet"
     graph = read(without_space_to_batch(read(case / "model.pb")).save(tmp_path / "fixed"))
     assert not any("SpaceToBatch" in node.op for node in graph.nodes)
-    with connect(side(pinned.TENSORFLOW_1_9_PYTHON_2), Budget(300)) as target:
+    with connect(side(pinned.TENSORFLOW_1_9_PYTHON_2), Clock(300)) as target:
         assert target.fingerprint["python"].startswith("2.7")
         outcome = target.run(graph, dict(np.load(case / "inputs.npz")))
     for name, expected in np.load(case / "expected.npz").items():
@@ -204,7 +204,7 @@ def test_erfnet_with_native_dilations_is_right_on_python_2(tmp_path):
 
 def test_a_missing_gpu_is_an_error_and_not_a_run_on_the_cpu():
     with (
-        connect(side(pinned.TENSORFLOW_1_9, "tensorflow:gpu"), Budget(300)) as target,
+        connect(side(pinned.TENSORFLOW_1_9, "tensorflow:gpu"), Clock(300)) as target,
         pytest.raises(TargetError, match="built without GPU support"),
     ):
         _ = target.label

@@ -16,7 +16,7 @@ from support.node_cases import node_cases
 from support.tensorrt_parser import real_parser, rtx, rules_broken
 
 import opblame
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.targets.connect import connect
@@ -66,7 +66,7 @@ def test_every_kind_of_setting_reaches_the_real_builder(tmp_path):
     graph = OnnxGraph.from_proto(network.model(shapes={"x": ["batch", 6]}))
     settings = {"strict_nans": True, "tf32": False, "workspace": 64, "builder_optimization_level": 1}
     settings |= {"disabled_tactic_sources": "jit_convolutions", "min_shapes": "x:1x6", "strongly_typed": True}
-    with connect(rtx(**settings), Budget()) as target:
+    with connect(rtx(**settings), Clock()) as target:
         outcomes = [target.run(graph, network.feeds) for _ in range(2)]
         assert [(each.status, each.details["engine_reused"]) for each in outcomes] == [
             ("built", False),

@@ -10,7 +10,7 @@ import pytest
 from support.networks import Network, noise
 
 import opblame
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
 from opblame.targets.connect import connect
@@ -25,7 +25,7 @@ TARGET = Side(
 
 
 def test_an_engine_gives_its_outputs_at_two_batch_sizes():
-    with connect(TARGET, Budget()) as target:
+    with connect(TARGET, Clock()) as target:
         for batch in (1, 3):
             x = noise(batch, 16)
             network = Network(opset=11, x=x)

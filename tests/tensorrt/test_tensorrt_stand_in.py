@@ -13,7 +13,7 @@ import pytest
 from support.networks import Network, noise
 
 import opblame
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import TargetError, UsageError
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
@@ -49,7 +49,7 @@ def reproduced(folder, env):
 
 @pytest.fixture(scope="module")
 def ten():
-    with connect(stand_in(), Budget()) as target:
+    with connect(stand_in(), Clock()) as target:
         yield target
 
 
@@ -60,7 +60,7 @@ def test_dynamic_shapes_shape_tensors_narrowed_types_and_markers(release):
     shaped = network.add("Reshape", "x", "shape")
     outputs = shaped, network.add("ArgMax", "x", axis=1), network.add("Neg", "x")
     model = network.model(*outputs, shapes={"x": ["batch", 6]})
-    with connect(stand_in(release), Budget()) as target:
+    with connect(stand_in(release), Clock()) as target:
         outcome = target.run(OnnxGraph.from_proto(model), network.feeds, options={"marker": 0xA5})
     np.testing.assert_array_equal(outcome.tensors["t0"], x.reshape(3, 4), strict=True)
     np.testing.assert_array_equal(outcome.tensors["t1"], x.argmax(1, keepdims=True), strict=True)
@@ -206,7 +206,7 @@ def test_a_refusal_by_trtexec_is_reproduced(tmp_path, trtexec):
 
 def test_a_missing_trtexec_is_named():
     side = Side(spec="tensorrt", env={"OPBLAME_TRTEXEC": "/no/such/program"})
-    with pytest.raises(TargetError, match="OPBLAME_TRTEXEC"), connect(side, Budget()) as target:
+    with pytest.raises(TargetError, match="OPBLAME_TRTEXEC"), connect(side, Clock()) as target:
         _ = target.version
 
 

@@ -17,7 +17,7 @@ from opblame.errors import UsageError
 from opblame.model.values import Array
 from opblame.samples.files import SUFFIXES, array_in, is_picture, read_file
 from opblame.samples.given import check_size
-from opblame.samples.recording import Call, Recorded, Recording, Tensor
+from opblame.samples.recording import Recorded, RecordedCall, RecordedTensor, Recording
 from opblame.text import listed
 
 _OUTPUT = re.compile(r"(outputs?|logits?|probs?|predictions?|expected)(?![a-z])", re.IGNORECASE)
@@ -35,7 +35,7 @@ class RawFormat:
 
 @dataclass(frozen=True)
 class _Entry:
-    tensor: Tensor
+    tensor: RecordedTensor
     is_output: bool = False
     call: int = 0
 
@@ -65,33 +65,35 @@ def read_dumps(path: Path, raw: RawFormat, other: Recording | None) -> Recording
     for number in sorted({entry.call for entry in entries}):
         own = [entry for entry in entries if entry.call == number]
         inputs, results = (tuple(each.tensor for each in own if (each in outputs) == role) for role in (False, True))
-        found.append(Call(inputs, results or None))
+        found.append(RecordedCall(inputs, results or None))
     return Recording(models=(Recorded(origin=path, calls=tuple(found)),), notes=tuple(notes))
 
 
-def _entries(path: Path, raw: RawFormat, known: list[Tensor]) -> Iterator[_Entry]:
+def _entries(path: Path, raw: RawFormat, known: list[RecordedTensor]) -> Iterator[_Entry]:
     if path.suffix.lower() == ".json":
         yield from _json_entries(path)
         return
     for given in read_file(path):
         alike = [tensor for tensor in known if tensor.name == given.name] or known
         if isinstance(given.data, np.ndarray) and given.written_out:
-            yield _Entry(Tensor(given.name, _from_text(given.data, raw, alike)))
+            yield _Entry(RecordedTensor(given.name, _from_text(given.data, raw, alike)))
         elif isinstance(given.data, np.ndarray):
-            yield _Entry(Tensor(given.name, given.data))
+            yield _Entry(RecordedTensor(given.name, given.data))
         elif not isinstance(given.data, bytes):
             pixels = (
                 given.data if given.data.mode in ("L", "RGB", "F", "I", "I;16", "I;16B") else given.data.convert("RGB")
             )
-            yield _Entry(Tensor(given.name, np.asarray(pixels)))
+            yield _Entry(RecordedTensor(given.name, np.asarray(pixels)))
         elif named := _TRTEXEC.fullmatch(path.name):
             spelled = RawFormat(tuple(map(int, named["shape"].split("."))), named["dtype"])
-            yield _Entry(Tensor(named["name"], _from_raw(given.data, path, spelled, [])), named["role"] == "output")
+            yield _Entry(
+                RecordedTensor(named["name"], _from_raw(given.data, path, spelled, [])), named["role"] == "output"
+            )
         else:
-            yield _Entry(Tensor(given.name, _from_raw(given.data, path, raw, alike)))
+            yield _Entry(RecordedTensor(given.name, _from_raw(given.data, path, raw, alike)))
 
 
-def _from_text(table: Array, raw: RawFormat, known: list[Tensor]) -> Array:
+def _from_text(table: Array, raw: RawFormat, known: list[RecordedTensor]) -> Array:
     """Text keeps neither shape nor type, so it takes them as a raw dump does, where that loses no value."""
     like = next((each.array for each in known if each.array.size == table.size), table)
     dtype = _dtype(raw.dtype) if raw.dtype else like.dtype
@@ -101,7 +103,7 @@ def _from_text(table: Array, raw: RawFormat, known: list[Tensor]) -> Array:
     return typed if dtype.kind == "f" or np.array_equal(typed, shaped) else shaped
 
 
-def _from_raw(data: bytes, path: Path, raw: RawFormat, known: list[Tensor]) -> Array:
+def _from_raw(data: bytes, path: Path, raw: RawFormat, known: list[RecordedTensor]) -> Array:
     dtype = _dtype(raw.dtype) if raw.dtype else None
     if raw.shape is not None:
         options = [(raw.shape, dtype or each.array.dtype) for each in known] + [(raw.shape, dtype or np.dtype("f4"))]
@@ -150,9 +152,9 @@ def _json_entries(path: Path) -> list[_Entry]:
         ) from error
 
 
-def _trtexec_output(item: Mapping[str, Any]) -> Tensor:
+def _trtexec_output(item: Mapping[str, Any]) -> RecordedTensor:
     shape = [int(size) for size in re.findall(r"\d+", item["dimensions"])]
-    return Tensor(str(item["name"]), np.asarray(item["values"], np.float32).reshape(shape))
+    return RecordedTensor(str(item["name"]), np.asarray(item["values"], np.float32).reshape(shape))
 
 
 def _polygraphy(iterations: list[Mapping[str, Any]], path: Path, outputs: bool) -> list[_Entry]:
@@ -161,5 +163,5 @@ def _polygraphy(iterations: list[Mapping[str, Any]], path: Path, outputs: bool) 
         for name, value in iteration.items():
             data = base64.b64decode(value.get("values", value)["array"], validate=True)
             array = array_in(data, f"{name!r} in {path}")
-            entries.append(_Entry(Tensor(name, array), outputs, number))
+            entries.append(_Entry(RecordedTensor(name, array), outputs, number))
     return entries

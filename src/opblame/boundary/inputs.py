@@ -8,13 +8,13 @@ from functools import cache
 
 import numpy as np
 
-from opblame.boundary.pairing import Pair, input_deviation, paired, rebound
+from opblame.boundary.pairing import TensorPair, input_deviation, paired, rebound
 from opblame.boundary.preprocessing.fit import Fit, NoFit, fit
 from opblame.boundary.preprocessing.telling import findings_of
 from opblame.findings import Exhibit, Finding
 from opblame.judge.masks import masked
 from opblame.model.values import Array, spell
-from opblame.samples.recording import Call
+from opblame.samples.recording import RecordedCall
 from opblame.text import listed
 
 _MODE_SWITCH = re.compile(r"train|learning_phase|keep_?prob|drop", re.IGNORECASE)
@@ -28,8 +28,8 @@ class Inputs:
     `batches` has the good and the bad side's numbers of samples, where those differ.
     """
 
-    good: Call
-    bad: Call
+    good: RecordedCall
+    bad: RecordedCall
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     corrected: dict[str, Array] = field(default_factory=dict)
@@ -39,20 +39,20 @@ class Inputs:
     batches: tuple[int, int] | None = None
 
 
-def are_equal(good: Call, bad: Call) -> bool:
+def are_equal(good: RecordedCall, bad: RecordedCall) -> bool:
     pairs, _ = paired(good.inputs, bad.inputs)
     return bool(pairs) and not any(map(input_deviation, pairs))
 
 
-def compare_inputs(good: Call, bad: Call) -> Inputs:
+def compare_inputs(good: RecordedCall, bad: RecordedCall) -> Inputs:
     result = Inputs(good, bad, corrected={each.name: each.array for each in bad.inputs})
     pairs, lone = paired(good.inputs, bad.inputs)
-    fitted = cache(lambda ours, theirs: fit(*Pair(ours, theirs).arrays))
+    fitted = cache(lambda ours, theirs: fit(*TensorPair(ours, theirs).arrays))
 
-    def is_equal(pair: Pair) -> bool:
+    def is_equal(pair: TensorPair) -> bool:
         return input_deviation(pair) is None
 
-    def is_explained(pair: Pair) -> bool:
+    def is_explained(pair: TensorPair) -> bool:
         return is_equal(pair) or isinstance(fitted(pair.good, pair.bad), Fit)
 
     moved = rebound(pairs, is_equal) or rebound(pairs, is_explained)
@@ -85,7 +85,7 @@ def compare_inputs(good: Call, bad: Call) -> Inputs:
     return result
 
 
-def _add_fit(result: Inputs, slot: str, pair: Pair, found: Fit) -> None:
+def _add_fit(result: Inputs, slot: str, pair: TensorPair, found: Fit) -> None:
     good, bad = pair.arrays
     findings = findings_of(pair.name, found, good, bad)
     if not findings and found.misfit is not None:
@@ -107,7 +107,7 @@ def _add_fit(result: Inputs, slot: str, pair: Pair, found: Fit) -> None:
     result.corrected[slot] = corrected
 
 
-def binding_finding(role: str, moved: dict[Pair, Pair]) -> Finding:
+def binding_finding(role: str, moved: dict[TensorPair, TensorPair]) -> Finding:
     held = [f"{pair.name!r} holds what the good side has as {right.good.name!r}" for pair, right in moved.items()]
     slots = {pair.good: pair.name for pair in moved}
     table = "feeds" if role == "input" else "results"
@@ -123,7 +123,7 @@ def binding_finding(role: str, moved: dict[Pair, Pair]) -> Finding:
     )
 
 
-def _mode_finding(pair: Pair) -> Finding:
+def _mode_finding(pair: TensorPair) -> Finding:
     good, bad = (each.item() for each in pair.arrays)
     return Finding(
         nodes=(pair.name,),
@@ -133,7 +133,7 @@ def _mode_finding(pair: Pair) -> Finding:
     )
 
 
-def _unknown(pair: Pair, miss: NoFit) -> Finding:
+def _unknown(pair: TensorPair, miss: NoFit) -> Finding:
     good, bad = pair.arrays
     deviation = input_deviation(pair)
     finding = Finding(

@@ -15,7 +15,7 @@ from opblame.judge.compare import relative_error
 from opblame.judge.masks import masked
 from opblame.model.values import Array
 from opblame.samples.binding import plain_name
-from opblame.samples.recording import Tensor
+from opblame.samples.recording import RecordedTensor
 
 # Relative error that healthy runtimes reach between them in a model's outputs. A GPU's TF32 sets the first.
 _OUTPUT_NOISE, _HALF_OUTPUT_NOISE = 1e-3, 1e-2
@@ -25,9 +25,9 @@ _MOST_REBOUND = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
-    good: Tensor
-    bad: Tensor
+class TensorPair:
+    good: RecordedTensor
+    bad: RecordedTensor
 
     @property
     def name(self) -> str:
@@ -41,23 +41,25 @@ class Pair:
         return _real(self.good), _real(self.bad)
 
 
-def _real(tensor: Tensor) -> Array:
+def _real(tensor: RecordedTensor) -> Array:
     if tensor.quantization is None or tensor.array.dtype.kind not in "iu":
         return tensor.array
     return np.asarray((tensor.array.astype(np.float64) - tensor.quantization[1]) * tensor.quantization[0])
 
 
-def paired(good: Sequence[Tensor], bad: Sequence[Tensor]) -> tuple[list[Pair], list[Tensor]]:
+def paired(
+    good: Sequence[RecordedTensor], bad: Sequence[RecordedTensor]
+) -> tuple[list[TensorPair], list[RecordedTensor]]:
     """By name, then by size, then by place. Also the tensors that only one side has."""
     ours, theirs, pairs = list(good), list(bad), []
     for key in (lambda each: each.name, lambda each: plain_name(each.name), lambda each: each.array.size):
         for tensor in list(theirs):
             if partner := next((each for each in ours if key(each) == key(tensor)), None):
-                pairs.append(Pair(partner, tensor))
+                pairs.append(TensorPair(partner, tensor))
                 ours.remove(partner)
                 theirs.remove(tensor)
     if len(ours) == len(theirs):
-        pairs += map(Pair, ours, theirs)
+        pairs += map(TensorPair, ours, theirs)
         ours = theirs = []
     return sorted(pairs, key=lambda pair: bad.index(pair.bad)), ours + theirs
 
@@ -94,7 +96,7 @@ def _are_alike_in_shape(good: Array, bad: Array) -> bool:
     return np.squeeze(good).shape == np.squeeze(bad).shape or (good.size == bad.size and min(good.ndim, bad.ndim) <= 1)
 
 
-def input_deviation(pair: Pair) -> Deviation | None:
+def input_deviation(pair: TensorPair) -> Deviation | None:
     good, bad = pair.arrays
     numbers = [each for each in (good, bad) if each.dtype.kind == "f" and each.size]
     with np.errstate(all="ignore"):
@@ -103,7 +105,7 @@ def input_deviation(pair: Pair) -> Deviation | None:
     return deviation_of(good, bad, tolerance, step)
 
 
-def output_deviation(pair: Pair, is_half: bool = False) -> Deviation | None:
+def output_deviation(pair: TensorPair, is_half: bool = False) -> Deviation | None:
     is_half = is_half or any("float16" in (each.dtype or each.array.dtype.name) for each in (pair.good, pair.bad))
     good, bad = _laid_out_alike(*pair.arrays)
     step = _step(pair) if pair.good.quantization != pair.bad.quantization else float(bool(pair.bad.quantization))
@@ -115,7 +117,7 @@ def output_deviation(pair: Pair, is_half: bool = False) -> Deviation | None:
     return slice_deviation(good, bad, LOST if step else _HALF_SLICE_NOISE if is_half else _SLICE_NOISE)
 
 
-def output_error(pair: Pair) -> float:
+def output_error(pair: TensorPair) -> float:
     """The relative L2 distance from the good side, in real numbers."""
     good, bad = _laid_out_alike(_real(pair.good), _real(pair.bad))
     if {good.dtype.kind, bad.dtype.kind} - set("biufc"):
@@ -133,17 +135,17 @@ def _laid_out_alike(good: Array, bad: Array) -> tuple[Array, Array]:
     return good.reshape(shape), bad.reshape(shape)
 
 
-def _step(pair: Pair) -> float:
+def _step(pair: TensorPair) -> float:
     return max((abs(each.quantization[0]) for each in (pair.good, pair.bad) if each.quantization), default=0.0)
 
 
-def rebound(pairs: Sequence[Pair], belong: Callable[[Pair], bool]) -> dict[Pair, Pair]:
+def rebound(pairs: Sequence[TensorPair], belong: Callable[[TensorPair], bool]) -> dict[TensorPair, TensorPair]:
     """Where the bad side's tensors belong to one another's partners: for each such pair, the one that it should be."""
     strays = [pair for pair in pairs if not belong(pair)][:_MOST_REBOUND] if len(pairs) > 1 else []
-    fits = {(one, other): belong(Pair(other.good, one.bad)) for one, other in itertools.permutations(strays, 2)}
+    fits = {(one, other): belong(TensorPair(other.good, one.bad)) for one, other in itertools.permutations(strays, 2)}
     for count in range(len(strays), 1, -1):
         for chosen in itertools.combinations(strays, count):
             for partners in itertools.permutations(chosen):
                 if all(fits.get(pair) for pair in zip(chosen, partners, strict=True)):
-                    return {one: Pair(other.good, one.bad) for one, other in zip(chosen, partners, strict=True)}
+                    return {one: TensorPair(other.good, one.bad) for one, other in zip(chosen, partners, strict=True)}
     return {}

@@ -7,27 +7,27 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from opblame.boundary.pairing import Pair, output_deviation, paired
-from opblame.budget import Budget
-from opblame.errors import BudgetSpent, OpblameError, UsageError
+from opblame.boundary.pairing import TensorPair, output_deviation, paired
+from opblame.clock import Clock
+from opblame.errors import OpblameError, OutOfTime, UsageError
 from opblame.model.graph import Input
 from opblame.model.load import load_model
 from opblame.model.plugins import formats
 from opblame.model.values import Array
 from opblame.request import Progress, Side
 from opblame.samples.binding import input_named
-from opblame.samples.recording import Call, Recorded, Tensor
+from opblame.samples.recording import Recorded, RecordedCall, RecordedTensor
 from opblame.targets.connect import connect
 
 
 class Replayer:
     """`obstacle` says why the last question had no answer."""
 
-    def __init__(self, python: str | None, budget: Budget, progress: Progress) -> None:
-        self._python, self._budget, self._progress = python, budget, progress
+    def __init__(self, python: str | None, clock: Clock, progress: Progress) -> None:
+        self._python, self._clock, self._progress = python, clock, progress
         self.obstacle = ""
 
-    def gives(self, model: Recorded, feeds: Mapping[str, Array], call: Call) -> bool | None:
+    def gives(self, model: Recorded, feeds: Mapping[str, Array], call: RecordedCall) -> bool | None:
         """Whether the model, given these inputs, gives that call's outputs."""
         format = next((each for each in formats().values() if model.file and model.file.suffix in each.suffixes), None)
         if format is None or (runtime := format.home) is None or not call.outputs:
@@ -40,16 +40,16 @@ class Replayer:
                 if pairs:
                     return not any(map(output_deviation, map(_as_recorded, pairs)))
                 self.obstacle = "the two models' outputs do not pair up"
-            except BudgetSpent:
+            except OutOfTime:
                 self.obstacle = "the time budget ran out"
             except OpblameError as error:
                 self.obstacle = str(error).rstrip(".")
         return None
 
-    def _run(self, recorded: Recorded, runtime: str, given: Mapping[str, Array]) -> list[Tensor]:
+    def _run(self, recorded: Recorded, runtime: str, given: Mapping[str, Array]) -> list[RecordedTensor]:
         self._progress(f"Replaying {recorded.name} on {runtime}")
         with ExitStack() as stack:
-            target = stack.enter_context(connect(Side(spec=runtime, python=self._python), self._budget))
+            target = stack.enter_context(connect(Side(spec=runtime, python=self._python), self._clock))
             model = load_model(str(recorded.file), recorded.outputs, target)
             feeds = dict(given)
             if model.inputs:
@@ -63,14 +63,14 @@ class Replayer:
             outcome = target.run(model.graph_for(feeds), feeds)
         if outcome.status != "ran":
             raise UsageError(f"{runtime} {outcome.status} here: {outcome.message[:200]}")
-        return [Tensor(name, array) for name, array in outcome.tensors.items() if isinstance(array, np.ndarray)]
+        return [RecordedTensor(name, array) for name, array in outcome.tensors.items() if isinstance(array, np.ndarray)]
 
 
-def _as_recorded(pair: Pair) -> Pair:
+def _as_recorded(pair: TensorPair) -> TensorPair:
     """A replay's integers have the quantisation of the recorded ones."""
     if pair.good.array.dtype != pair.bad.array.dtype:
         return pair
-    return Pair(pair.good, Tensor(pair.name, pair.bad.array, pair.good.dtype, pair.good.quantization))
+    return TensorPair(pair.good, RecordedTensor(pair.name, pair.bad.array, pair.good.dtype, pair.good.quantization))
 
 
 def _as_input(array: Array, wanted: Input) -> Array:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from opblame.boundary.inputs import Inputs, binding_finding
-from opblame.boundary.pairing import Pair, output_deviation, output_error, paired, rebound
+from opblame.boundary.pairing import TensorPair, output_deviation, output_error, paired, rebound
 from opblame.boundary.replaying import Replayer
 from opblame.boundary.weights import Weights, mode_finding, weights_finding
 from opblame.findings import Exhibit, Finding
 from opblame.model.values import Array, spell
 from opblame.samples.binding import plain_name
-from opblame.samples.recording import Call, Recorded, Tensor
+from opblame.samples.recording import Recorded, RecordedCall, RecordedTensor
 from opblame.text import listed
 
 
@@ -35,7 +35,7 @@ def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, repla
     pairs, lone = paired(*_comparable_outputs(inputs, result.notes))
     is_half = any("float16" in each.dtype for call in (inputs.good, inputs.bad) for each in call.inputs)
 
-    def agrees(pair: Pair) -> bool:
+    def agrees(pair: TensorPair) -> bool:
         return output_deviation(pair, is_half) is None
 
     moved = rebound(pairs, agrees)
@@ -62,9 +62,9 @@ def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, repla
     return result
 
 
-def _comparable_outputs(inputs: Inputs, notes: list[str]) -> list[Sequence[Tensor]]:
+def _comparable_outputs(inputs: Inputs, notes: list[str]) -> list[Sequence[RecordedTensor]]:
     """The good and the bad side's. Of batches of two sizes, only the samples that both have."""
-    sides: list[Sequence[Tensor]] = [inputs.good.outputs or (), inputs.bad.outputs or ()]
+    sides: list[Sequence[RecordedTensor]] = [inputs.good.outputs or (), inputs.bad.outputs or ()]
     if inputs.batches is None:
         return sides
     shared, others = min(inputs.batches), dict[str, None]()
@@ -120,7 +120,7 @@ def _explain_outputs(
     good: Recorded,
     bad: Recorded,
     inputs: Inputs,
-    wrong: Sequence[Pair],
+    wrong: Sequence[TensorPair],
     is_half: bool,
     replayer: Replayer,
 ) -> None:
@@ -171,7 +171,7 @@ def _strides_finding(name: str, array: Array, misread: Array) -> Finding:
     )
 
 
-def _reordered_outputs(good: Call, bad: Call) -> Finding | None:
+def _reordered_outputs(good: RecordedCall, bad: RecordedCall) -> Finding | None:
     """The same names in another order, where the application is handed a plain list."""
     ours, theirs = ([plain_name(each.name) for each in call.outputs or ()] for call in (good, bad))
     if not (bad.outputs and bad.outputs_by_place) or ours == theirs or sorted(ours) != sorted(theirs):

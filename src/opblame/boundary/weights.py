@@ -15,7 +15,7 @@ from opblame.findings import Finding
 from opblame.model.graph import Graph
 from opblame.model.load import read_graph
 from opblame.model.plugins import runtimes
-from opblame.samples.recording import Recorded, Weight
+from opblame.samples.recording import Recorded, RecordedWeight
 from opblame.text import counted, listed
 
 _RUNNING = re.compile(r"(running|moving)_(mean|var)|num_batches_tracked")
@@ -48,11 +48,11 @@ def compare_weights(good: Recorded, bad: Recorded) -> Weights:
     return Weights(True, tuple(changed), len(theirs))
 
 
-def _own_name(weight: Weight) -> str:
+def _own_name(weight: RecordedWeight) -> str:
     return re.sub(r"^(module\.|_orig_mod\.)+", "", weight.name)
 
 
-def _are_alike(one: Weight, other: Weight) -> bool:
+def _are_alike(one: RecordedWeight, other: RecordedWeight) -> bool:
     if one.shape != other.shape or len(one.sample) != len(other.sample):
         return False
     if one.dtype == other.dtype and one.crc32 == other.crc32:
@@ -64,7 +64,7 @@ def _are_alike(one: Weight, other: Weight) -> bool:
     return is_rounded and (one.dtype != other.dtype or is_coarse[0] != is_coarse[1])
 
 
-def _weights_of(model: Recorded) -> Sequence[Weight]:
+def _weights_of(model: Recorded) -> Sequence[RecordedWeight]:
     graph = None if model.weights else _graph_of(model)
     if graph is None:
         return [each for each in model.weights if not each.name.endswith("num_batches_tracked")]
@@ -74,7 +74,7 @@ def _weights_of(model: Recorded) -> Sequence[Weight]:
             flat = np.ascontiguousarray(array).reshape(-1)
             if flat.dtype.kind not in "OSUc":
                 sample = tuple(flat[:: max(1, flat.size // 16) | 1][:16].astype(np.float64))
-                found.append(Weight(name, array.dtype.name, array.shape, zlib.crc32(flat.tobytes()), sample))
+                found.append(RecordedWeight(name, array.dtype.name, array.shape, zlib.crc32(flat.tobytes()), sample))
     return found
 
 

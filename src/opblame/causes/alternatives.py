@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.budget import Budget
 from opblame.causes.experiments import Explanation
+from opblame.clock import Clock
 from opblame.judge.compare import Comparison, compare, relative_error
 from opblame.judge.lookalikes import TanhGelu
 from opblame.judge.unaided import MALFORMED, Meaning, replay_unaided
@@ -22,8 +22,8 @@ _MOST_NODES, _MOST_SECONDS = 16, 10.0
 Inputs = Sequence[Value | None]
 
 
-def explain(recheck: Recheck, clock: Budget) -> Explanation | None:
-    fault, own_clock = recheck.fault, Budget(min(clock.left, _MOST_SECONDS))
+def explain(recheck: Recheck, clock: Clock) -> Explanation | None:
+    fault, own_clock = recheck.fault, Clock(min(clock.left, _MOST_SECONDS))
     comparison, graph = fault.symptom.comparison, fault.piece.graph
     if comparison is None or fault.symptom.unstable or len(graph.nodes) > _MOST_NODES:
         return None

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from opblame.budget import Budget
-from opblame.errors import BudgetSpent
+from opblame.clock import Clock
+from opblame.errors import OutOfTime
 from opblame.findings import Cause
 from opblame.request import Request
 from opblame.search.symptom import Fault
@@ -28,12 +28,12 @@ class Explanation:
     details: dict[str, Any] = field(default_factory=dict)
 
 
-def share_of(budget: Budget, request: Request, part: float) -> Budget:
+def share_of(clock: Clock, request: Request, part: float) -> Clock:
     """A clock for a part of the time that is left, once a third of the whole is set aside for the fix."""
-    if budget.left == float("inf"):
-        return Budget()
-    reserve = budget.seconds / 3 if request.reaches("fix") else 0.0
-    return Budget(max(budget.left - reserve, budget.left / 10) * part)
+    if clock.left == float("inf"):
+        return Clock()
+    reserve = clock.seconds / 3 if request.reaches("fix") else 0.0
+    return Clock(max(clock.left - reserve, clock.left / 10) * part)
 
 
 def kind_of(fault: Fault) -> tuple[str, ...]:
@@ -51,12 +51,12 @@ def in_full(faults: Sequence[Fault]) -> list[bool]:
 
 
 @contextmanager
-def survived(what: str, notes: list[str], budget: Budget) -> Iterator[None]:
+def survived(what: str, notes: list[str], clock: Clock) -> Iterator[None]:
     """A located fault outlives any experiment on it. Only the end of the whole budget, or of the disk, passes."""
     try:
         yield
-    except BudgetSpent:
-        budget.check()
+    except OutOfTime:
+        clock.check()
         notes.append(f"{what} was cut short to save time.")
     except Exception as error:
         if os.environ.get("OPBLAME_DEBUG") or is_full(error):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from opblame.budget import Budget
 from opblame.causes import alternatives, crash, error_shape, race, second_opinion, switching, unwritten
 from opblame.causes.experiments import Explanation, in_full, kind_of, share_of, survived
+from opblame.clock import Clock
 from opblame.findings import Finding
 from opblame.knowledge.switches import Switch, switches
 from opblame.search.case import Case
@@ -20,14 +20,14 @@ Experiment = Callable[[], Explanation | None]
 
 def explain(case: Case, findings: list[Finding], notes: list[str]) -> None:
     """Replaces each finding as soon as more is known of it."""
-    faults, clock = case.search.faults, share_of(case.budget, case.request, 0.5)
+    faults, clock = case.search.faults, share_of(case.clock, case.request, 0.5)
     known = cache(partial(switches, case.target))
     for index, (fault, thorough) in enumerate(zip(faults, in_full(faults), strict=True)):
         case.request.progress(f"Looking for the cause of fault {index + 1} of {len(faults)}")
         first = findings[[kind_of(other) for other in faults].index(kind_of(fault))]
         inquiry = _Inquiry(case, fault, findings[index], clock)
         for what, experiment in inquiry.in_full(known) if thorough else inquiry.in_brief(first):
-            with survived(what, notes, case.budget):
+            with survived(what, notes, case.clock):
                 clock.check()
                 if (explanation := experiment()) is not None:
                     findings[index] = inquiry.finding = _with(inquiry.finding, explanation)
@@ -38,7 +38,7 @@ def recheck_for(case: Case, fault: Fault, finding: Finding) -> Recheck:
 
 
 class _Inquiry:
-    def __init__(self, case: Case, fault: Fault, finding: Finding, clock: Budget) -> None:
+    def __init__(self, case: Case, fault: Fault, finding: Finding, clock: Clock) -> None:
         self._case, self._fault, self.finding, self._clock = case, fault, finding, clock
 
     @property

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from opblame.budget import Budget
 from opblame.causes.experiments import Explanation
+from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.knowledge.switches import Switch, combined
 from opblame.search.recheck import Recheck
@@ -15,7 +15,7 @@ Effect = Literal["cures", "none", "breaks"]
 _MOST_SPLITS = 3
 
 
-def explain(recheck: Recheck, switches: Sequence[Switch], clock: Budget) -> Explanation | None:
+def explain(recheck: Recheck, switches: Sequence[Switch], clock: Clock) -> Explanation | None:
     fault = recheck.fault
     if not switches or not (fault.nodes or fault.symptom.comparison) or fault.symptom.outcome.status == "hung":
         return None
@@ -41,7 +41,7 @@ def explain(recheck: Recheck, switches: Sequence[Switch], clock: Budget) -> Expl
 
 
 class _Trials:
-    def __init__(self, recheck: Recheck, clock: Budget) -> None:
+    def __init__(self, recheck: Recheck, clock: Clock) -> None:
         self._recheck, self._clock = recheck, clock
         self._seen: dict[frozenset[str], Effect] = {}
 

@@ -5,8 +5,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opblame.budget import Budget
 from opblame.cli import flags, output
+from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.findings import Report
 from opblame.outdir import paths_in
@@ -72,7 +72,7 @@ def _check(arguments: argparse.Namespace) -> "Delivered":
             platform,
             inputs=arguments.inputs,
             fix_into=Path(draft.path) if arguments.fix else None,
-            budget=Budget(arguments.budget),
+            clock=Clock(arguments.budget),
             progress=progress,
         )
         return folder.deliver(report, draft)

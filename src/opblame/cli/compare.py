@@ -4,8 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
-from opblame.budget import Budget
 from opblame.cli import flags, output
+from opblame.clock import Clock
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     from opblame.verbs.compare import compare
 
     with delivering(arguments.out, [arguments.good, arguments.bad]) as deliver, output.progress() as progress:
-        replayer = Replayer(arguments.python, Budget(arguments.budget), progress)
+        replayer = Replayer(arguments.python, Clock(arguments.budget), progress)
         report = compare(arguments.good, arguments.bad, RawFormat(arguments.shape, arguments.dtype), replayer)
         delivered = deliver(report)
     return output.conclude(delivered)

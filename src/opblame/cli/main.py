@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from opblame.cli.output import CANNOT_RUN, INCONCLUSIVE, INTERRUPTED, complain, describe
-from opblame.errors import BudgetSpent
+from opblame.errors import OutOfTime
 
 VERBS = {
     "diagnose": "find where and why a model goes wrong on a target, and a fix",
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(describe(error))
         if isinstance(error, KeyboardInterrupt):
             return INTERRUPTED
-        return INCONCLUSIVE if isinstance(error, BudgetSpent) else CANNOT_RUN
+        return INCONCLUSIVE if isinstance(error, OutOfTime) else CANNOT_RUN
 
 
 def build_parser(with_flags: Collection[str] = VERBS) -> argparse.ArgumentParser:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from opblame.errors import BudgetSpent, OpblameError
+from opblame.errors import OpblameError, OutOfTime
 from opblame.findings import Report
 from opblame.request import Progress
 from opblame.shortage import shortage
@@ -49,7 +49,7 @@ def describe(error: BaseException) -> str:
         return str(error)
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted."
-    if isinstance(error, BudgetSpent):
+    if isinstance(error, OutOfTime):
         return "The time ran out before anything was proven. Give a larger --budget."
     if lack := shortage(error):
         return lack

@@ -5,8 +5,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opblame.budget import Budget
 from opblame.cli import flags, output
+from opblame.clock import Clock
 
 if TYPE_CHECKING:
     from packaging.version import Version
@@ -30,8 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
     given = arguments.reproducer
     reproducer = given.parent if given.name in ("repro.py", "repro.json") else given
     with folder.delivering(arguments.out, [reproducer]) as deliver, output.progress() as progress:
-        budget = Budget(arguments.budget)
-        report = survey_releases(reproducer, arguments.first, arguments.last, budget, progress, every=arguments.all)
+        clock = Clock(arguments.budget)
+        report = survey_releases(reproducer, arguments.first, arguments.last, clock, progress, every=arguments.all)
         delivered = deliver(report, finished=report.verdict != "inconclusive")
     sheet = terminal.Sheet(terminal.screen_width())
     sheet.heading(report)

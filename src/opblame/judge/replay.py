@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.judge.alterations import Alteration, as_asked
 from opblame.judge.arithmetic import SINGLE, Arithmetic
 from opblame.judge.calculator import Float64Calculator
@@ -40,7 +40,7 @@ class Loan:
 
 
 @dataclass(frozen=True)
-class Step:
+class Replayed:
     """`values` is empty where the node could not be computed. `comparisons` are for its observed outputs."""
 
     node: Node
@@ -61,7 +61,7 @@ class Replay:
     target: Runner
     reference: Runner | None = None
     stand_in: Callable[[Graph], Runner | None] = lambda graph: None
-    budget: Budget = field(default_factory=Budget)
+    clock: Clock = field(default_factory=Clock)
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     reference_arithmetic: Arithmetic = field(default_factory=Arithmetic)
     readings: dict[Node, frozenset[str]] = field(default_factory=dict)
@@ -85,7 +85,7 @@ class Replay:
         *,
         bounded: bool = True,
         nodes: Sequence[Node] | None = None,
-    ) -> Iterator[Step]:
+    ) -> Iterator[Replayed]:
         """Replays in order. An observed tensor is compared with the truth, and then takes its place.
 
         So with everything observed each op is judged on the inputs that the target gave it, and with only the
@@ -99,8 +99,8 @@ class Replay:
         for name in (name for name in observed if readers[name] and name not in made and name not in live):
             live[name] = self._exposed(observed[name], Value.exact(observed[name]))
         for node in nodes:
-            self.budget.check()
-            step = Step(node, {})
+            self.clock.check()
+            step = Replayed(node, {})
             if all(not name or name in live or name in graph.constants for name in node.inputs):
                 inputs = [
                     (live.get(name) or self._weight(graph, name, bounded)) if name else None for name in node.inputs
@@ -128,8 +128,8 @@ class Replay:
 
     def _step(
         self, graph: Graph, node: Node, inputs: Sequence[Value | None], observed: Tensors, bounded: bool, one_op: bool
-    ) -> Step:
-        def attempt(calculator: Float64Calculator) -> Step:
+    ) -> Replayed:
+        def attempt(calculator: Float64Calculator) -> Replayed:
             results = self._evaluate(graph, node, inputs, calculator)
             if (rounded := as_asked(inputs, results)) is not None:
                 results = [rounded]
@@ -138,16 +138,16 @@ class Replay:
                 results = [self.alter(node, inputs, value) for value in results]
             values = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
             if not self.judges(node):
-                return Step(node, values)
+                return Replayed(node, values)
             seen = (name for name in values if name in observed)
             found = [compare(name, observed[name], self._as_stored(values[name]), one_op=one_op) for name in seen]
-            return Step(node, values, [sharpened(each, graph, node, inputs, calculator) for each in found])
+            return Replayed(node, values, [sharpened(each, graph, node, inputs, calculator) for each in found])
 
         calculator = self._calculator(node, bounded)
         try:
             step = attempt(calculator)
         except NoValue:
-            return Step(node, {name: Value.exact(observed[name]) for name in node.outputs if name in observed})
+            return Replayed(node, {name: Value.exact(observed[name]) for name in node.outputs if name in observed})
         if self.readings_are_open and any(comparison.fails for comparison in step.comparisons):
             asked = sorted(calculator.disputes)
             for questions in [{question} for question in asked] + [set(asked)] * (len(asked) > 1):

@@ -26,7 +26,7 @@ def replay_unaided(
         return made.get(name) or Value.exact(piece.feeds[name] if name in piece.feeds else graph.constants[name])
 
     for node in graph.nodes:
-        replay.budget.check()
+        replay.clock.check()
         calculator = Float64Calculator(replay.arithmetic, bounded, replay.readings.get(node, frozenset()))
         meaning = (misread or {}).get(node, graph.meaning)
         results = meaning(node, [value(name) if name else None for name in node.inputs], calculator)

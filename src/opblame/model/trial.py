@@ -93,7 +93,7 @@ class Runner(Protocol):
         The same session is first called with each of `earlier`: once, or with `every_step` as `feeds` is.
         Outputs in `sketch` come back as sketches only. The worker keeps the outputs and held feeds named in `hold`
         until the next trial, where `held` names the feeds to take from there; `feeds` then leaves them out.
-        `options` is JSON for the runtime's adapter. Raises BudgetSpent, TargetError or UsageError.
+        `options` is JSON for the runtime's adapter. Raises OutOfTime, TargetError or UsageError.
         """
 
     def changed(self, settings: Mapping[str, Any], env: Mapping[str, str] | None = None) -> Runner:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opblame.causes.describe import describe
 from opblame.dossier import Dossier
-from opblame.errors import BudgetSpent
+from opblame.errors import OutOfTime
 from opblame.findings import Fix
 from opblame.remedies.choice import Chooser
 from opblame.remedies.delivery import deliver, names
@@ -25,10 +25,10 @@ _MUCH_NEARER = 4
 def find_fix(case: Case, dossier: Dossier) -> None:
     if not case.search.faults:
         return
-    engine = Engine(case, dossier)
+    engine = FixSearch(case, dossier)
     try:
         engine.run()
-    except (BudgetSpent, KeyboardInterrupt):
+    except (OutOfTime, KeyboardInterrupt):
         dossier.fix = engine.result("The search for a fix was cut short.")
         raise
     dossier.fix = engine.result(f"Nothing that was tried makes {engine.stuck} right on this target.")
@@ -41,7 +41,7 @@ class Solution:
     verification: Verification
 
 
-class Engine:
+class FixSearch:
     """Each fault gets the first remedy that cures its piece. One that then fails in the whole model is ruled out."""
 
     def __init__(self, case: Case, dossier: Dossier) -> None:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from opblame import outdir
-from opblame.budget import Budget
 from opblame.causes.experiments import in_full, share_of, survived
 from opblame.causes.explain import recheck_for
 from opblame.causes.second_opinion import other_runtime
+from opblame.clock import Clock
 from opblame.findings import Finding
 from opblame.model.trial import Runner
 from opblame.reproducer.folder import write_reproducer
@@ -28,17 +28,17 @@ _MOST_NODES_TO_SHRINK = 40
 
 
 def reproduce(case: Case, findings: list[Finding], notes: list[str]) -> None:
-    faults, clock = case.search.faults, share_of(case.budget, case.request, 1.0)
+    faults, clock = case.search.faults, share_of(case.clock, case.request, 1.0)
     chosen = [index for index, thorough in enumerate(in_full(faults)) if thorough]
     if left_out := len(faults) - len(chosen):
         notes.append(f"Only the first faults of each kind were shrunk: {counted(left_out, 'finding')} left out.")
     for place, index in enumerate(chosen):
         recheck = recheck_for(case, faults[index], findings[index])
         most = _MOST_SECONDS_A_RACE if recheck.is_race else _MOST_SECONDS_A_FAULT
-        own_clock = Budget(min(most, 0.7 * clock.left / min(3, len(chosen) - place)))
+        own_clock = Clock(min(most, 0.7 * clock.left / min(3, len(chosen) - place)))
         shrinking = None
         case.request.progress(f"Shrinking fault {index + 1} of {len(faults)}")
-        with survived(f"Shrinking finding {index + 1}", notes, case.budget):
+        with survived(f"Shrinking finding {index + 1}", notes, case.clock):
             own_clock.check()
             if (shrinking := _prepared(recheck, findings[index], own_clock)) is not None:
                 shrinking.run()
@@ -46,7 +46,7 @@ def reproduce(case: Case, findings: list[Finding], notes: list[str]) -> None:
             findings[index] = _told(findings[index], shrinking.evidence(), shrinking.details())
         if case.request.out is not None:
             case.request.progress(f"Running the reproducer of fault {index + 1}")
-            with survived(f"The reproducer of finding {index + 1}", notes, case.budget):
+            with survived(f"The reproducer of finding {index + 1}", notes, case.clock):
                 if place:
                     clock.check()
                 findings[index] = _handed_over(case, recheck, shrinking, findings[index], index + 1, notes)
@@ -56,7 +56,7 @@ def _told(finding: Finding, evidence: list[str], details: dict[str, object]) -> 
     return replace(finding, evidence=(*finding.evidence, *evidence), details={**finding.details, **details})
 
 
-def _prepared(recheck: Recheck, finding: Finding, clock: Budget) -> Shrinking | None:
+def _prepared(recheck: Recheck, finding: Finding, clock: Clock) -> Shrinking | None:
     fault = recheck.fault
     if not 0 < len(fault.nodes) <= len(fault.piece.graph.nodes) <= _MOST_NODES_TO_SHRINK:
         return None

@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class RecordedTensor:
     """`array` has the recorded strides. `dtype` is the application's, which numpy may lack."""
 
     name: str
@@ -35,16 +35,16 @@ class Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class RecordedCall:
     """`outputs` is None where the call never returned, or its results are not known."""
 
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...] | None = None
+    inputs: tuple[RecordedTensor, ...]
+    outputs: tuple[RecordedTensor, ...] | None = None
     outputs_by_place: bool = False
 
 
 @dataclass(frozen=True)
-class Weight:
+class RecordedWeight:
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -57,7 +57,7 @@ class Recorded:
     """One model and its first calls. `runtime` is empty for tensor files. `training` names parts in training mode."""
 
     origin: Path
-    calls: tuple[Call, ...]
+    calls: tuple[RecordedCall, ...]
     runtime: str = ""
     name: str = ""
     device: str = ""
@@ -66,7 +66,7 @@ class Recorded:
     sha256: str = ""
     outputs: tuple[str, ...] = ()
     training: tuple[str, ...] = ()
-    weights: tuple[Weight, ...] = ()
+    weights: tuple[RecordedWeight, ...] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     libraries: Mapping[str, str] = field(default_factory=dict)
@@ -117,10 +117,10 @@ def called_models(recording: Recording, path: Path) -> list[Recorded]:
     raise UsageError(" ".join([f"The recording {path} holds no calls.", *recording.notes[:3], reason]))
 
 
-def telling_calls(model: Recorded) -> list[Call]:
+def telling_calls(model: Recorded) -> list[RecordedCall]:
     """Without the warm-ups on a constant input that it begins with, unless there is nothing else."""
 
-    def varies(call: Call) -> bool:
+    def varies(call: RecordedCall) -> bool:
         arrays = [each.array for each in call.inputs if each.array.size > 1]
         return not arrays or any((array != array.flat[0]).any() for array in arrays)
 
@@ -189,20 +189,20 @@ def _model(home: Path, fields: Mapping[str, Any]) -> Recorded:
     )
 
 
-def _weight(fields: Mapping[str, Any]) -> Weight:
+def _weight(fields: Mapping[str, Any]) -> RecordedWeight:
     shape, sample = tuple(_items(fields, "shape", int)), tuple(map(float, _items(fields, "sample", str)))
-    return Weight(_get(fields, "name", ""), _get(fields, "dtype", ""), shape, _get(fields, "crc32", 0), sample)
+    return RecordedWeight(_get(fields, "name", ""), _get(fields, "dtype", ""), shape, _get(fields, "crc32", 0), sample)
 
 
-def _call(fields: Mapping[str, Any], home: Path) -> Call:
-    def tensors(key: str) -> tuple[Tensor, ...]:
+def _call(fields: Mapping[str, Any], home: Path) -> RecordedCall:
+    def tensors(key: str) -> tuple[RecordedTensor, ...]:
         return tuple(_tensor(entry, home) for entry in _items(fields, key, dict) if entry.get("file"))
 
     outputs = None if fields.get("outputs") is None else tensors("outputs")
-    return Call(tensors("inputs"), outputs, _get(fields, "outputs_by_place", False))
+    return RecordedCall(tensors("inputs"), outputs, _get(fields, "outputs_by_place", False))
 
 
-def _tensor(fields: Mapping[str, Any], home: Path) -> Tensor:
+def _tensor(fields: Mapping[str, Any], home: Path) -> RecordedTensor:
     path = _file(home, _get(fields, "file", ""))
     if not path.is_file() or path.suffix != ".npy":
         raise ValueError(f"{path.name} is missing")
@@ -212,7 +212,7 @@ def _tensor(fields: Mapping[str, Any], home: Path) -> Tensor:
     quantization = [float(number) for number in _items(fields, "quantization", float, int)]
     if quantization and (len(quantization) != 2 or not all(map(math.isfinite, quantization))):
         raise ValueError("'quantization' is not a scale and a zero point")
-    return Tensor(
+    return RecordedTensor(
         _get(fields, "name", ""),
         _strided(array, _items(fields, "strides", int)),
         _get(fields, "dtype", "") or array.dtype.name,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.model.trial import Piece
 from opblame.request import Request
 from opblame.search.bench import Bench
@@ -19,7 +19,7 @@ class Case:
     """`samples` is the whole model with each input that was given. `search` is that of the one diagnosed."""
 
     request: Request
-    budget: Budget
+    clock: Clock
     target: Target
     reference: Target | None
     samples: Sequence[Piece]

@@ -56,7 +56,7 @@ def find_drift(search: Search, original: Original | None = None, *, made_up: boo
         )
         return None
     search.proven = "differs"
-    inquiry = _Inquiry(search, (original and original.truth(truth.piece)) or truth, drift)
+    inquiry = _Losses(search, (original and original.truth(truth.piece)) or truth, drift)
     mixer = mixer_for(truth.piece.graph, truth.survey.types, original.graph if original else None)
     nodes, evidence = (mixer and inquiry.fewest_to_lift(mixer, original)) or inquiry.losing_most()
     cause: Cause = "quantization" if quantized else "precision" if _is_reduced(search) else "export"
@@ -109,7 +109,7 @@ def _told(drift: Drift, result: Array, true: Array, whose: str) -> list[str]:
 
 
 @dataclass
-class _Inquiry:
+class _Losses:
     search: Search
     original: Truth
     drift: Drift

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.model.graph import Node
 from opblame.model.mixing import Mixer
 from opblame.model.trial import Piece
@@ -17,7 +17,7 @@ class Lifting:
 
     def __init__(self, bench: Bench, mixer: Mixer, samples: Sequence[Piece], measure: Measure) -> None:
         self._bench, self._mixer, self._samples, self._measure = bench, mixer, samples, measure
-        self._clock = Budget(bench.replay.budget.left / 2)
+        self._clock = Clock(bench.replay.clock.left / 2)
         self.hurried = False
 
     def suffices(self, nodes: Sequence[Node]) -> bool:

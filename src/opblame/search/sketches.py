@@ -23,7 +23,7 @@ _WORTH_SKETCHING = 8 * 2**20
 
 
 @dataclass(frozen=True)
-class Sketched:
+class SketchErrors:
     """`errors` are in thresholds, so above 1 a tensor is not cleared. The model's own `outputs` come whole."""
 
     errors: dict[str, float]
@@ -42,17 +42,17 @@ def is_worth_sketching(bench: Bench, truth: Truth) -> bool:
 
 def sketch_piece(
     bench: Bench, truth: Truth, piece: Piece, hold: Collection[str] = (), held: Collection[str] = ()
-) -> Sketched | None:
+) -> SketchErrors | None:
     survey = truth.survey
     names = [name for name in piece.graph.outputs if name in survey.sketches and name not in survey.outputs]
     outcome = bench.run(piece, sketch=names, hold=hold, held=held)
     if outcome.status != "ran" or bench.replay.arithmetic.lowered:
         return None
     errors = {name: _error(truth, outcome, name) for name in piece.graph.outputs}
-    return Sketched(errors, {name: array for name, array in outcome.tensors.items() if name in survey.outputs})
+    return SketchErrors(errors, {name: array for name, array in outcome.tensors.items() if name in survey.outputs})
 
 
-def sketch_everything(bench: Bench, truth: Truth) -> Iterator[Sketched | None]:
+def sketch_everything(bench: Bench, truth: Truth) -> Iterator[SketchErrors | None]:
     """Window by window. What one window hands the next stays on the target."""
     topology, windows = truth.topology, truth.survey.windows
     held: Collection[str] = ()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from opblame.shrink.draft import Slot
 from opblame.shrink.gate import Gate
+from opblame.shrink.miniature import Slot
 from opblame.shrink.ties import resized, tied_to
 
 # How far to look for a size that the graph can take, such as a multiple of a block.
@@ -51,7 +51,7 @@ def _resizing_keeps_it(gate: Gate, tied: list[Slot]) -> bool:
         return True
     size = gate.best.slots[tied[0]]
     larger = next(_valid_sizes(gate, tied, range(size + 1, size + 1 + _REACH)), 2 * size)
-    return (draft := resized(gate, gate.best, tied, larger)) is not None and gate.result_of(draft) == "wrong"
+    return (miniature := resized(gate, gate.best, tied, larger)) is not None and gate.result_of(miniature) == "wrong"
 
 
 def _next_seed(gate: Gate, done: set[Slot]) -> Slot | None:
@@ -87,8 +87,8 @@ def _valid_sizes(gate: Gate, tied: list[Slot], sizes: range) -> Iterator[int]:
 
 
 def _offer(gate: Gate, tied: list[Slot], tried: Tried, size: int, *, from_end: bool) -> bool:
-    draft = resized(gate, gate.best, tied, size, from_end=from_end)
-    result = "unclear" if draft is None else gate.offer(draft)
+    miniature = resized(gate, gate.best, tied, size, from_end=from_end)
+    result = "unclear" if miniature is None else gate.offer(miniature)
     if result == "right":
         tried.right.add(size)
     elif result == "wrong":

@@ -27,7 +27,7 @@ class Shrinking:
         gate = self.gate
         if gate.symptom.outcome.status == "hung":  # every trial would wait out the target's patience
             return
-        if gate.piece.earlier:  # a draft has one call
+        if gate.piece.earlier:  # a miniature has one call
             return
         if not gate.recheck.is_race or gate.best.size > _LARGEST_RACE:
             before = gate.best.size

@@ -5,15 +5,17 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from opblame.shrink.draft import Draft, Slot
 from opblame.shrink.gate import Gate
+from opblame.shrink.miniature import Miniature, Slot
 
 _MOST_GUESSES, _MOST_WIDENINGS = 120, 12
 
 
-def resized(gate: Gate, draft: Draft, tied: list[Slot], size: int, *, from_end: bool = False) -> Draft | None:
+def resized(
+    gate: Gate, miniature: Miniature, tied: list[Slot], size: int, *, from_end: bool = False
+) -> Miniature | None:
     """The first of the tied slots at this size and the others in proportion, if that is valid."""
-    scaled = draft.scaled(tied, draft.slots[tied[0]], size, from_end=from_end)
+    scaled = miniature.scaled(tied, miniature.slots[tied[0]], size, from_end=from_end)
     if scaled is None or gate.is_valid(scaled):
         return scaled
     wrapped = scaled.with_indices_below(size)
@@ -22,18 +24,18 @@ def resized(gate: Gate, draft: Draft, tied: list[Slot], size: int, *, from_end: 
 
 def tied_to(gate: Gate, seed: Slot) -> list[Slot] | None:
     """The fewest slots found that can change with `seed`, which comes first."""
-    draft = gate.best
-    size = draft.slots[seed]
+    miniature = gate.best
+    size = miniature.slots[seed]
     # Never 1, which broadcasts, and so would seem to be tied to nothing.
     probe = size // 2 if size % 2 == 0 and size > 2 else size - 1 if size > 2 else 4
 
     def holds(others: list[Slot], at: int = probe) -> bool:
-        return resized(gate, draft, [seed, *others], at) is not None
+        return resized(gate, miniature, [seed, *others], at) is not None
 
-    others = {slot: each for slot, each in draft.slots.items() if slot != seed and each > 1}
+    others = {slot: each for slot, each in miniature.slots.items() if slot != seed and each > 1}
     equal = [slot for slot, each in others.items() if each == size]
     related = [slot for slot, each in others.items() if each != size and not (each % size and size % each)]
-    related = [slot for slot in related if draft.slots[slot] * probe % size == 0]
+    related = [slot for slot in related if miniature.slots[slot] * probe % size == 0]
     found = next(filter(holds, itertools.islice(_guesses(equal, related), _MOST_GUESSES)), None)
     if found is None:
         return None

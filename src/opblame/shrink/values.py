@@ -54,8 +54,8 @@ def make_up_values(gate: Gate, found: MadeUp) -> None:
 
 def _offer(gate: Gate, names: list[str], recipe: Recipe, draw: int) -> str:
     generator = np.random.default_rng(draw)
-    draft = gate.best.with_tensors({name: _made(gate.best.tensors[name], recipe, generator) for name in names})
-    return gate.offer(draft) if gate.is_valid(draft) else "unclear"
+    miniature = gate.best.with_tensors({name: _made(gate.best.tensors[name], recipe, generator) for name in names})
+    return gate.offer(miniature) if gate.is_valid(miniature) else "unclear"
 
 
 def _made(real: Array, recipe: Recipe, generator: np.random.Generator) -> Array:

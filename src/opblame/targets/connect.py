@@ -2,11 +2,11 @@
 
 import contextlib
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.request import Progress, Side
 from opblame.targets import config, environments, spec
 from opblame.targets.logins import Login
-from opblame.targets.target import Site, Target
+from opblame.targets.target import Berth, Target
 from opblame.targets.transport import Place, checked_env, ssh_words
 
 __all__ = ["Target", "connect"]
@@ -15,7 +15,7 @@ __all__ = ["Target", "connect"]
 WEIGHT_CACHE = "OPBLAME_WEIGHT_CACHE"
 
 
-def connect(side: Side, budget: Budget, progress: Progress = lambda doing: None) -> Target:
+def connect(side: Side, clock: Clock, progress: Progress = lambda doing: None) -> Target:
     """Returns after building the environment or logging in, if either is needed. The runtime imports meanwhile."""
     side = config.resolve(side)
     wanted, env = spec.parse(side.spec), checked_env(side.env)
@@ -23,19 +23,19 @@ def connect(side: Side, budget: Budget, progress: Progress = lambda doing: None)
     if side.ssh is None and side.via is None:
         python = side.python
         if python is None and wanted.version is not None:
-            python = str(environments.python_for(wanted, budget, progress))
-        return Target(Site(wanted, Place(python=python), budget, env, cache), side.settings, env)
+            python = str(environments.python_for(wanted, clock, progress))
+        return Target(Berth(wanted, Place(python=python), clock, env, cache), side.settings, env)
 
     login = None if side.ssh is None else Login.join(ssh_words(side.ssh))
     place = Place(python=side.python, ssh=side.ssh, via=side.via, ssh_options=login.options if login else ())
-    site = Site(wanted, place, budget, env, cache, login)
+    berth = Berth(wanted, place, clock, env, cache, login)
     try:
         with login.turn if login else contextlib.nullcontext():
             progress("")  # A progress line would paint over a password prompt.
-            target = Target(site, side.settings, env)
-            site.connection(env).link.reached.wait()
+            target = Target(berth, side.settings, env)
+            berth.connection(env).link.reached.wait()
         progress(f"Starting {wanted.runtime} on {place.name}")
     except BaseException:
-        site.close()
+        berth.close()
         raise
     return target

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import TargetError
 from opblame.model.plugins import runtime_named
 from opblame.model.trial import Outcome
@@ -41,18 +41,18 @@ class _Child:
 
 class Connection:
     def __init__(
-        self, runtime: str, device: str, place: Place, env: Mapping[str, str], budget: Budget, cache: str | None
+        self, runtime: str, device: str, place: Place, env: Mapping[str, str], clock: Clock, cache: str | None
     ) -> None:
         facts = runtime_named(runtime)
         self.trials, self.seconds = 0, 0.0
         self._runtime, self._device, self._place = runtime, device, place
-        self._patience = Patience(budget, facts.patience)
+        self._patience = Patience(clock, facts.patience)
         self._uploads = Uploads(self._command, cache)
         self._hello: dict[str, Any] = {}
         self._child: _Child | None = None
         self._turn = threading.Lock()
         self._identity: Future[Identity] = Future()
-        self.link = Link(place, place.launch({**facts.env, **env}, facts.modules or (runtime,)), budget)
+        self.link = Link(place, place.launch({**facts.env, **env}, facts.modules or (runtime,)), clock)
 
     def open(self, env: Mapping[str, str]) -> None:
         """In a thread, where Ctrl-C cannot come between starting a process and keeping hold of it."""

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opblame.budget import Budget
-from opblame.errors import BudgetSpent, TargetError, UsageError
+from opblame.clock import Clock
+from opblame.errors import OutOfTime, TargetError, UsageError
 from opblame.model.plugins import runtime_named
 from opblame.request import Progress
 from opblame.targets.failures import quoted
@@ -40,7 +40,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opblame"
 
 
-def python_for(spec: Spec, budget: Budget, progress: Progress) -> Path:
+def python_for(spec: Spec, clock: Clock, progress: Progress) -> Path:
     facts = runtime_named(spec.runtime)
     if facts.recipe is None or spec.version is None:
         raise UsageError(
@@ -59,33 +59,33 @@ def python_for(spec: Spec, budget: Budget, progress: Progress) -> Path:
     progress(f"Installing {recipe.package} {spec.version} (first use only)")
     try:
         home.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(home.with_name(f"{home.name}.lock"), budget):
+        with _locked(home.with_name(f"{home.name}.lock"), clock):
             if not is_ready():
-                _build(home, spec, recipe, budget)
+                _build(home, spec, recipe, clock)
     except OSError as error:
         raise TargetError(f"{home} cannot be written: {error.strerror}. Set OPBLAME_CACHE to another folder.") from None
     return python
 
 
 @contextlib.contextmanager
-def _locked(path: Path, budget: Budget) -> Iterator[None]:
+def _locked(path: Path, clock: Clock) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     try:
-        with FileLock(path, timeout=max(budget.left, 0) if math.isfinite(budget.left) else -1):
+        with FileLock(path, timeout=max(clock.left, 0) if math.isfinite(clock.left) else -1):
             yield
     except Timeout:
-        raise BudgetSpent from None
+        raise OutOfTime from None
 
 
-def _build(home: Path, spec: Spec, recipe: Recipe, budget: Budget) -> None:
+def _build(home: Path, spec: Spec, recipe: Recipe, clock: Clock) -> None:
     assert spec.version
     complaints: list[str] = []
-    for base in _interpreters(recipe.pythons, budget):
+    for base in _interpreters(recipe.pythons, clock):
         shutil.rmtree(home, ignore_errors=True)
         try:
-            _install(home, base, recipe, f"{recipe.package}=={spec.version}", budget)
-            found = _run([home / "bin" / "python", "-I", "-c", _VERSION_OF, recipe.package], budget)
+            _install(home, base, recipe, f"{recipe.package}=={spec.version}", clock)
+            found = _run([home / "bin" / "python", "-I", "-c", _VERSION_OF, recipe.package], clock)
             if not is_release(found, spec.version):
                 raise _StepFailed(f"the installer gave {found} instead")
             (home / "ready").touch()
@@ -108,50 +108,50 @@ def _build(home: Path, spec: Spec, recipe: Recipe, budget: Budget) -> None:
     )
 
 
-def _install(home: Path, base: str, recipe: Recipe, pin: str, budget: Budget) -> None:
+def _install(home: Path, base: str, recipe: Recipe, pin: str, clock: Clock) -> None:
     python, packages = home / "bin" / "python", ["--no-deps"] * recipe.no_deps + [pin, *recipe.beside]
-    if recipe.installer == "pip" and _pip_has_other_sources(base, budget):
-        _run([base, "-m", "venv", home], budget)
-        _run([python, "-m", "pip", "install", "-q", "--prefer-binary", "--no-compile", *packages], budget)
+    if recipe.installer == "pip" and _pip_has_other_sources(base, clock):
+        _run([base, "-m", "venv", home], clock)
+        _run([python, "-m", "pip", "install", "-q", "--prefer-binary", "--no-compile", *packages], clock)
         return
-    _run([_uv(), "venv", "-q", "--no-project", "-p", base, home], budget)
-    if _run([python, "-I", "-c", "import sys; print(sys.version_info < (3, 8))"], budget) == "True":
+    _run([_uv(), "venv", "-q", "--no-project", "-p", base, home], clock)
+    if _run([python, "-I", "-c", "import sys; print(sys.version_info < (3, 8))"], clock) == "True":
         packages.append("setuptools")  # For pkg_resources, which tells the version there.
     wheels = [f"--only-binary={name}" for name in (recipe.package, "numpy", "grpcio", "h5py")]
-    _run([_uv(), "pip", "install", "-q", "-p", python, *wheels, *packages], budget)
+    _run([_uv(), "pip", "install", "-q", "-p", python, *wheels, *packages], clock)
 
 
-def _pip_has_other_sources(python: str, budget: Budget) -> bool:
+def _pip_has_other_sources(python: str, clock: Clock) -> bool:
     try:
-        configuration = _run([python, "-m", "pip", "config", "list"], budget)
+        configuration = _run([python, "-m", "pip", "config", "list"], clock)
     except _StepFailed:
         return False
     return "find-links" in configuration or "index-url" in configuration
 
 
-def _interpreters(versions: Sequence[str], budget: Budget) -> Iterator[str]:
+def _interpreters(versions: Sequence[str], clock: Clock) -> Iterator[str]:
     """Those that are installed, opblame's own first; if there is none, one that uv downloads."""
     own = f"{sys.version_info.major}.{sys.version_info.minor}"
     any_found = own in versions
     if any_found:
         yield sys.executable
     for version in versions:
-        if version != own and (found := find_python(version, budget)):
+        if version != own and (found := find_python(version, clock)):
             any_found = True
             yield found
     if not any_found:
         with contextlib.suppress(_StepFailed):
-            _run([_uv(), "python", "install", "-q", "--no-bin", versions[0]], budget)
-        if found := find_python(versions[0], budget):
+            _run([_uv(), "python", "install", "-q", "--no-bin", versions[0]], clock)
+        if found := find_python(versions[0], clock):
             yield found
 
 
-def find_python(version: str, budget: Budget) -> str | None:
+def find_python(version: str, clock: Clock) -> str | None:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     for python in sorted(pyenv.glob(f"versions/{version}.*/bin/python")):
         return str(python)
     try:
-        return _run([_uv(), "python", "find", "--no-project", "--system", "--no-python-downloads", version], budget)
+        return _run([_uv(), "python", "find", "--no-project", "--system", "--no-python-downloads", version], clock)
     except _StepFailed:
         return None
 
@@ -162,9 +162,9 @@ def _uv() -> str:
     return uv.find_uv_bin()
 
 
-def _run(command: Sequence[str | Path], budget: Budget) -> str:
-    budget.check()
-    timeout = budget.left if math.isfinite(budget.left) else None
+def _run(command: Sequence[str | Path], clock: Clock) -> str:
+    clock.check()
+    timeout = clock.left if math.isfinite(clock.left) else None
     try:
         # From the root, so that the uv settings of whatever project the user is in do not apply.
         done = subprocess.run(
@@ -177,7 +177,7 @@ def _run(command: Sequence[str | Path], budget: Budget) -> str:
             timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        raise BudgetSpent from None
+        raise OutOfTime from None
     if done.returncode:
         raise _StepFailed(done.stderr or done.stdout)
     return done.stdout.strip()

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.budget import Budget
-from opblame.errors import BudgetSpent, TargetError
+from opblame.clock import Clock
+from opblame.errors import OutOfTime, TargetError
 from opblame.targets import failures, payload
 from opblame.targets.transport import Launch, Place
 from opblame.worker import packing, wire
@@ -22,9 +22,9 @@ _KEPT_STDERR_BYTES = 16 << 10
 
 
 class Link:
-    def __init__(self, place: Place, launch: Launch, budget: Budget) -> None:
+    def __init__(self, place: Place, launch: Launch, clock: Clock) -> None:
         self.bytes_sent = self.bytes_received = 0
-        self._place, self._launch, self._budget = place, launch, budget
+        self._place, self._launch, self._clock = place, launch, clock
         # Set once no password can be asked for any more: the far Python has answered, or never will.
         self.reached = threading.Event()
         self._stderr = self._noise = b""
@@ -131,11 +131,11 @@ class Link:
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
         """Whatever interrupts an exchange leaves the pipes out of step, so it ends the link."""
-        alarm = threading.Timer(min(max(self._budget.left, 0) + 0.01, threading.TIMEOUT_MAX), self.close)
+        alarm = threading.Timer(min(max(self._clock.left, 0) + 0.01, threading.TIMEOUT_MAX), self.close)
         alarm.daemon = True
         try:
-            self._budget.check()
-            if math.isfinite(self._budget.left):
+            self._clock.check()
+            if math.isfinite(self._clock.left):
                 alarm.start()
             yield
         except (EOFError, OSError, ValueError, wire.BadFrame, MemoryError) as error:
@@ -150,8 +150,8 @@ class Link:
 
     def _explain(self, error: Exception, was_closed: bool) -> Exception:
         name = self._place.name
-        if self._budget.left <= 0:
-            return BudgetSpent() if self._listened or self._place.is_local else failures.silent(self._place)
+        if self._clock.left <= 0:
+            return OutOfTime() if self._listened or self._place.is_local else failures.silent(self._place)
         if was_closed:
             return TargetError(f"The connection to the worker on {name} is closed.")
         if isinstance(error, MemoryError):

@@ -2,15 +2,15 @@
 
 import os
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import UsageError
 
 _OVERRIDE = "OPBLAME_HANG_SECONDS"
 
 
 class Patience:
-    def __init__(self, budget: Budget, factor: float) -> None:
-        self._unmeasured = min(max(budget.seconds / 5, 30), 600) * factor
+    def __init__(self, clock: Clock, factor: float) -> None:
+        self._unmeasured = min(max(clock.seconds / 5, 30), 600) * factor
         self._slowest = 0.0
         self._hung_bytes = -1
         self._fixed = _override()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from importlib import metadata
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.model.declarations import Runtime
 from opblame.model.graph import Graph
 from opblame.model.plugins import runtimes
@@ -17,8 +17,8 @@ from opblame.targets.target import Target
 class StandIns:
     """Started on first use, and never the target's own build."""
 
-    def __init__(self, target: Target, budget: Budget, stack: ExitStack) -> None:
-        self._target, self._budget, self._stack = target, budget, stack
+    def __init__(self, target: Target, clock: Clock, stack: ExitStack) -> None:
+        self._target, self._clock, self._stack = target, clock, stack
         self._started: dict[str, Target | None] = {}
 
     def __call__(self, graph: Graph) -> Target | None:
@@ -31,7 +31,7 @@ class StandIns:
                 and self._is_independent(name, runtime)
             )
             side = next(sides, None)
-            self._started[graph.format] = self._stack.enter_context(connect(side, self._budget)) if side else None
+            self._started[graph.format] = self._stack.enter_context(connect(side, self._clock)) if side else None
         return self._started[graph.format]
 
     def _is_independent(self, name: str, runtime: Runtime) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import TargetError, UsageError
 from opblame.findings import Cost
 from opblame.model.graph import Graph, Sealed
@@ -29,12 +29,12 @@ _READ_AT_START = ("LD_", "DYLD_", "PYTHON", "MALLOC_", "GLIBC_")
 
 
 @dataclass
-class Site:
+class Berth:
     """What a target shares with its `changed` siblings."""
 
     spec: Spec
     place: Place
-    budget: Budget
+    clock: Clock
     env: Mapping[str, str]
     cache: str | None = None
     login: Login | None = None
@@ -50,9 +50,7 @@ class Site:
                     raise TargetError(f"The connection to the worker on {self.place.name} is closed.")
                 device = self.spec.device or runtime_named(self.spec.runtime).default_device
                 first = {**self.env, **dict(key)}
-                self.connections[key] = Connection(
-                    self.spec.runtime, device, self.place, first, self.budget, self.cache
-                )
+                self.connections[key] = Connection(self.spec.runtime, device, self.place, first, self.clock, self.cache)
                 self.connections[key].open(first)
             return self.connections[key]
 
@@ -70,10 +68,10 @@ class Site:
 class Target:
     """`version`, `device`, `label`, `fingerprint` and `settings` wait for the runtime's import, and may raise."""
 
-    def __init__(self, site: Site, settings: Mapping[str, Any], env: Mapping[str, str]) -> None:
-        self._site, self._given = site, dict(settings)
+    def __init__(self, berth: Berth, settings: Mapping[str, Any], env: Mapping[str, str]) -> None:
+        self._berth, self._given = berth, dict(settings)
         self._env = checked_env(env)
-        self._connection = site.connection(self._env)
+        self._connection = berth.connection(self._env)
 
     def __enter__(self) -> Self:
         return self
@@ -83,11 +81,11 @@ class Target:
 
     def close(self) -> None:
         """Ends the worker, for the siblings too. Any thread may call it, and a trial under way then raises."""
-        self._site.close()
+        self._berth.close()
 
     @property
     def runtime(self) -> str:
-        return self._site.spec.runtime
+        return self._berth.spec.runtime
 
     @property
     def formats(self) -> tuple[str, ...]:
@@ -95,7 +93,7 @@ class Target:
 
     @property
     def is_local(self) -> bool:
-        return self._site.place.is_local
+        return self._berth.place.is_local
 
     @property
     def env(self) -> Mapping[str, str]:
@@ -103,10 +101,10 @@ class Target:
 
     @property
     def _identity(self) -> Identity:
-        identity, wanted = self._connection.identity, self._site.spec.version
+        identity, wanted = self._connection.identity, self._berth.spec.version
         if wanted is not None and not is_release(identity.version, wanted):
             raise TargetError(
-                f"The Python on {self._site.place.name} has {self.runtime} {identity.version}, not {wanted}. "
+                f"The Python on {self._berth.place.name} has {self.runtime} {identity.version}, not {wanted}. "
                 f"Drop =={wanted} to use that one, or choose another Python with --python."
             )
         return identity
@@ -121,7 +119,7 @@ class Target:
 
     @property
     def label(self) -> str:
-        where = f" on {self._site.place.name}" if self._site.place.ssh else ""
+        where = f" on {self._berth.place.name}" if self._berth.place.ssh else ""
         return f"{self.runtime} {self.version} ({self.device}){where}"
 
     @property
@@ -142,7 +140,7 @@ class Target:
 
     @property
     def cost(self) -> Cost:
-        connections = list(self._site.connections.values())
+        connections = list(self._berth.connections.values())
         return Cost(
             target_runs=sum(connection.trials for connection in connections),
             bytes_sent=sum(connection.link.bytes_sent for connection in connections),
@@ -151,10 +149,10 @@ class Target:
         )
 
     def changed(self, settings: Mapping[str, Any], env: Mapping[str, str] | None = None) -> Target:
-        return Target(self._site, {**self._given, **settings}, {**self._env, **(env or {})})
+        return Target(self._berth, {**self._given, **settings}, {**self._env, **(env or {})})
 
     def set_up_with(self, settings: Mapping[str, Any], env: Mapping[str, str]) -> Target:
-        return Target(self._site, settings, {**self._env, **env})
+        return Target(self._berth, settings, {**self._env, **env})
 
     def require_format(self, format: str) -> None:
         if format not in self.formats:
@@ -179,7 +177,7 @@ class Target:
         held: Collection[str] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        self._site.budget.check()
+        self._berth.clock.check()
         package = graph.package()
         self.require_format(package.format)
         request = {
@@ -194,7 +192,7 @@ class Target:
             "steps": [{name: _travelling(value) for name, value in step.items()} for step in (*earlier, feeds)],
             "every_step": every_step,
             "runs": runs,
-            "spare_seconds": min(spare_seconds, self._site.budget.left / 2),
+            "spare_seconds": min(spare_seconds, self._berth.clock.left / 2),
             "sketch": list(sketch),
             "hold": list(hold),
             "held": list(held),

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from opblame import outdir
-from opblame.budget import Budget
-from opblame.errors import BudgetSpent, UsageError
+from opblame.clock import Clock
+from opblame.errors import OutOfTime, UsageError
 from opblame.findings import Cost, Finding, Fix, Op, Report, Verdict
 from opblame.knowledge.platforms.blockers import Blocker, objections, subject_of
 from opblame.knowledge.platforms.catalog import Platform
@@ -17,7 +17,7 @@ from opblame.knowledge.platforms.evaluation import other_sizes
 from opblame.model.graph import Graph
 from opblame.model.load import Model
 from opblame.model.values import Tensors, spell
-from opblame.remedies.porting.equivalence import Agreement, Original
+from opblame.remedies.porting.equivalence import Agreement, Unported
 from opblame.remedies.porting.port import Ported, Porter
 from opblame.request import Progress
 from opblame.samples.load import load_samples
@@ -34,10 +34,10 @@ def check(
     *,
     inputs: Sequence[str] = (),
     fix_into: Path | None = None,
-    budget: Budget | None = None,
+    clock: Clock | None = None,
     progress: Progress = lambda doing: None,
 ) -> Report:
-    budget, notes = budget or Budget(), list(platform.remarks)
+    clock, notes = clock or Clock(), list(platform.remarks)
     samples = _samples(graph, inputs, notes)
     progress(f"Checking against {platform.name}")
     subject = subject_of(graph, samples[0] if samples else None)
@@ -50,14 +50,14 @@ def check(
     findings, fix, cut_short = [_finding(group) for group in groups], None, ""
     if groups and fix_into is not None:
         progress("Replaying the original")
-        porter = Porter(platform, Original(graph, samples), budget, progress)
+        porter = Porter(platform, Unported(graph, samples), clock, progress)
         try:
             ported, agreement = porter.port(subject)
             if agreement is not None:
                 path = ported.subject.graph.save(outdir.claim(fix_into, "fixed"))
                 fix = _fix(path.name, ported, agreement, porter.original, made_up=not inputs)
             findings = [_after(finding, group, ported, porter) for finding, group in zip(findings, groups, strict=True)]
-        except BudgetSpent:
+        except OutOfTime:
             cut_short = "The time budget ran out while rewriting, and no fix was written. Give a larger --budget."
         except (OSError, MemoryError) as error:
             if (lack := shortage(error, fix_into)) is None:
@@ -82,7 +82,7 @@ def check(
         if cut_short
         else _next_step(findings, fix, asked=fix_into is not None),
         environments={"target": platform.facts},
-        cost=Cost(seconds=budget.spent),
+        cost=Cost(seconds=clock.spent),
         details={"platform": platform.name, **({"cut_short": cut_short} if cut_short else {})},
     )
 
@@ -151,7 +151,7 @@ def _after(finding: Finding, group: Sequence[Blocker], ported: Ported, porter: P
     return replace(finding, advice=(f"No rewrite was found{where}{why}.", *finding.advice), details=details)
 
 
-def _fix(name: str, ported: Ported, agreement: Agreement, original: Original, *, made_up: bool) -> Fix:
+def _fix(name: str, ported: Ported, agreement: Agreement, original: Unported, *, made_up: bool) -> Fix:
     left = len(ported.blockers)
     rules = f"{counted(left, 'blocker')} {'is' if left == 1 else 'are'} left" if left else "passes the rules"
     if agreement.unreached or not agreement.samples:

@@ -17,8 +17,8 @@ from opblame.boundary.weights import Weights, compare_weights
 from opblame.errors import UsageError
 from opblame.findings import Finding, Report, Verdict
 from opblame.samples.recording import (
-    Call,
     Recorded,
+    RecordedCall,
     Recording,
     called_models,
     is_recording,
@@ -145,7 +145,7 @@ def _first_difference(
     return None
 
 
-def _paired_calls(good: Sequence[Call], bad: Sequence[Call], notes: list[str]) -> Iterator[Inputs]:
+def _paired_calls(good: Sequence[RecordedCall], bad: Sequence[RecordedCall], notes: list[str]) -> Iterator[Inputs]:
     """Either side may begin with a warm-up, or read its files in another order."""
     ours, theirs, matched = list(good), list(bad), False
     for call in bad:
@@ -175,7 +175,7 @@ def _paired_calls(good: Sequence[Call], bad: Sequence[Call], notes: list[str]) -
         notes.append(f"Left out: {counted(len(ours) + len(theirs), 'call')} with no partner, such as a warm-up.")
 
 
-def _is_warm_up(inputs: Inputs, good: Sequence[Call], bad: Sequence[Call]) -> bool:
+def _is_warm_up(inputs: Inputs, good: Sequence[RecordedCall], bad: Sequence[RecordedCall]) -> bool:
     """Unrelated floats in both sides' first calls, as from randn."""
     are_floats = all(each.array.dtype.kind == "f" for each in (*inputs.good.inputs, *inputs.bad.inputs))
     are_first = inputs.good is good[0] and inputs.bad is bad[0]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
-from opblame.budget import Budget
 from opblame.causes.explain import explain
+from opblame.clock import Clock
 from opblame.dossier import Dossier
-from opblame.errors import BudgetSpent, Settled, TargetError
+from opblame.errors import OutOfTime, Settled, TargetError
 from opblame.findings import Report
 from opblame.knowledge.advise import advise, sanitized
 from opblame.remedies.engine import find_fix
@@ -20,13 +20,13 @@ from opblame.verbs.locate import locate
 
 
 def run(request: Request) -> Report:
-    dossier = Dossier(request, Budget(request.budget_seconds))
+    dossier = Dossier(request, Clock(request.budget_seconds))
     with ExitStack() as stack:
         try:
             _follow_up(locate(dossier, stack), dossier)
         except Settled:
             pass
-        except BudgetSpent:
+        except OutOfTime:
             dossier.cut_short("The time budget ran out")
         except KeyboardInterrupt:
             dossier.cut_short("Interrupted", interrupted=True)

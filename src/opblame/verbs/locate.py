@@ -35,11 +35,11 @@ from opblame.targets.target import Target
 
 
 def locate(dossier: Dossier, stack: ExitStack) -> Case:
-    request, budget = dossier.request, dossier.budget
+    request, clock = dossier.request, dossier.clock
     path = split_function(request.model)[0]
     sealed = format_named(format_of(path)).sealed  # before a target is started, which can take minutes
-    target = dossier.target = stack.enter_context(connect(request.target, budget, request.progress))
-    reference = stack.enter_context(connect(request.reference, budget, request.progress)) if request.reference else None
+    target = dossier.target = stack.enter_context(connect(request.target, clock, request.progress))
+    reference = stack.enter_context(connect(request.reference, clock, request.progress)) if request.reference else None
     exported_from, home = original_format(request), None
     if reference is not None and exported_from in reference.formats:  # it runs the original, and not the model
         home, reference = reference, None
@@ -57,7 +57,7 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
     target.require_format(pieces[0].graph.format)
     dossier.introduce(target, reference)
 
-    replay = Replay(target, reference, StandIns(target, budget, stack), budget)
+    replay = Replay(target, reference, StandIns(target, clock, stack), clock)
     original: Original | None = (
         None if built_from or exported_from else _original(request, pieces[0], replay, target, reference)
     )
@@ -71,7 +71,7 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case:
         dossier.settle(ruling)
     search = _search(dossier, bench, samples, pieces, original, export_doubts)
     dossier.finish("locate")
-    return Case(request, budget, target, reference, pieces, search, original)
+    return Case(request, clock, target, reference, pieces, search, original)
 
 
 def _search(
@@ -118,4 +118,4 @@ def _original(
     if request.original is None:
         return None
     graph = load_model(request.original, request.outputs, target, reference).graph_for(piece.feeds)
-    return SameFormat(graph, Replay(target, reference, replay.stand_in, replay.budget))
+    return SameFormat(graph, Replay(target, reference, replay.stand_in, replay.clock))

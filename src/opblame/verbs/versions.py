@@ -10,8 +10,8 @@ from typing import cast
 
 from packaging.version import Version
 
-from opblame.budget import Budget
-from opblame.errors import BudgetSpent, OpblameError, UsageError
+from opblame.clock import Clock
+from opblame.errors import OpblameError, OutOfTime, UsageError
 from opblame.findings import Cause, Cost, Finding, Report, Verdict
 from opblame.knowledge.sanitizer import files_of
 from opblame.reproducer.manifest import Manifest
@@ -24,7 +24,7 @@ from opblame.versions.releases import releases_between
 
 
 @dataclass
-class Survey:
+class ReleaseSearch:
     """`wrong` is None for a release that gave no answer, and `skipped` says why."""
 
     manifest: Manifest
@@ -35,33 +35,33 @@ class Survey:
 
 
 def survey_releases(
-    folder: Path, first: Version, last: Version | None, budget: Budget, progress: Progress, *, every: bool = False
+    folder: Path, first: Version, last: Version | None, clock: Clock, progress: Progress, *, every: bool = False
 ) -> Report:
     manifest = Manifest.read(folder)
     if not (folder / "repro.py").is_file():
         raise UsageError(f"{folder} has no repro.py. Give a whole repro-N folder that `opblame diagnose` wrote.")
     progress(f"Listing the releases of {manifest.runtime}")
-    releases = releases_between(manifest.runtime, manifest.device, first, last, budget)
+    releases = releases_between(manifest.runtime, manifest.device, first, last, clock)
     if not releases:
         raise UsageError(
             f"The package index has no release of {manifest.runtime} from {first} to {last or 'the newest'}. "
             f"Give the older one first; the reproducer was made on {manifest.release}."
         )
-    survey, number = Survey(manifest, releases), re.match(r"\d+(\.\d+)*", manifest.release)
+    survey, number = ReleaseSearch(manifest, releases), re.match(r"\d+(\.\d+)*", manifest.release)
     try:
         while release := next_to_try(releases, survey.wrong, Version(number[0]) if number else None, every):
-            _try(survey, folder, release, budget, progress)
-    except BudgetSpent:
+            _try(survey, folder, release, clock, progress)
+    except OutOfTime:
         survey.stopped = "The time budget ran out"
     except KeyboardInterrupt:
         survey.stopped = "Interrupted"
-    return _report(survey, folder, budget)
+    return _report(survey, folder, clock)
 
 
-def _try(survey: Survey, folder: Path, release: Version, budget: Budget, progress: Progress) -> None:
+def _try(survey: ReleaseSearch, folder: Path, release: Version, clock: Clock, progress: Progress) -> None:
     manifest = survey.manifest
     try:
-        with connect(Side(spec=f"{manifest.runtime}=={release}:{manifest.device}"), budget, progress) as target:
+        with connect(Side(spec=f"{manifest.runtime}=={release}:{manifest.device}"), clock, progress) as target:
             progress(f"Running the reproducer on {target.label}")
             lines = target.call("script", files_of(folder), entry="repro.py")["output"].strip().splitlines()
     except OpblameError as error:
@@ -77,7 +77,7 @@ def _try(survey: Survey, folder: Path, release: Version, budget: Budget, progres
         survey.wrong[release] = answers[-1] == "REPRODUCED"
 
 
-def _report(survey: Survey, folder: Path, budget: Budget) -> Report:
+def _report(survey: ReleaseSearch, folder: Path, clock: Clock) -> Report:
     manifest, found = survey.manifest, spells(survey.releases, survey.wrong)
     right = [release for release in survey.releases if survey.wrong.get(release) is False]
     untried = [str(release) for release in survey.releases if release not in survey.wrong]
@@ -92,7 +92,7 @@ def _report(survey: Survey, folder: Path, budget: Budget) -> Report:
         f"Skipped {release}: {survey.skipped[release]}" for release in survey.releases if release in survey.skipped
     ]
     if survey.stopped:
-        notes.insert(0, f"{survey.stopped} after {budget.spent:.0f} s. Run it again: what was installed is kept.")
+        notes.insert(0, f"{survey.stopped} after {clock.spent:.0f} s. Run it again: what was installed is kept.")
     elif untried:
         notes.append(f"Not tried, as the releases on both sides are alike: {', '.join(untried)}. --all tries them.")
     if not found and any(manifest.release.partition("+")[0] == str(release) for release in right):
@@ -114,7 +114,7 @@ def _report(survey: Survey, folder: Path, budget: Budget) -> Report:
             for spell, sentence in zip(found, sentences, strict=True)
         ),
         notes=tuple(notes),
-        cost=Cost(target_runs=len(survey.wrong) - len(survey.skipped), seconds=budget.spent),
+        cost=Cost(target_runs=len(survey.wrong) - len(survey.skipped), seconds=clock.spent),
         details={
             "releases": {
                 str(r): states[survey.wrong[r]] if r in survey.wrong else "not tried" for r in survey.releases

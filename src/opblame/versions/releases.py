@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 
 from packaging.version import Version
 
-from opblame.budget import Budget
-from opblame.errors import BudgetSpent, TargetError, UsageError
+from opblame.clock import Clock
+from opblame.errors import OutOfTime, TargetError, UsageError
 from opblame.model.plugins import runtime_named
 from opblame.targets.failures import quoted
 from opblame.targets.recipes import Recipe
@@ -21,7 +21,7 @@ _RESOLVE = "pip compile - -q --no-deps --no-header --no-annotate --universal --o
 _PYTHONS = [f"3.{minor}" for minor in range(6, 15)]
 
 
-def releases_between(runtime: str, device: str, first: Version, last: Version | None, budget: Budget) -> list[Version]:
+def releases_between(runtime: str, device: str, first: Version, last: Version | None, clock: Clock) -> list[Version]:
     """Final releases that have wheels and are not yanked, oldest first. An end such as 1.22 takes in 1.22.1."""
     facts = runtime_named(runtime)
     if facts.recipe is None:
@@ -39,7 +39,7 @@ def releases_between(runtime: str, device: str, first: Version, last: Version | 
     listed: dict[str, list[Version]] = {}
     wanted = {package_of(first) or facts.package, package_of(last or Version("9999")) or facts.package}
     while missing := sorted(wanted - listed.keys()):
-        listed[missing[0]] = list(_listed(missing[0], first, bound, budget))
+        listed[missing[0]] = list(_listed(missing[0], first, bound, clock))
         wanted.update(filter(None, map(package_of, listed[missing[0]])))
     return sorted({each for package, found in listed.items() for each in found if package_of(each) in (package, None)})
 
@@ -48,9 +48,9 @@ def _after(series: Version) -> str:
     return ".".join(map(str, (*series.release[:-1], series.release[-1] + 1)))
 
 
-def _listed(package: str, first: Version, bound: str, budget: Budget) -> Iterator[Version]:
+def _listed(package: str, first: Version, bound: str, clock: Clock) -> Iterator[Version]:
     for python in _PYTHONS:
-        while found := _newest(package + bound, python, budget):
+        while found := _newest(package + bound, python, clock):
             if found >= first and not found.is_prerelease:
                 yield Version(found.public)
             if found <= first:
@@ -58,10 +58,10 @@ def _listed(package: str, first: Version, bound: str, budget: Budget) -> Iterato
             bound = f"<{found.public}"
 
 
-def _newest(requirement: str, python: str, budget: Budget) -> Version | None:
+def _newest(requirement: str, python: str, clock: Clock) -> Version | None:
     import uv
 
-    budget.check()
+    clock.check()
     try:
         done = subprocess.run(
             [uv.find_uv_bin(), *_RESOLVE.split(), python],
@@ -70,10 +70,10 @@ def _newest(requirement: str, python: str, budget: Budget) -> Version | None:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=budget.left if math.isfinite(budget.left) else None,
+            timeout=clock.left if math.isfinite(clock.left) else None,
         )
     except subprocess.TimeoutExpired:
-        raise BudgetSpent from None
+        raise OutOfTime from None
     if done.returncode and "No solution found" not in done.stderr:
         raise TargetError(
             "The releases could not be listed. Check that uv can reach its package index (UV_DEFAULT_INDEX names "

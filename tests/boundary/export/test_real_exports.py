@@ -9,7 +9,7 @@ from support.environments import TENSORFLOW_2, TORCH_2, python_with
 from support.exporters import FOR_TENSORFLOW, FOR_TORCH, run_exporter
 
 import opblame
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.request import Side
 from opblame.targets.connect import connect
 
@@ -36,7 +36,7 @@ def sharing_workers(runtime, python):
     """Starting a framework is most of a diagnosis's time."""
     with contextlib.ExitStack() as stack:
         sides = (Side(spec=runtime, python=str(python)), Side(spec="onnxruntime"), Side(spec="tflite"))
-        workers = {side.spec: stack.enter_context(connect(side, Budget(900))) for side in sides}
+        workers = {side.spec: stack.enter_context(connect(side, Clock(900))) for side in sides}
 
         def diagnose(model, original, inputs=()):
             target = "tflite" if model.suffix == ".tflite" else "onnxruntime"

@@ -14,7 +14,7 @@ from support.planted import Plant, Planted
 
 import opblame
 from opblame.boundary.export.probes import probes
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.model.graph import Input
 from opblame.request import Side
@@ -26,7 +26,7 @@ CHANNELS_FIRST = np.ascontiguousarray(X.transpose(0, 3, 1, 2))
 
 @pytest.fixture(scope="module")
 def runtime():
-    with connect(Side(spec="onnxruntime"), Budget()) as target:
+    with connect(Side(spec="onnxruntime"), Clock()) as target:
         yield target
 
 

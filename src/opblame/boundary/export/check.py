@@ -58,7 +58,7 @@ def check_export(
 ) -> ExportCheck:
     """Ends the diagnosis if the export is at fault. `home` is the worker that the user named for the original."""
     assert dossier.target is not None
-    source = open_source(dossier.request, dossier.target, home, dossier.budget, stack)
+    source = open_source(dossier.request, dossier.target, home, dossier.clock, stack)
     if findings := source.model.findings:
         summary = "The original is in training mode, so it has no one result to compare the export with."
         dossier.settle(Ruling("differs", summary, "Mend that, and run it again.", tuple(findings)))
@@ -109,10 +109,10 @@ class _Check:
 
     def _probe(self, first: Pair) -> None:
         """A quantised model is not probed: it is only meant for the range that it was calibrated on."""
-        budget, piece = self.dossier.budget, first.exported.piece
+        clock, piece = self.dossier.clock, first.exported.piece
         thorough = is_steered(first.original.piece.graph)
         for words, feeds in probes(piece.graph.inputs, piece.feeds, thorough=thorough):
-            if budget.spent > budget.left:
+            if clock.spent > clock.left:
                 self.dossier.notes.append("Some made-up inputs were not tried, to leave time. Give a larger --budget.")
                 return
             try:

@@ -12,7 +12,7 @@ from opblame.boundary.export.dialect import dialect_of
 from opblame.boundary.export.inputs import Wiring, exchanges, wired, wirings
 from opblame.boundary.export.names import is_chosen, namesakes
 from opblame.boundary.export.pair import COARSE, SINGLE, Pair
-from opblame.boundary.export.source import Source, named_inputs, named_results
+from opblame.boundary.export.source import OpenedOriginal, named_inputs, named_results
 from opblame.dossier import Dossier
 from opblame.errors import UsageError
 from opblame.judge.truth import Truth
@@ -24,7 +24,7 @@ from opblame.samples.binding import plain_name
 @dataclass
 class Matcher:
     dossier: Dossier
-    source: Source
+    source: OpenedOriginal
     wiring: Wiring | None = None
 
     def pair(self, exported: Truth, words: str, real: Tensors) -> Pair:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, cast
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.judge.replay import Replay
 from opblame.model.graph import Graph
@@ -22,7 +22,7 @@ from opblame.targets.target import Target
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenedOriginal:
     """`replay.target` runs the original, and refuses everything if the original is a file that needs no framework."""
 
     model: Model
@@ -44,7 +44,9 @@ def original_format(request: Request) -> str | None:
     return None if ours == theirs or format_named(ours).sealed else theirs
 
 
-def open_source(request: Request, target: Target, home: Target | None, budget: Budget, stack: ExitStack) -> Source:
+def open_source(
+    request: Request, target: Target, home: Target | None, clock: Clock, stack: ExitStack
+) -> OpenedOriginal:
     assert request.original is not None
     path = split_function(request.original)[0]
     format = format_named(format_of(path))
@@ -57,12 +59,12 @@ def open_source(request: Request, target: Target, home: Target | None, budget: B
                 f"The original needs {format.title}, which opblame's own Python lacks. Name a Python that has it: "
                 f"--reference {runtime} --reference-python EXE. Or have one built: --reference {runtime}==VERSION."
             )
-        home = stack.enter_context(connect(Side(spec=runtime), budget, request.progress))
+        home = stack.enter_context(connect(Side(spec=runtime), clock, request.progress))
     worker: Worker = home or cast(Worker, _Nobody())
     request.progress("Loading the original")
     model = load_model(request.original, (), worker)
-    stand_ins = StandIns(target, budget, stack)
-    return Source(model, Replay(worker, None, lambda graph: None if home else stand_ins(graph), budget))
+    stand_ins = StandIns(target, clock, stack)
+    return OpenedOriginal(model, Replay(worker, None, lambda graph: None if home else stand_ins(graph), clock))
 
 
 def results_of(graph: Graph) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from opblame.boundary.preprocessing import geometry
 from opblame.boundary.preprocessing.exact import epsilon_of, exact_lines
-from opblame.boundary.preprocessing.layouts import Frame, Reading, flat_frame, frames_of, readings, roughness
+from opblame.boundary.preprocessing.layouts import Arrangement, Frame, flat_frame, frames_of, readings, roughness
 from opblame.boundary.preprocessing.resampled import SMALLEST_SIDE, Match, match
 from opblame.boundary.preprocessing.values import Line, Story, story_of
 from opblame.model.values import Array, spell
@@ -29,7 +29,7 @@ class Fit:
     """
 
     frame: Frame
-    reading: Reading
+    reading: Arrangement
     flips: tuple[bool, bool]
     order: tuple[int, ...]
     story: Story
@@ -165,7 +165,7 @@ def _is_grey(pictures: Array) -> bool:
     return bool(np.corrcoef(pictures[0].reshape(pictures.shape[1], -1)).min() > 0.9999)
 
 
-def _described(frame: Frame, ours: Array, reading: Reading, found: Match, line: Line, story: Story) -> Fit:
+def _described(frame: Frame, ours: Array, reading: Arrangement, found: Match, line: Line, story: Story) -> Fit:
     flips = found.flips
     undone = _undone(_flipped(reading.pictures, flips), line.order, story.slope, story.offset)
     changes, remainder = geometry.changes_of(found, ours, undone)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opblame.boundary.preprocessing.registration import Axis
+from opblame.boundary.preprocessing.registration import AxisFit
 from opblame.boundary.preprocessing.resampled import Box, Match, energy
 from opblame.model.values import Array
 
@@ -33,7 +33,8 @@ def flip_change(flips: tuple[bool, bool], is_transposed: bool) -> list[Change]:
 def changes_of(found: Match, good: Array, bad: Array) -> tuple[list[Change], str]:
     """`bad` has its flips, channel order and values undone. The text describes a remainder that is no resize."""
     axes = [
-        Axis(-axis.scale, axis.scale + axis.shift) if axis.scale < 0 else axis for axis in (found.rows, found.columns)
+        AxisFit(-axis.scale, axis.scale + axis.shift) if axis.scale < 0 else axis
+        for axis in (found.rows, found.columns)
     ]
     pixels = [1 / min(sizes) for sizes in zip(good.shape[2:], bad.shape[2:], strict=True)]
     moves = [max(abs(axis.shift), abs(axis.scale + axis.shift - 1)) for axis in axes]
@@ -68,7 +69,7 @@ def _spelled_padding(padding: Array) -> str:
     return ", ".join(f"{pixels} px {place}" for pixels, place in zip(padding, places, strict=True) if pixels)
 
 
-def _framing(found: Match, axes: list[Axis], good_sizes: tuple[int, ...], bad_sizes: tuple[int, ...]) -> Change:
+def _framing(found: Match, axes: list[AxisFit], good_sizes: tuple[int, ...], bad_sizes: tuple[int, ...]) -> Change:
     good_pad, bad_pad = _padding(found.good_box, good_sizes), _padding(found.bad_box, bad_sizes)
     beyond = np.array([each for axis in axes for each in (-axis.shift, axis.scale + axis.shift - 1)])
     if found.rows.scale < 0:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from opblame.boundary.preprocessing.recipes import Recipe, recipes
+from opblame.boundary.preprocessing.recipes import Normalization, recipes
 from opblame.model.values import Array
 
 Kind = Literal["same", "order", "reshape", "transpose", "sides", "sizes"]
@@ -40,7 +40,7 @@ class Frame:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class Arrangement:
     """One reading of the bad tensor: `x.reshape(stored).transpose(axes)` is in the good one's order of axes.
 
     `recipe` is a normalisation that was applied after the wrong reshape, and so to the wrong channels.
@@ -51,7 +51,7 @@ class Reading:
     stored: tuple[int, ...]
     axes: tuple[int, ...]
     order: str = ""
-    recipe: Recipe | None = None
+    recipe: Normalization | None = None
 
 
 def frames_of(shape: tuple[int, ...]) -> list[Frame]:
@@ -76,7 +76,7 @@ def flat_frame(shape: tuple[int, ...]) -> Frame:
     return Frame(shape, "", (1, 1, 1, int(np.prod(shape))))
 
 
-def readings(bad: Array, good: Frame) -> Iterator[Reading]:
+def readings(bad: Array, good: Frame) -> Iterator[Arrangement]:
     """The plainest first."""
     if not good.order:
         yield from _of_any_tensor(bad, good)
@@ -96,7 +96,9 @@ def readings(bad: Array, good: Frame) -> Iterator[Reading]:
         yield from _normalised_after_reshape(bad, frame, good)
         if frame.sizes == good.sizes:  # It is the good side that reshapes where this one transposes.
             stored, axes = _shape_in(frame), (0, 2, 3, 1) if frame.order == "NCHW" else (0, 3, 1, 2)
-            yield Reading("transpose", good.pictures(bad.reshape(stored).transpose(axes)), stored, axes, frame.order)
+            yield Arrangement(
+                "transpose", good.pictures(bad.reshape(stored).transpose(axes)), stored, axes, frame.order
+            )
 
 
 def _other_order(frame: Frame) -> Frame:
@@ -107,13 +109,13 @@ def _shape_in(frame: Frame) -> tuple[int, ...]:
     return tuple(frame.sizes["NCHW".index(letter)] for letter in frame.order)
 
 
-def _read(kind: Kind, bad: Array, frame: Frame, good: Frame, order: str, swap: bool = False) -> Reading:
+def _read(kind: Kind, bad: Array, frame: Frame, good: Frame, order: str, swap: bool = False) -> Arrangement:
     letters = frame.order.translate(str.maketrans("HW", "WH")) if swap else frame.order
     pictures = frame.pictures(bad).transpose(0, 1, 3, 2) if swap else frame.pictures(bad)
-    return Reading(kind, pictures, _shape_in(frame), tuple(letters.index(letter) for letter in good.order), order)
+    return Arrangement(kind, pictures, _shape_in(frame), tuple(letters.index(letter) for letter in good.order), order)
 
 
-def _normalised_after_reshape(bad: Array, frame: Frame, good: Frame) -> Iterator[Reading]:
+def _normalised_after_reshape(bad: Array, frame: Frame, good: Frame) -> Iterator[Arrangement]:
     ends = np.stack([extreme(frame.pictures(bad), axis=(0, 2, 3)) for extreme in (np.min, np.max)])
     for recipe in recipes(frame.sizes[1]):
         if not recipe.is_uniform and recipe.factor >= 1:
@@ -123,19 +125,19 @@ def _normalised_after_reshape(bad: Array, frame: Frame, good: Frame) -> Iterator
                 pixels = frame.tensor(frame.pictures(bad) * deviation + mean)
                 plain = _read("reshape", pixels, _other_order(frame), good, frame.order)
                 pictures = (plain.pictures - mean) / deviation
-                yield Reading("reshape", pictures, plain.stored, plain.axes, frame.order, recipe)
+                yield Arrangement("reshape", pictures, plain.stored, plain.axes, frame.order, recipe)
 
 
-def _of_any_tensor(bad: Array, good: Frame) -> Iterator[Reading]:
+def _of_any_tensor(bad: Array, good: Frame) -> Iterator[Arrangement]:
     if bad.size != good.sizes[3]:
         return
     core, own = (tuple(size for size in shape if size != 1) for shape in (good.shape, bad.shape))
     plain: Kind = "same" if own == core or len(own) < 2 or len(core) < 2 else "sizes"
-    yield Reading(plain, good.pictures(bad), bad.shape, tuple(range(bad.ndim)))
+    yield Arrangement(plain, good.pictures(bad), bad.shape, tuple(range(bad.ndim)))
     for moved in list(itertools.permutations(range(len(core))))[1:] if len(core) <= _MOST_AXES else ():
         stored, axes = tuple(core[axis] for axis in moved), tuple(map(int, np.argsort(moved)))
         pictures = good.pictures(bad.reshape(stored).transpose(axes))
-        yield Reading("order" if stored == own else "reshape", pictures, stored, axes)
+        yield Arrangement("order" if stored == own else "reshape", pictures, stored, axes)
 
 
 def roughness(pictures: Array) -> float:

@@ -19,7 +19,7 @@ _NARROWEST = 0.28
 
 
 @dataclass(frozen=True)
-class Axis:
+class AxisFit:
     """The place `u` across the bad picture is `scale * u + shift` across the good one. Each runs from 0 to 1."""
 
     scale: float = 1.0
@@ -42,7 +42,7 @@ class Grid:
     slope: Array
 
 
-def grid(axis: Axis, good_size: int, bad_size: int, points: int) -> Grid | None:
+def grid(axis: AxisFit, good_size: int, bad_size: int, points: int) -> Grid | None:
     low, high = axis.overlap
     pixel = max(1 / bad_size, 1 / (good_size * abs(axis.scale)))
     if high - low < max(_NARROWEST / 2, 6 * pixel) or abs(axis.scale) * (high - low) < _NARROWEST / 2:
@@ -65,9 +65,9 @@ def _gaussian(places: Array, width: float | Array, size: int, low: float = 0.0, 
     return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
-def register(good: Array, bad: Array) -> tuple[Axis, Axis, float]:
+def register(good: Array, bad: Array) -> tuple[AxisFit, AxisFit, float]:
     """Rows and columns of two grey pictures, and how well their details then correlate."""
-    plain = _refined(good, bad, Axis(), Axis())
+    plain = _refined(good, bad, AxisFit(), AxisFit())
     if plain[2] > 0.93:
         return plain
     return max([plain, *(_refined(good, bad, *start) for start in _starts(good, bad))], key=lambda found: found[2])
@@ -97,7 +97,7 @@ def _views(picture: Array) -> Array:
     return np.asarray(views / np.maximum(np.sqrt((views**2).sum(axis=(2, 3), keepdims=True)), 1e-6))
 
 
-def _starts(good: Array, bad: Array) -> list[tuple[Axis, Axis]]:
+def _starts(good: Array, bad: Array) -> list[tuple[AxisFit, AxisFit]]:
     """Along each axis one side is taken to be whole, and the other to be any window. Refining finds the rest."""
     ours, theirs, scored = _views(good), _views(bad), []
     for flips in itertools.product((1, -1), repeat=2):
@@ -115,14 +115,14 @@ def _starts(good: Array, bad: Array) -> list[tuple[Axis, Axis]]:
     return [start[1:] for start in sorted(scored, key=lambda start: -start[0])[:_TRIED]]
 
 
-def _axis(window: int, in_good: bool, flip: int) -> Axis:
+def _axis(window: int, in_good: bool, flip: int) -> AxisFit:
     start, length = map(float, _windows()[window])
     if in_good:
-        return Axis(flip * length, start + length * (flip < 0))
-    return Axis(1 / length, -start / length) if flip > 0 else Axis(-1 / length, 1 + start / length)
+        return AxisFit(flip * length, start + length * (flip < 0))
+    return AxisFit(1 / length, -start / length) if flip > 0 else AxisFit(-1 / length, 1 + start / length)
 
 
-def _refined(good: Array, bad: Array, rows: Axis, columns: Axis) -> tuple[Axis, Axis, float]:
+def _refined(good: Array, bad: Array, rows: AxisFit, columns: AxisFit) -> tuple[AxisFit, AxisFit, float]:
     """Gauss-Newton, from coarse to fine."""
     likeness = 0.0
     for points in (12, 12, 12, 20, 20, 20, 32, 32, 56, 56, 56):
@@ -139,8 +139,8 @@ def _refined(good: Array, bad: Array, rows: Axis, columns: Axis) -> tuple[Axis, 
         if gain < 0.05:
             return rows, columns, 0.0
         step = np.clip(np.array(moves) / gain, -0.08, 0.08)
-        rows = Axis(rows.scale + step[0], rows.shift + step[1])
-        columns = Axis(columns.scale + step[2], columns.shift + step[3])
+        rows = AxisFit(rows.scale + step[0], rows.shift + step[1])
+        columns = AxisFit(columns.scale + step[2], columns.shift + step[3])
     return rows, columns, likeness
 
 

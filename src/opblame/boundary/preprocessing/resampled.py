@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opblame.boundary.preprocessing.registration import Axis, detail_correlation, grid, register
+from opblame.boundary.preprocessing.registration import AxisFit, detail_correlation, grid, register
 from opblame.boundary.preprocessing.values import Line
 from opblame.model.values import Array
 
@@ -25,8 +25,8 @@ class Match:
     """
 
     likeness: float
-    rows: Axis
-    columns: Axis
+    rows: AxisFit
+    columns: AxisFit
     good_box: Box
     bad_box: Box
     misfit: float = 0.0
@@ -98,10 +98,10 @@ def energy(picture: Array) -> Array:
     return np.asarray(down**2 + across**2)
 
 
-def _across_frames(axis: Axis, good: slice, bad: slice, good_size: int, bad_size: int) -> Axis:
+def _across_frames(axis: AxisFit, good: slice, bad: slice, good_size: int, bad_size: int) -> AxisFit:
     per_bad_pixel = axis.scale * (good.stop - good.start) / (bad.stop - bad.start)
     shift = good.start + axis.shift * (good.stop - good.start) - per_bad_pixel * bad.start
-    return Axis(float(per_bad_pixel * bad_size / good_size), float(shift / good_size))
+    return AxisFit(float(per_bad_pixel * bad_size / good_size), float(shift / good_size))
 
 
 def _lines(good: Array, bad: Array, good_busy: Array, bad_busy: Array) -> tuple[tuple[Line, ...], float]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from opblame.boundary.preprocessing.recipes import PLAIN, Recipe, recipes
+from opblame.boundary.preprocessing.recipes import PLAIN, Normalization, recipes
 from opblame.model.values import Array
 
 _USUAL_FACTORS = (255, 256, 127.5, 128, 2, 65535, 32768, 32767, 255 * 255, 256 / 255, 10, 100, 1000)
@@ -43,8 +43,8 @@ class Story:
     slope: Array
     offset: Array
     factor: float = 1.0
-    good: Recipe | None = None
-    bad: Recipe | None = None
+    good: Normalization | None = None
+    bad: Normalization | None = None
     early_swap: bool = False
 
     @property

@@ -17,7 +17,7 @@ from opblame.formats.graphdef.tensors import constant
 from opblame.model.graph import Node
 
 
-class Editor:
+class GraphEdit:
     """Adds nodes, whose names begin with `scope`, and puts them in the place of others.
 
     editor = Editor(graph, "spelled_out")

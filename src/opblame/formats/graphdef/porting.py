@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graphdef.edit import Editor
+from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.knowledge.platforms.catalog import Platform
 from opblame.knowledge.platforms.subject import Shape, Subject
@@ -17,7 +17,7 @@ from opblame.remedies.rule import Candidate, Declined, Site
 
 Rewrite = Callable[[Subject, Site, Platform], Iterator[Candidate]]
 # Puts something in the node's place, and says whether it did.
-Change = Callable[[Subject, Editor, Node], bool]
+Change = Callable[[Subject, GraphEdit, Node], bool]
 
 REWRITES: dict[str, Rewrite] = {}
 # Tried on every blocker, after those that its rule names.
@@ -29,7 +29,7 @@ def _rewrite(name: str, summary: str) -> Callable[[Change], Change]:
     def register(change: Change) -> Change:
         def propose(subject: Subject, site: Site, platform: Platform) -> Iterator[Candidate]:
             assert isinstance(subject.graph, GraphDefGraph)
-            editor, changed, refusal = Editor(subject.graph, name.replace("-", "_")), [], None
+            editor, changed, refusal = GraphEdit(subject.graph, name.replace("-", "_")), [], None
             for node in site.nodes:
                 try:
                     changed += [node.op] * change(subject, editor, node)
@@ -52,14 +52,14 @@ def _shape(subject: Subject, tensor: str) -> Shape:
     return shape
 
 
-def _reshape(editor: Editor, tensor: str, shape: Sequence[int | None], dtype: Any) -> str:
+def _reshape(editor: GraphEdit, tensor: str, shape: Sequence[int | None], dtype: Any) -> str:
     if list(shape).count(None) > 1:
         raise Declined("more than one of its dimensions is dynamic")
     return editor.add("Reshape", [tensor, [-1 if size is None else size for size in shape]], T=dtype)
 
 
 @_rewrite("fold-constants", "store the {op}'s constant result in the model")
-def _fold_constants(subject: Subject, editor: Editor, node: Node) -> bool:
+def _fold_constants(subject: Subject, editor: GraphEdit, node: Node) -> bool:
     """A result that depends on shapes is constant if it is the same at two sizes."""
     if node not in subject.topology.static_nodes or len(node.outputs) > 1:
         return False
@@ -71,7 +71,7 @@ def _fold_constants(subject: Subject, editor: Editor, node: Node) -> bool:
 
 
 @_rewrite("fold-shapes", "give each Reshape that the {op} feeds a constant shape")
-def _fold_shapes(subject: Subject, editor: Editor, node: Node) -> bool:
+def _fold_shapes(subject: Subject, editor: GraphEdit, node: Node) -> bool:
     pending, reshapes = [node], {}
     while pending:
         if (current := pending.pop()) in subject.topology.static_nodes:
@@ -86,7 +86,7 @@ def _fold_shapes(subject: Subject, editor: Editor, node: Node) -> bool:
 
 
 @_rewrite("as-reshape", "make the {op} a Reshape")
-def _as_reshape(subject: Subject, editor: Editor, node: Node) -> bool:
+def _as_reshape(subject: Subject, editor: GraphEdit, node: Node) -> bool:
     if node.op not in ("EnsureShape", "ExpandDims", "Snapshot", "Squeeze", "StopGradient"):
         return False
     editor.replace(node, _reshape(editor, node.inputs[0], _shape(subject, node.outputs[0]), node.attributes["T"]))
@@ -94,7 +94,7 @@ def _as_reshape(subject: Subject, editor: Editor, node: Node) -> bool:
 
 
 @_rewrite("plain-slice", "write out every axis of the {op}")
-def _plain_slice(subject: Subject, editor: Editor, node: Node) -> bool:
+def _plain_slice(subject: Subject, editor: GraphEdit, node: Node) -> bool:
     bounds = [subject.stored(name) for name in node.inputs[1:]]
     if any(each is None for each in bounds):
         raise Declined("its bounds are not constant")
@@ -120,7 +120,7 @@ def _plain_slice(subject: Subject, editor: Editor, node: Node) -> bool:
 
 
 @_rewrite("broadcast-by-channel", "repeat the {op}'s tensor with Concat, and apply its constant by channel")
-def _broadcast_by_channel(subject: Subject, editor: Editor, node: Node) -> bool:
+def _broadcast_by_channel(subject: Subject, editor: GraphEdit, node: Node) -> bool:
     """x[n,h,w,256,1] + c[256,16] becomes concat(16 x)[n,h,w,4096] + c[4096], and is reshaped back."""
     (place,) = (place for place, name in enumerate(node.inputs) if subject.stored(name) is None)
     x, constant, dtype = node.inputs[place], subject.stored(node.inputs[1 - place]), node.attributes["T"]
@@ -148,7 +148,7 @@ def _broadcast_by_channel(subject: Subject, editor: Editor, node: Node) -> bool:
 
 
 @_rewrite("softmax-as-one-op", "make the spelled-out softmax one Softmax")
-def _softmax(subject: Subject, editor: Editor, node: Node) -> bool:
+def _softmax(subject: Subject, editor: GraphEdit, node: Node) -> bool:
     """exp(x - max(x)) / sum(exp(x - max(x))), with or without the maximum."""
     readers = subject.topology.consumers.get(node.outputs[0], ())
     total = next((each for each in readers if each.op == "Sum"), None)
@@ -181,7 +181,7 @@ def _only_axis(subject: Subject, reduction: Node) -> int | None:
 
 
 @_rewrite("rsqrt-by-power", "compute the {op} as a Pow of -0.5, which a Scale layer can do")
-def _rsqrt(subject: Subject, editor: Editor, node: Node) -> bool:
+def _rsqrt(subject: Subject, editor: GraphEdit, node: Node) -> bool:
     if node.op == "Rsqrt":
         dtype = node.attributes["T"]
         editor.replace(node, editor.add("Pow", [node.inputs[0], np.array(-0.5, dtype)], T=dtype))
@@ -189,7 +189,7 @@ def _rsqrt(subject: Subject, editor: Editor, node: Node) -> bool:
 
 
 @_rewrite("maximum-by-relu", "compute the {op} with a constant c as Relu(x - c) + c")
-def _maximum(subject: Subject, editor: Editor, node: Node) -> bool:
+def _maximum(subject: Subject, editor: GraphEdit, node: Node) -> bool:
     floor, dtype = subject.stored(node.inputs[1]), node.attributes["T"]
     if floor is None:
         raise Declined("its second operand is not a constant")

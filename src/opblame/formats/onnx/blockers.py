@@ -8,7 +8,7 @@ from typing import Any
 from packaging.version import Version
 
 from opblame.formats.onnx.subject import OnnxSubject, ir_version_of
-from opblame.knowledge.platforms.blockers import Blocker, Rule
+from opblame.knowledge.platforms.blockers import Blocker, Restriction
 from opblame.knowledge.platforms.catalog import Platform
 from opblame.model.graph import Node
 
@@ -17,7 +17,7 @@ _LOCAL_FUNCTIONS_SINCE = Version("9")
 
 def of_the_model(subject: OnnxSubject, platform: Platform) -> Iterator[Blocker]:
     def blocker(name: str, reason: str, node: Node | None = None, **more: Any) -> Blocker:
-        return Blocker(Rule(id=name, reason=reason, source=platform.source, **more), node, reason)
+        return Blocker(Restriction(id=name, reason=reason, source=platform.source, **more), node, reason)
 
     if platform.parser != "onnx" or platform.release is None:
         return

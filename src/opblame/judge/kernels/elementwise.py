@@ -98,7 +98,7 @@ def _power(a: Array, b: Array) -> Any:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Formula:
     """A function and its budget in float32 epsilons: `relative` to the result, `absolute`, and `of_input`.
 
     Polynomial approximations of saturating functions are accurate absolutely, not relatively.
@@ -112,27 +112,27 @@ class Rule:
     jumps: bool = False
 
 
-def _picks(function: Function) -> Rule:
-    return Rule(function, exact=True)
+def _picks(function: Function) -> Formula:
+    return Formula(function, exact=True)
 
 
-def _steps(function: Function) -> Rule:
-    return Rule(function, exact=True, jumps=True)
+def _steps(function: Function) -> Formula:
+    return Formula(function, exact=True, jumps=True)
 
 
-def _saturates(function: Function) -> Rule:
-    return Rule(function, relative=32, absolute=8)
+def _saturates(function: Function) -> Formula:
+    return Formula(function, relative=32, absolute=8)
 
 
-def _gates(function: Function) -> Rule:
-    return Rule(function, relative=32, absolute=8, of_input=8)
+def _gates(function: Function) -> Formula:
+    return Formula(function, relative=32, absolute=8, of_input=8)
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, Formula] = {
     "Abs": _picks(np.abs),
     "Acos": _saturates(np.arccos),
     "Acosh": _saturates(np.arccosh),
-    "Add": Rule(np.add),
+    "Add": Formula(np.add),
     "And": _steps(np.logical_and),
     "Asin": _saturates(np.arcsin),
     "Asinh": _saturates(np.arcsinh),
@@ -141,47 +141,47 @@ RULES: dict[str, Rule] = {
     "Ceil": _steps(np.ceil),
     "Celu": _saturates(lambda x, alpha=1.0: np.maximum(x, 0) + np.minimum(0, alpha * np.expm1(x / alpha))),
     "Cos": _gates(np.cos),
-    "Cosh": Rule(np.cosh, relative=64),
-    "Div": Rule(_divide, relative=4),
+    "Cosh": Formula(np.cosh, relative=64),
+    "Div": Formula(_divide, relative=4),
     "Elu": _saturates(lambda x, alpha=1.0: np.where(x > 0, x, alpha * np.expm1(x))),
     "Equal": _steps(np.equal),
     "Erf": _saturates(erf),
-    "Exp": Rule(np.exp, relative=64),
-    "Expm1": Rule(np.expm1, relative=64),
+    "Exp": Formula(np.exp, relative=64),
+    "Expm1": Formula(np.expm1, relative=64),
     "Floor": _steps(np.floor),
     "Gelu": _gates(gelu),
     "Greater": _steps(np.greater),
     "GreaterOrEqual": _steps(np.greater_equal),
-    "HardSigmoid": Rule(lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1), relative=2, absolute=2),
-    "HardSwish": Rule(lambda x: x * np.clip(x / 6 + 0.5, 0, 1), relative=4, absolute=4),
-    "LeakyRelu": Rule(lambda x, alpha=0.01: np.where(x < 0, alpha * x, x), relative=1),
+    "HardSigmoid": Formula(lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1), relative=2, absolute=2),
+    "HardSwish": Formula(lambda x: x * np.clip(x / 6 + 0.5, 0, 1), relative=4, absolute=4),
+    "LeakyRelu": Formula(lambda x, alpha=0.01: np.where(x < 0, alpha * x, x), relative=1),
     "Less": _steps(np.less),
     "LessOrEqual": _steps(np.less_equal),
     "Log": _saturates(np.log),
-    "Log1p": Rule(np.log1p, relative=32),
+    "Log1p": Formula(np.log1p, relative=32),
     "Max": _picks(lambda *xs: reduce(np.maximum, xs)),
     "Min": _picks(lambda *xs: reduce(np.minimum, xs)),
     "Mish": _gates(lambda x: x * np.tanh(np.logaddexp(0, x))),
-    "Mod": Rule(lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b), of_input=2, jumps=True),
-    "Mul": Rule(np.multiply),
+    "Mod": Formula(lambda a, b, fmod=0: np.fmod(a, b) if fmod else np.mod(a, b), of_input=2, jumps=True),
+    "Mul": Formula(np.multiply),
     "Neg": _picks(np.negative),
     "Not": _steps(np.logical_not),
     "Or": _steps(np.logical_or),
-    "PRelu": Rule(lambda x, slope: np.where(x < 0, slope * x, x), relative=1),
-    "Pow": Rule(_power, relative=64),
-    "Reciprocal": Rule(np.reciprocal, relative=4),
+    "PRelu": Formula(lambda x, slope: np.where(x < 0, slope * x, x), relative=1),
+    "Pow": Formula(_power, relative=64),
+    "Reciprocal": Formula(np.reciprocal, relative=4),
     "Relu": _picks(lambda x: np.maximum(x, 0)),
     "Round": _steps(np.rint),
     "Selu": _saturates(lambda x, alpha=1.6732632, gamma=1.050701: gamma * np.where(x > 0, x, alpha * np.expm1(x))),
-    "Shrink": Rule(lambda x, lambd=0.5, bias=0.0: np.where(abs(x) > lambd, x - np.sign(x) * bias, 0), jumps=True),
+    "Shrink": Formula(lambda x, lambd=0.5, bias=0.0: np.where(abs(x) > lambd, x - np.sign(x) * bias, 0), jumps=True),
     "Sigmoid": _saturates(sigmoid),
     "Sign": _steps(np.sign),
     "Sin": _gates(np.sin),
-    "Sinh": Rule(np.sinh, relative=64, absolute=8),
-    "Softplus": Rule(lambda x: np.logaddexp(0, x), relative=32, absolute=8, of_input=1),
-    "Softsign": Rule(lambda x: x / (1 + np.abs(x)), relative=8),
-    "Sqrt": Rule(np.sqrt, relative=4),
-    "Sub": Rule(np.subtract),
+    "Sinh": Formula(np.sinh, relative=64, absolute=8),
+    "Softplus": Formula(lambda x: np.logaddexp(0, x), relative=32, absolute=8, of_input=1),
+    "Softsign": Formula(lambda x: x / (1 + np.abs(x)), relative=8),
+    "Sqrt": Formula(np.sqrt, relative=4),
+    "Sub": Formula(np.subtract),
     "Swish": _gates(lambda x, alpha=1.0: x * sigmoid(alpha * x)),
     "Tan": _gates(np.tan),
     "Tanh": _saturates(np.tanh),
@@ -191,7 +191,7 @@ RULES: dict[str, Rule] = {
 _POLE_AT_ZERO = {"Div": 1, "Reciprocal": 0}
 
 
-def by_rule(rule: Rule, call: Call) -> Value:
+def by_rule(rule: Formula, call: Call) -> Value:
     if "broadcast" in call.attributes or (call.name == "PRelu" and call.opset < 7):
         raise NotReplayable("broadcasting as it was before opset 7")
     inputs = call.given
@@ -229,7 +229,7 @@ def _is_one_rounding(call: Call) -> bool:
     return call.name in ("Add", "Sub", "Mul")
 
 
-def _own_error(rule: Rule, call: Call, result: Array) -> Array | float:
+def _own_error(rule: Formula, call: Call, result: Array) -> Array | float:
     error: Array | float = 0.0
     for epsilons, low, size in (
         (rule.relative, 1.5, lambda: np.abs(result)),

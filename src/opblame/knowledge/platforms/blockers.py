@@ -23,7 +23,7 @@ _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule:
+class Restriction:
     """An entry of `rules.toml`, which describes the fields."""
 
     id: str
@@ -54,7 +54,7 @@ class Rule:
 class Blocker:
     """`node` is None for the model as a whole."""
 
-    rule: Rule
+    rule: Restriction
     node: Node | None
     reason: str
 
@@ -91,12 +91,12 @@ def objections(subject: Subject, platform: Platform) -> list[Blocker]:
 
 
 @cache
-def bundled_rules() -> tuple[Rule, ...]:
+def bundled_rules() -> tuple[Restriction, ...]:
     rules = table("rules")
-    return tuple(Rule(**{**e, "source": rules["sources"].get(e["source"], e["source"])}) for e in rules["rules"])
+    return tuple(Restriction(**{**e, "source": rules["sources"].get(e["source"], e["source"])}) for e in rules["rules"])
 
 
-def _broken(rule: Rule, subject: Subject, node: Node) -> dict[str, Any] | None:
+def _broken(rule: Restriction, subject: Subject, node: Node) -> dict[str, Any] | None:
     words: dict[str, Any] = {}
     for name, argument in rule.when.items():
         if (more := CONDITIONS[name](subject, node, argument)) is None:
@@ -106,7 +106,7 @@ def _broken(rule: Rule, subject: Subject, node: Node) -> dict[str, Any] | None:
 
 
 def _known(issue: issues.Issue, node: Node) -> Blocker:
-    rule = Rule(
+    rule = Restriction(
         id=f"known: {issue.title}",
         reason=f"{issue.title.removesuffix('.')}.",
         source=issue.source,
@@ -128,11 +128,11 @@ def _missing_ops(subject: Subject, node: Node, platform: Platform) -> Iterator[B
         inside = "" if bare == node.op else f", which is inside this {node.op}"
         if bare.endswith("_TRT") or bare.startswith("TRT") or op.lower().startswith("trt"):
             reason = f"{op} is taken to be a plugin, whose library must be loaded."
-            yield Blocker(Rule(id="plugin", reason=reason, source=platform.source, warning=True), node, reason)
+            yield Blocker(Restriction(id="plugin", reason=reason, source=platform.source, warning=True), node, reason)
             continue
         reason = f"{platform.title} has no {op}{inside}."
         instead = "Write it with other ops, supply a plugin, or end the graph before it with --outputs."
-        yield Blocker(Rule(id=f"op: {op}", reason=reason, source=platform.source, instead=instead), node, reason)
+        yield Blocker(Restriction(id=f"op: {op}", reason=reason, source=platform.source, instead=instead), node, reason)
 
 
 def _is_absorbed(subject: Subject, node: Node) -> bool:

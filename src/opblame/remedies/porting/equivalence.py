@@ -27,7 +27,7 @@ class Agreement:
     unreached: Sequence[str] = ()
 
 
-class Original:
+class Unported:
     """The original's values, at the outputs and wherever the replay has to stop."""
 
     def __init__(self, graph: Graph, samples: Sequence[Tensors]) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from opblame.budget import Budget
+from opblame.clock import Clock
 from opblame.knowledge.platforms.blockers import Blocker, objections
 from opblame.knowledge.platforms.catalog import Platform
 from opblame.knowledge.platforms.subject import Probe, Subject
 from opblame.model.plugins import format_named
-from opblame.remedies.porting.equivalence import Agreement, Original
+from opblame.remedies.porting.equivalence import Agreement, Unported
 from opblame.remedies.rule import Candidate, Declined, Site, candidates, rules_for
 from opblame.request import Progress
 
@@ -23,7 +23,7 @@ _MOST_SINGLE_FAILURES = 3
 
 
 @dataclass(frozen=True)
-class Step:
+class Change:
     summary: str
     cured: Sequence[Blocker]
 
@@ -34,7 +34,7 @@ class Ported:
 
     subject: Subject
     blockers: Sequence[Blocker]
-    steps: Sequence[Step] = ()
+    steps: Sequence[Change] = ()
 
 
 @dataclass
@@ -42,8 +42,8 @@ class Porter:
     """`declined` keeps, by rule, why a rewrite that was meant for it could not be used."""
 
     platform: Platform
-    original: Original
-    budget: Budget = field(default_factory=Budget)
+    original: Unported
+    clock: Clock = field(default_factory=Clock)
     progress: Progress = lambda doing: None
     declined: dict[str, str] = field(default_factory=dict)
     _check_each: bool = False
@@ -91,7 +91,7 @@ class Porter:
             new = [each for each in blockers if each.key not in before and each.rule.id not in tolerated]
             if all(each.key in left for each in group) or any(each.rule.id == rule.id for each in new):
                 continue
-            after: Ported | None = Ported(subject, blockers, [*state.steps, Step(candidate.summary, cured)])
+            after: Ported | None = Ported(subject, blockers, [*state.steps, Change(candidate.summary, cured)])
             while after and new:
                 after = self._cure(after, _alike(new, new[0]), depth - 1) if depth else None
                 new = [each for each in new if after and each.key in {other.key for other in after.blockers}]
@@ -109,7 +109,7 @@ class Porter:
         shared = {each.name: each for each in rules_for(format)}
         site = self._site(subject, group)
         for name in dict.fromkeys((*rule.rewrites, *((*own.GENERAL, *shared) if site.nodes else ()))):
-            self.budget.check()
+            self.clock.check()
             mine = own.REWRITES.get(name)
             propose = partial(mine, subject, platform=self.platform) if mine else shared[name].propose
             try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graphdef.edit import Editor
+from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.model.graph import Node
 from opblame.model.values import Array
@@ -23,7 +23,7 @@ class Unneeded(Exception):
 class Builder:
     """`dtype` is the type that new nodes compute in unless they are told another."""
 
-    def __init__(self, site: Site, editor: Editor, node: Node) -> None:
+    def __init__(self, site: Site, editor: GraphEdit, node: Node) -> None:
         self.site, self.editor, self.node = site, editor, node
         self.inputs, self.get = node.inputs, node.attributes.get
         self.dtype: np.dtype[Any] = self.get("T") or self.get("Tparams") or np.dtype("float32")
@@ -105,7 +105,7 @@ Rewrite = Callable[[Builder], str]
 
 def rewritten(site: Site, nodes: Sequence[Node], scope: str, function: Rewrite) -> GraphDefGraph | None:
     """None if no node needs it. A node whose later outputs are read is left alone."""
-    editor, changed = Editor(graph_at(site), scope), False
+    editor, changed = GraphEdit(graph_at(site), scope), False
     for node in nodes:
         if len(node.outputs) > 1:
             raise Declined("more than its first output is used")

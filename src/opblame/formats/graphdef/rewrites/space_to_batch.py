@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opblame.formats.graphdef.edit import Editor
+from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.rewrites.builder import INT, Builder, graph_at, rewritten
 from opblame.model.graph import Node
@@ -66,7 +66,7 @@ def _lowered_convolutions(graph: GraphDefGraph) -> Iterator[_Lowered]:
 
 
 def _native(graph: GraphDefGraph, found: list[_Lowered], channels_first: bool) -> GraphDefGraph:
-    editor = Editor(graph, "native_dilation")
+    editor = GraphEdit(graph, "native_dilation")
     for each in found:
         b = Builder(Site(graph, ()), editor, each.convolution)
         (x, block, pads), crops, filters = each.folding.inputs, each.unfolding.inputs[2], each.convolution.inputs[1]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opblame.formats.graphdef.edit import Editor
+from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.nodes import stated_type
 from opblame.formats.graphdef.protos import AttrValue, split
 from opblame.formats.graphdef.rewrites.builder import INT, Builder, Unneeded, graph_at, rewrite
@@ -51,9 +51,9 @@ def _loose_shape(site: Site, tensor: str) -> AttrValue:
     return AttrValue(shape={"dim": [{"size": size} for size in sizes]})
 
 
-def _barred(site: Site, edges: Sequence[tuple[Node, str]], *, hides_shape: bool) -> Editor:
+def _barred(site: Site, edges: Sequence[tuple[Node, str]], *, hides_shape: bool) -> GraphEdit:
     """Grappler prunes an Identity. It keeps a Snapshot, and does not even look through an input that could be fed."""
-    editor = Editor(graph_at(site), "barrier")
+    editor = GraphEdit(graph_at(site), "barrier")
     for node, tensor in edges:
         if hides_shape:
             barrier = editor.add(
@@ -99,7 +99,7 @@ def split_batch(b: Builder) -> str:
 @rule("on-the-cpu", Rank.MOVE)
 def on_the_cpu(site: Site) -> Iterator[Candidate]:
     if (nodes := _single(site)) and (site.target is None or site.target.device != "cpu"):
-        editor = Editor(graph_at(site), "on_the_cpu")
+        editor = GraphEdit(graph_at(site), "on_the_cpu")
         for node in nodes:
             editor.place(node, "/device:CPU:0")
         yield Candidate("run it on the CPU", editor.finish())
@@ -123,7 +123,7 @@ def _can_widen(site: Site, node: Node) -> bool:
 @rule("wider-type", Rank.MOVE)
 def wider_type(site: Site) -> Iterator[Candidate]:
     """Tensors between the nodes stay wide. oneDNN and most fusions leave float64 alone, so this avoids them too."""
-    editor = Editor(graph_at(site), "wider")
+    editor = GraphEdit(graph_at(site), "wider")
     wide: dict[str, str] = {}
     nodes = [node for node in _single(site) if _can_widen(site, node)]
     for node in nodes:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from opblame.formats.graphdef.edit import Editor
+from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.rewrites.builder import INT, Builder, graph_at, rewrite
 from opblame.judge.calculator import Float64Calculator
 from opblame.model.topology import Topology
@@ -96,7 +96,7 @@ def resize_by_tables(b: Builder) -> str:
 def fold_constants(site: Site) -> Iterator[Candidate]:
     """Nodes that read only weights become the constants that they should give."""
     graph = graph_at(site)
-    editor, constant = Editor(graph, "folded"), Topology(graph).constant_nodes
+    editor, constant = GraphEdit(graph, "folded"), Topology(graph).constant_nodes
     nodes = [node for node in site.nodes if node in constant and node.outputs == (node.key,)]
     values = {node: site.value(node.key) for node in nodes if graph.can_expose(node.key)}
     for node, array in values.items():

@@ -4,6 +4,6 @@ A kernel has the function's own signature after a `Call`. A use that it does not
 """
 
 from opblame.formats.torch.kernels import elementwise, layers, movement, reduction, transformer, windows
-from opblame.formats.torch.kernels.table import Call, kernel_for
+from opblame.formats.torch.kernels.table import TorchCall, kernel_for
 
 __all__ = ["Call", "elementwise", "kernel_for", "layers", "movement", "reduction", "transformer", "windows"]

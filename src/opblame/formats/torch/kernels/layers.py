@@ -12,7 +12,7 @@ import numpy as np
 
 from opblame.formats.tensor_ops import moved
 from opblame.formats.torch.kernels.elementwise import add, mul
-from opblame.formats.torch.kernels.table import KERNELS, Call, decline, each, kernel
+from opblame.formats.torch.kernels.table import KERNELS, TorchCall, decline, each, kernel
 from opblame.model.values import InvalidOperands, Value
 
 Weight = Value | None
@@ -26,23 +26,23 @@ def _transposed(value: Value) -> Value:
 
 
 @kernel("matmul", "mm", "bmm", "mv", "dot", "__matmul__")
-def matmul(c: Call, input: Value, other: Value) -> Value:
+def matmul(c: TorchCall, input: Value, other: Value) -> Value:
     return c.op("MatMul", input, other)
 
 
 @kernel("linear")
-def linear(c: Call, input: Value, weight: Value, bias: Weight = None) -> Value:
+def linear(c: TorchCall, input: Value, weight: Value, bias: Weight = None) -> Value:
     decline(weight.array.ndim != 2, "a vector as the weight")
     return c.op("Gemm", input, weight, bias, transB=1)
 
 
 @kernel("addmm", "baddbmm")
-def addmm(c: Call, input: Value, mat1: Value, mat2: Value, *, beta: float = 1, alpha: float = 1) -> Value:
+def addmm(c: TorchCall, input: Value, mat1: Value, mat2: Value, *, beta: float = 1, alpha: float = 1) -> Value:
     return c.op("Gemm", mat1, mat2, input, alpha=float(alpha), beta=float(beta))
 
 
 @kernel("einsum")
-def einsum(c: Call, equation: str, *operands: Any) -> Value:
+def einsum(c: TorchCall, equation: str, *operands: Any) -> Value:
     return c.op("Einsum", *(operands if isinstance(operands[0], Value) else operands[0]), equation=equation)
 
 
@@ -54,7 +54,7 @@ def _affine(x: Value, count: int, weight: Weight, bias: Weight) -> list[Value]:
 
 @kernel("F.batch_norm")
 def batch_norm(
-    c: Call,
+    c: TorchCall,
     input: Value,
     running_mean: Weight,
     running_var: Weight,
@@ -71,7 +71,7 @@ def batch_norm(
 
 @kernel("F.instance_norm")
 def instance_norm(
-    c: Call,
+    c: TorchCall,
     input: Value,
     running_mean: Weight = None,
     running_var: Weight = None,
@@ -86,7 +86,7 @@ def instance_norm(
     return batch_norm(c, input, running_mean, running_var, weight, bias, eps=eps)
 
 
-def _weights_first(function: Any, c: Call, input: Value, weight: Weight, bias: Weight, *rest: Any) -> Any:
+def _weights_first(function: Any, c: TorchCall, input: Value, weight: Weight, bias: Weight, *rest: Any) -> Any:
     mean, variance, from_input, momentum, eps, _ = rest
     return function(c, input, mean, variance, weight, bias, from_input, momentum, eps)
 
@@ -97,7 +97,13 @@ KERNELS["torch.instance_norm"] = partial(_weights_first, instance_norm)
 
 @kernel("group_norm")
 def group_norm(
-    c: Call, input: Value, num_groups: int, weight: Weight = None, bias: Weight = None, eps: float = 1e-5, *cudnn: bool
+    c: TorchCall,
+    input: Value,
+    num_groups: int,
+    weight: Weight = None,
+    bias: Weight = None,
+    eps: float = 1e-5,
+    *cudnn: bool,
 ) -> Value:
     if input.shape[1] % num_groups:
         raise InvalidOperands(f"{input.shape[1]} channels do not make {num_groups} groups")
@@ -114,7 +120,7 @@ def _first_normalised_axis(input: Value, normalized_shape: Any) -> int:
 
 @kernel("layer_norm")
 def layer_norm(
-    c: Call,
+    c: TorchCall,
     input: Value,
     normalized_shape: Any,
     weight: Weight = None,
@@ -127,7 +133,9 @@ def layer_norm(
 
 
 @kernel("rms_norm")
-def rms_norm(c: Call, input: Value, normalized_shape: Any, weight: Weight = None, eps: float | None = None) -> Value:
+def rms_norm(
+    c: TorchCall, input: Value, normalized_shape: Any, weight: Weight = None, eps: float | None = None
+) -> Value:
     decline(eps is None and input.dtype.itemsize < 4, "releases differ in the default epsilon of coarse types")
     epsilon = float(ml_dtypes.finfo(input.dtype).eps) if eps is None else eps
     return c.op(
@@ -137,7 +145,7 @@ def rms_norm(c: Call, input: Value, normalized_shape: Any, weight: Weight = None
 
 @kernel("scaled_dot_product_attention")
 def attention(
-    c: Call,
+    c: TorchCall,
     query: Value,
     key: Value,
     value: Value,
@@ -154,7 +162,9 @@ def attention(
     return matmul(c, attention_weights(c, query, key, [attn_mask, causal], scale), value)
 
 
-def attention_weights(c: Call, query: Value, key: Value, masks: Sequence[Weight], scale: float | None = None) -> Value:
+def attention_weights(
+    c: TorchCall, query: Value, key: Value, masks: Sequence[Weight], scale: float | None = None
+) -> Value:
     scores = mul(c, matmul(c, query, _transposed(key)), 1 / math.sqrt(query.shape[-1]) if scale is None else scale)
     for mask in masks:
         if mask is not None and mask.dtype == np.bool_:
@@ -167,7 +177,7 @@ def attention_weights(c: Call, query: Value, key: Value, masks: Sequence[Weight]
 def _recurrence(
     op: str,
     activation: str | None,
-    c: Call,
+    c: TorchCall,
     input: Value,
     hx: Any,
     params: Sequence[Value],

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opblame.formats.tensor_ops import moved
-from opblame.formats.torch.kernels.table import KERNELS, Call, decline, each, kernel, listed
+from opblame.formats.torch.kernels.table import KERNELS, TorchCall, decline, each, kernel, listed
 from opblame.model.values import Array, InvalidOperands, Value
 
 _SAME = """clone contiguous detach alias to type type_as float double half bfloat16 long int short bool byte cpu cuda
@@ -89,7 +89,7 @@ _MOVERS: dict[str, Callable[..., Array]] = {
 }
 
 
-def _move(mover: Callable[..., Array], c: Call, input: Value, *args: Any, **kwargs: Any) -> Value:
+def _move(mover: Callable[..., Array], c: TorchCall, input: Value, *args: Any, **kwargs: Any) -> Value:
     decline(any(isinstance(each, Value) for each in (*args, *kwargs.values())), "a size given as a tensor")
     return moved(lambda array: mover(array, *args, **kwargs), input)
 
@@ -98,30 +98,30 @@ KERNELS.update({name: partial(_move, mover) for name, mover in _MOVERS.items()})
 
 
 @kernel(*_SAME.split())
-def same(c: Call, input: Value, *args: Any, **kwargs: Any) -> Value:
+def same(c: TorchCall, input: Value, *args: Any, **kwargs: Any) -> Value:
     """The result is given its traced type afterwards."""
     return input
 
 
 @kernel("dropout")
-def dropout(c: Call, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value:
+def dropout(c: TorchCall, input: Value, p: float = 0.5, training: bool = True, inplace: bool = False) -> Value:
     """Switched off, it still copies a nested tensor."""
     decline(training and p, "dropout is random")
     return input
 
 
 @kernel("view_as", "reshape_as")
-def reshape_as(c: Call, input: Value, other: Value) -> Value:
+def reshape_as(c: TorchCall, input: Value, other: Value) -> Value:
     return moved(lambda array: array.reshape(other.shape), input)
 
 
 @kernel("expand_as")
-def expand_as(c: Call, input: Value, other: Value) -> Value:
+def expand_as(c: TorchCall, input: Value, other: Value) -> Value:
     return moved(lambda array: np.broadcast_to(array, other.shape), input)
 
 
 @kernel("copy", "fill")
-def copy(c: Call, input: Value, src: Any, non_blocking: bool = False) -> Value:
+def copy(c: TorchCall, input: Value, src: Any, non_blocking: bool = False) -> Value:
     return expand_as(c, c.operand(src), input)
 
 
@@ -140,13 +140,13 @@ def _index(index: Any) -> Any:
 
 
 @kernel("__getitem__")
-def get_item(c: Call, input: Value, index: Any) -> Value:
+def get_item(c: TorchCall, input: Value, index: Any) -> Value:
     where = _index(index)
     return moved(lambda array: array[where], input)
 
 
 @kernel("__setitem__")
-def set_item(c: Call, input: Value, index: Any, value: Any) -> Value:
+def set_item(c: TorchCall, input: Value, index: Any, value: Any) -> Value:
     where, value = _index(index), c.operand(value)
     places = np.arange(input.array.size).reshape(input.shape)
     places[where] = input.array.size + np.arange(value.array.size).reshape(value.shape)
@@ -154,18 +154,18 @@ def set_item(c: Call, input: Value, index: Any, value: Any) -> Value:
 
 
 @kernel("cat", "concat", "concatenate")
-def cat(c: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
+def cat(c: TorchCall, tensors: Sequence[Value], dim: int = 0) -> Value:
     parts = [value for value in tensors if value.shape != (0,)] or tensors
     return c.op("Concat", *map(c.operand, parts), axis=dim)
 
 
 @kernel("stack")
-def stack(c: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
+def stack(c: TorchCall, tensors: Sequence[Value], dim: int = 0) -> Value:
     return cat(c, [moved(lambda array: np.expand_dims(array, dim), value) for value in tensors], dim)
 
 
 @kernel("split", "split_with_sizes")
-def split(c: Call, tensor: Value, split_size_or_sections: Any, dim: int = 0) -> list[Value]:
+def split(c: TorchCall, tensor: Value, split_size_or_sections: Any, dim: int = 0) -> list[Value]:
     size, given = tensor.shape[dim], split_size_or_sections
     sizes = (
         each(given, 1) if isinstance(given, Sequence) else [given] * (size // given) + [size % given][: size % given]
@@ -177,17 +177,17 @@ def split(c: Call, tensor: Value, split_size_or_sections: Any, dim: int = 0) -> 
 
 
 @kernel("chunk")
-def chunk(c: Call, input: Value, chunks: int, dim: int = 0) -> list[Value]:
+def chunk(c: TorchCall, input: Value, chunks: int, dim: int = 0) -> list[Value]:
     return split(c, input, -(-input.shape[dim] // chunks), dim)
 
 
 @kernel("unbind")
-def unbind(c: Call, input: Value, dim: int = 0) -> list[Value]:
+def unbind(c: TorchCall, input: Value, dim: int = 0) -> list[Value]:
     return [c.op("Gather", input, index, axis=dim) for index in range(input.shape[dim])]
 
 
 @kernel("pad", "constant_pad_nd")
-def padded(c: Call, input: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Value:
+def padded(c: TorchCall, input: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Value:
     sizes, rank = each(pad, 1), input.array.ndim
     decline(min(sizes, default=0) < 0 and mode != "constant", "cropping while mirroring")
     lead = [0] * (rank - len(sizes) // 2)
@@ -198,17 +198,17 @@ def padded(c: Call, input: Value, pad: Sequence[int], mode: str = "constant", va
 
 
 @kernel("index_select")
-def index_select(c: Call, input: Value, dim: int, index: Value) -> Value:
+def index_select(c: TorchCall, input: Value, dim: int, index: Value) -> Value:
     return c.op("Gather", input, moved(np.ravel, index), axis=dim)
 
 
 @kernel("gather")
-def gather(c: Call, input: Value, dim: int, index: Value) -> Value:
+def gather(c: TorchCall, input: Value, dim: int, index: Value) -> Value:
     return c.op("GatherElements", input, index, axis=dim)
 
 
 @kernel("torch.embedding")
-def embedding(c: Call, weight: Value, indices: Value, *for_training: Any) -> Value:
+def embedding(c: TorchCall, weight: Value, indices: Value, *for_training: Any) -> Value:
     if indices.array.min(initial=0) < 0:
         raise InvalidOperands("an embedding has no negative rows")
     return c.op("Gather", weight, indices)
@@ -216,18 +216,18 @@ def embedding(c: Call, weight: Value, indices: Value, *for_training: Any) -> Val
 
 @kernel("F.embedding")
 def functional_embedding(
-    c: Call, input: Value, weight: Value, padding_idx: Any = None, max_norm: Any = None, *args: Any, **kwargs: Any
+    c: TorchCall, input: Value, weight: Value, padding_idx: Any = None, max_norm: Any = None, *args: Any, **kwargs: Any
 ) -> Value:
     decline(max_norm is not None, "renormalised rows")
     return embedding(c, weight, input)
 
 
 @kernel("zeros_like", "empty_like", "zero")
-def zeros_like(c: Call, input: Value, **placement: Any) -> Value:
+def zeros_like(c: TorchCall, input: Value, **placement: Any) -> Value:
     """A replay clears what is left uninitialised."""
     return Value.exact(np.zeros(input.shape, c.dtype))
 
 
 @kernel("ones_like")
-def ones_like(c: Call, input: Value, **placement: Any) -> Value:
+def ones_like(c: TorchCall, input: Value, **placement: Any) -> Value:
     return Value.exact(np.ones(input.shape, c.dtype))

@@ -18,7 +18,7 @@ KERNELS: dict[str, Kernel] = {}
 
 
 @dataclass(frozen=True)
-class Call:
+class TorchCall:
     """`dtype` is the first result's, as traced. `release` is torch's major and minor version.
 
     `lengths` are those of the sequences, where the step reads or makes a nested tensor.

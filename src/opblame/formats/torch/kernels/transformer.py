@@ -7,13 +7,13 @@ import numpy as np
 from opblame.formats.tensor_ops import moved
 from opblame.formats.torch.kernels.elementwise import add
 from opblame.formats.torch.kernels.layers import Weight, attention_weights, layer_norm, linear, matmul
-from opblame.formats.torch.kernels.table import Call, decline, kernel
+from opblame.formats.torch.kernels.table import TorchCall, decline, kernel
 from opblame.model.values import InvalidOperands, Value
 
 _ONE_FOR_EACH_QUERY, _PADDING = 0, 1
 
 
-def _mask(c: Call, mask: Weight, mask_type: int | None, batch: int, length: int) -> Weight:
+def _mask(c: TorchCall, mask: Weight, mask_type: int | None, batch: int, length: int) -> Weight:
     """As attention takes it: floats are added to the scores, and True is kept."""
     if c.lengths is not None:
         decline(mask is not None, "a mask beside a nested tensor")
@@ -31,7 +31,7 @@ def _mask(c: Call, mask: Weight, mask_type: int | None, batch: int, length: int)
 
 @kernel("_native_multi_head_attention")
 def multi_head_attention(
-    c: Call,
+    c: TorchCall,
     query: Value,
     key: Value,
     value: Value,
@@ -67,7 +67,7 @@ def multi_head_attention(
 
 @kernel("_transformer_encoder_layer_fwd")
 def encoder_layer(
-    c: Call,
+    c: TorchCall,
     src: Value,
     embed_dim: int,
     num_heads: int,
@@ -110,7 +110,7 @@ BLOCKS = (multi_head_attention, encoder_layer)
 
 
 @kernel("_nested_tensor_from_mask")
-def nested_from_mask(c: Call, t: Value, mask: Value, mask_check: bool = True) -> Value:
+def nested_from_mask(c: TorchCall, t: Value, mask: Value, mask_check: bool = True) -> Value:
     if c.lengths is None or mask.array.sum(1).tolist() != list(c.lengths):
         raise InvalidOperands("the mask is not the one that was traced")
     longest = max(c.lengths)
@@ -118,7 +118,7 @@ def nested_from_mask(c: Call, t: Value, mask: Value, mask_check: bool = True) ->
 
 
 @kernel("to_padded_tensor")
-def to_padded(c: Call, input: Value, padding: float, output_size: tuple[int, ...] | None = None) -> Value:
+def to_padded(c: TorchCall, input: Value, padding: float, output_size: tuple[int, ...] | None = None) -> Value:
     decline(padding != 0, "padding other than zeros")
     ends = [size - present for size, present in zip(output_size or input.shape, input.shape, strict=True)]
     return c.op("Pad", input, [0] * len(ends) + ends)

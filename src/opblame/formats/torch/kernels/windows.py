@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opblame.formats.tensor_ops import moved
-from opblame.formats.torch.kernels.table import KERNELS, Call, decline, each, kernel
+from opblame.formats.torch.kernels.table import KERNELS, TorchCall, decline, each, kernel
 from opblame.model.values import InvalidOperands, Value, is_float
 
 Weight = Value | None
@@ -36,7 +36,7 @@ def _check_channels(channels: int, groups: int, bias: Weight) -> None:
 
 @kernel("conv1d", "conv2d", "conv3d")
 def conv(
-    c: Call,
+    c: TorchCall,
     input: Value,
     weight: Value,
     bias: Weight = None,
@@ -62,7 +62,7 @@ def conv(
 
 @kernel("conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
 def conv_transpose(
-    c: Call,
+    c: TorchCall,
     input: Value,
     weight: Value,
     bias: Weight = None,
@@ -80,14 +80,16 @@ def conv_transpose(
 
 
 @kernel("convolution", "_convolution")
-def convolution(c: Call, input: Value, weight: Value, bias: Weight, *rest: Any) -> Value:
+def convolution(c: TorchCall, input: Value, weight: Value, bias: Weight, *rest: Any) -> Value:
     stride, padding, dilation, transposed, output_padding, groups = rest[:6]
     if transposed:
         return conv_transpose(c, input, weight, bias, stride, padding, output_padding, groups, dilation)
     return conv(c, input, weight, bias, stride, padding, dilation, groups)
 
 
-def _pool(op: str, rank: int, c: Call, input: Value, size: Any, stride: Any, padding: Any, **attributes: Any) -> Value:
+def _pool(
+    op: str, rank: int, c: TorchCall, input: Value, size: Any, stride: Any, padding: Any, **attributes: Any
+) -> Value:
     attributes |= {"kernel_shape": each(size, rank), "strides": each(stride or size, rank)}
     attributes["pads"] = each(padding, rank) * 2
     return _batched(rank, input, lambda x: c.calculator.apply(op, [x], attributes, opset=22)[0])
@@ -95,7 +97,7 @@ def _pool(op: str, rank: int, c: Call, input: Value, size: Any, stride: Any, pad
 
 def _max_pool(
     rank: int,
-    c: Call,
+    c: TorchCall,
     input: Value,
     kernel_size: Any,
     stride: Any = None,
@@ -111,7 +113,7 @@ def _max_pool(
 
 def _average_pool(
     rank: int,
-    c: Call,
+    c: TorchCall,
     input: Value,
     kernel_size: Any,
     stride: Any = None,
@@ -131,7 +133,7 @@ def _average_pool(
     return _pool("AveragePool", rank, c, input, kernel_size, stride, padding, **attributes)
 
 
-def _adaptive(op: str, rank: int, c: Call, input: Value, output_size: Any, return_indices: bool = False) -> Value:
+def _adaptive(op: str, rank: int, c: TorchCall, input: Value, output_size: Any, return_indices: bool = False) -> Value:
     decline(return_indices or c.outputs > 1, "indices")
     counts = each(output_size, rank)
     if all(count == 1 for count in counts):
@@ -155,7 +157,7 @@ for _rank in (1, 2, 3):
 
 @kernel("interpolate", "upsample")
 def interpolate(
-    c: Call,
+    c: TorchCall,
     input: Value,
     size: Any = None,
     scale_factor: Any = None,
@@ -190,7 +192,7 @@ def interpolate(
     return c.op("Resize", input, None, None, np.array([*input.shape[:2], *counts], np.int64), **attributes)
 
 
-def _upsample(mode: str, c: Call, input: Value, size: Any, *rest: Any) -> Value:
+def _upsample(mode: str, c: TorchCall, input: Value, size: Any, *rest: Any) -> Value:
     """ATen's spelling, in the overload that takes all factors as one list."""
     align_corners, factors = (None, *rest) if mode == "nearest" else rest
     return interpolate(c, input, size, factors, mode, align_corners)
@@ -201,14 +203,19 @@ KERNELS.update({f"torch.upsample_{mode}2d": partial(_upsample, mode) for mode in
 
 @kernel("F.grid_sample")
 def grid_sample(
-    c: Call, input: Value, grid: Value, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: Any = None
+    c: TorchCall,
+    input: Value,
+    grid: Value,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: Any = None,
 ) -> Value:
     corners = c.is_as_before((1, 3), "the default of align_corners") if align_corners is None else align_corners
     return c.op("GridSample", input, grid, mode=mode, padding_mode=padding_mode, align_corners=int(corners))
 
 
 @kernel("F.unfold")
-def unfold(c: Call, input: Value, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Value:
+def unfold(c: TorchCall, input: Value, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Value:
     sizes, dilations, pads, strides = (each(value, 2) for value in (kernel_size, dilation, padding, stride))
 
     def columns(x: Any) -> Any:

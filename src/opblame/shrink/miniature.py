@@ -27,7 +27,7 @@ class Slot:
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class Miniature:
     """`tensors` are the feeds, and the constants that the format can replace. Feeds stay feeds."""
 
     original: Piece
@@ -36,12 +36,12 @@ class Draft:
     attributes: Mapping[Node, Mapping[str, Any]] = field(default_factory=dict)
 
     @staticmethod
-    def of(piece: Piece) -> Draft:
+    def of(piece: Piece) -> Miniature:
         graph, editor = piece.graph, editor_of(piece.graph)
         read = (name for node in graph.nodes for name in node.inputs if editor.edits_weights)
         constants = {name: graph.constants[name] for name in read if name in graph.constants}
         arrays = {name: array for name, array in piece.feeds.items() if isinstance(array, np.ndarray)}
-        return Draft(piece, editor, {**arrays, **constants, **arrays})
+        return Miniature(piece, editor, {**arrays, **constants, **arrays})
 
     @cached_property
     def piece(self) -> Piece:
@@ -86,10 +86,10 @@ class Draft:
     def _attribute(self, node: Node, name: str) -> Any:
         return self.attributes.get(node, {}).get(name, node.attributes[name])
 
-    def with_tensors(self, tensors: Mapping[str, Array]) -> Draft:
+    def with_tensors(self, tensors: Mapping[str, Array]) -> Miniature:
         return replace(self, tensors={**self.tensors, **tensors})
 
-    def scaled(self, slots: Collection[Slot], before: int, after: int, *, from_end: bool = False) -> Draft | None:
+    def scaled(self, slots: Collection[Slot], before: int, after: int, *, from_end: bool = False) -> Miniature | None:
         """Each slot times after/before, or None where that is not whole. Axes keep their first or last values."""
         tensors, attributes = dict(self.tensors), {node: dict(each) for node, each in self.attributes.items()}
         for slot in slots:
@@ -106,7 +106,7 @@ class Draft:
                 own[slot.name] = _with_element(present, slot.index, size).tolist()
         return replace(self, tensors=tensors, attributes=attributes)
 
-    def with_indices_below(self, size: int) -> Draft | None:
+    def with_indices_below(self, size: int) -> Miniature | None:
         """For when an axis that is indexed has shrunk. None if no tensor could be such an index."""
         wide = {name: array for name, array in self.data.items() if array.dtype.name in ("int32", "int64")}
         beyond = {name: array for name, array in wide.items() if np.abs(array).max(initial=0) >= size}

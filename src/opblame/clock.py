@@ -3,10 +3,10 @@
 import math
 import time
 
-from opblame.errors import BudgetSpent
+from opblame.errors import OutOfTime
 
 
-class Budget:
+class Clock:
     def __init__(self, seconds: float = math.inf) -> None:
         self.seconds = seconds
         self._started = time.monotonic()
@@ -21,4 +21,4 @@ class Budget:
 
     def check(self) -> None:
         if self.left <= 0:
-            raise BudgetSpent
+            raise OutOfTime
