@@ -198,3 +198,14 @@ def test_a_real_run_is_like_the_replays_and_one_5_percent_off_is_not(runtime, dt
     sound, result = Soundness(Truth(piece, Replay(runtime))), runtime.run(piece.graph, piece.feeds).tensors
     assert sound.excess(result, 0.0) is None
     assert sound.excess({name: array * dtype(1.05) for name, array in result.items()}, 0.0) is not None
+
+
+def test_a_bucket_at_a_tie_is_the_one_that_float32_gives(tmp_path):
+    """As in T5. In float64 these logarithms fall just short of whole numbers, and the truth would take other rows."""
+    network = Network(places=np.arange(8, 130))
+    ratio = network.add("Div", network.add("Cast", "places", to=TensorProto.FLOAT), np.float32(8))
+    share = network.add("Div", network.add("Log", ratio), np.float32(np.log(16)))
+    buckets = network.add("Cast", network.add("Mul", share, np.float32(8)), to=TensorProto.INT64)
+    network.add("Gather", noise(9, 4), buckets)
+    report = diagnose(network, tmp_path)
+    assert (report.verdict, report.output_error) == ("agrees", 0)

@@ -42,6 +42,17 @@ def as_asked(inputs: Inputs, results: Sequence[Value]) -> Value | None:
     return replace(made, array=_in_storage(made.wide, made.dtype))
 
 
+def is_index(value: Value) -> bool:
+    return value.dtype.kind == "i" and value.dtype.itemsize >= 4
+
+
+def in_float32(value: Value) -> Value:
+    """For arithmetic on indices alone, such as T5's position buckets. Its ties fall as float32 has them."""
+    if value.items is not None or value.dtype != np.float32:
+        return value
+    return replace(value, array=_in_storage(value.wide, value.dtype))
+
+
 class RandomRounding:
     """Moves each result anywhere within its own radius, and stores it. `exact` nodes round only as they are told to.
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opblame.clock import Clock
-from opblame.judge.alterations import Alteration, as_asked
+from opblame.judge.alterations import Alteration, as_asked, in_float32, is_index
 from opblame.judge.arithmetic import SINGLE, Arithmetic
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import Comparison, compare
@@ -98,6 +98,11 @@ class Replay:
         made = {name for node in nodes for name in node.outputs}
         for name in (name for name in observed if readers[name] and name not in made and name not in live):
             live[name] = self._exposed(observed[name], Value.exact(observed[name]))
+        counted: set[str] = set()
+
+        def is_index_arithmetic(name: str, value: Value) -> bool:
+            return name in counted or is_index(value) or (name in graph.constants and value.array.size == 1)
+
         for node in nodes:
             self.clock.check()
             step = Replayed(node, {})
@@ -109,6 +114,9 @@ class Replay:
                     not name or name in observed or name in feeds or name in graph.constants for name in node.inputs
                 )
                 step = self._step(graph, node, inputs, observed, bounded, one_op)
+                if step.values and all(map(is_index_arithmetic, filter(None, node.inputs), filter(None, inputs))):
+                    step = replace(step, values={name: in_float32(value) for name, value in step.values.items()})
+                    counted.update(step.values)
             for name, value in step.values.items():
                 if readers[name]:
                     live[name] = self._exposed(observed[name], value) if name in observed else value
