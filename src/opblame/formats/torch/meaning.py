@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opblame.errors import TargetError
-from opblame.formats.torch.kernels import Call, kernel_for
+from opblame.formats.torch.kernels import TorchCall, kernel_for
 from opblame.formats.torch.kernels.table import Kernel, cast
 from opblame.formats.torch.kernels.transformer import BLOCKS
 from opblame.formats.torch.nested import lengths_in, padded
@@ -75,7 +75,7 @@ class Interpreter:
                 for name in step["inputs"]
             }
         lengths = lengths_in(step, self.layouts, scope)
-        call = Call(self.calculator, dtype, self.program.release, len(step["outputs"]), lengths)
+        call = TorchCall(self.calculator, dtype, self.program.release, len(step["outputs"]), lengths)
         if kernel not in BLOCKS:
             return _called(kernel, call, step, scope)
 
@@ -140,7 +140,7 @@ class Interpreter:
         return self.calculator.loosen(replace(value, array=np.asarray(levels * scale)), scale * _QUANTISATION_STEPS)
 
 
-def _called(kernel: Kernel, call: Call, step: Step, scope: Mapping[str, Value]) -> list[Value]:
+def _called(kernel: Kernel, call: TorchCall, step: Step, scope: Mapping[str, Value]) -> list[Value]:
     args = _decoded(step["args"], scope)
     kwargs = {key: _decoded(value, scope) for key, value in step["kwargs"].items() if key not in ("inplace", "out")}
     try:
