@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn
+from typing import Any
 
 from opblame.causes.conclusion import observations, profile_of, verdict_of
 from opblame.causes.describe import describe
 from opblame.clock import Clock
-from opblame.errors import Settled
 from opblame.findings import Cost, Finding, Fix, Report, Verdict
 from opblame.request import STAGES, Request, Stage
 from opblame.search.locate import Search
@@ -20,8 +19,9 @@ from opblame.text import counted
 
 @dataclass
 class Dossier:
-    """Once the search is over, `findings[i]` tells of `search.faults[i]`, and later stages replace it with more.
+    """A diagnosis in progress.
 
+    Once the search is over, `findings[i]` tells of `search.faults[i]`, and later stages replace it with more.
     `errors` has how far the outputs are from the truth, for each sample that the untouched model was tried on.
     """
 
@@ -30,6 +30,7 @@ class Dossier:
     target: Target | None = None
     search: Search | None = None
     sample: str | None = None
+    samples: int | None = None
     errors: dict[int, float | None] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     fix: Fix | None = None
@@ -52,9 +53,8 @@ class Dossier:
             self.notes += observations(self.search)
         self._finished.append(stage)
 
-    def settle(self, ruling: Ruling) -> NoReturn:
+    def settle(self, ruling: Ruling) -> None:
         self._ruling, self.search, self.findings = ruling, None, list(ruling.findings)
-        raise Settled
 
     def cut_short(self, why: str, *, interrupted: bool = False) -> None:
         if "locate" not in self._finished and self.search is not None:
@@ -72,19 +72,14 @@ class Dossier:
         search, sides = self.search, list(self._environments.values())
         located = "locate" in self._finished
         verdict: Verdict = "inconclusive" if search is None or not (located or search.proven) else verdict_of(search)
-        if search is None and self.findings:  # the loader's, such as training mode
-            verdict = "differs"
         if ruling := self._ruling:
             verdict = ruling.verdict
         notes = [*(search.doubts if search else ()), *self.notes]
         if self.sample is not None and verdict != "agrees":
             notes.insert(0, f"This is about sample {self.sample}.")
-        if (
-            search
-            and search.untouched.message
-            and not any(search.untouched.message[:200] in said for said in self._said)
-        ):
-            notes.append(f"Of the whole model, the target says: {search.untouched.message}")
+        said = search.untouched.message if search else ""
+        if said and not any(said[:200] in line for line in (*notes, *(e for f in self.findings for e in f.evidence))):
+            notes.append(f"Of the whole model, the target says: {said}")
         errors = (error for error in self.errors.values() if error is not None)
         return Report(
             verb="diagnose",
@@ -102,13 +97,8 @@ class Dossier:
             cost=replace(self.target.cost if self.target else Cost(), seconds=self.clock.spent),
             details={**self.details, "healed": bool(search and search.faults and search.healed)},
             output_error=ruling.output_error if ruling else max(errors, default=None),
-            samples=len(self.errors) or None,
+            samples=self.samples if ruling or self.errors else None,
         )
-
-    @property
-    def _said(self) -> list[str]:
-        doubts = self.search.doubts if self.search else ()
-        return [*doubts, *(line for finding in self.findings for line in finding.evidence)]
 
     @property
     def _reference_is_suspect(self) -> bool:
@@ -117,8 +107,6 @@ class Dossier:
 
     def _summary(self, verdict: Verdict) -> str:
         search = self.search
-        if search is None and self.findings:
-            return f"{self.findings[0].summary} No op was judged."
         if search is None or verdict == "inconclusive":
             return search.doubts[0] if search and search.doubts else f"{self._stopped} Nothing was proven either way."
         if verdict == "agrees":
@@ -146,7 +134,7 @@ class Dossier:
             return "If the application is still wrong, see what it really feeds the model: opblame record --help"
         if verdict == "inconclusive":
             built = self.search is not None and self.search.untouched.status == "built"
-            return "Run it on the device, with --ssh if need be, to have the values judged." * built
+            return "Run it on the device, with --ssh if need be, to have the values judged." if built else ""
         if self.search is None:
             return "Mend that, and run it again."
         if self._reference_is_suspect:

@@ -13,9 +13,5 @@ class TargetError(OpblameError):
     """The target could not be started, or the link to it was lost."""
 
 
-class Settled(Exception):
-    """The verdict is certain without a search, so the later stages have nothing to work on."""
-
-
 class OutOfTime(Exception):
     """The time budget ran out. What has been proven so far stands."""

@@ -13,9 +13,8 @@ from opblame.judge.replay import Replay
 from opblame.model.trial import Piece
 from opblame.request import Side
 from opblame.search.bench import Bench
-from opblame.search.drift import find_drift
+from opblame.search.examine import examine
 from opblame.search.first_look import searches
-from opblame.search.whole_run import remaining_doubts
 from opblame.targets.connect import connect
 
 
@@ -38,12 +37,7 @@ def verdict_if_passed(target, case):
         return None
     bench = Bench(target, Replay(target), 1, lambda doing: None, [])
     ((_, search),) = searches(bench, [Piece(graph, case.feeds)], 1)
-    search.run()
-    if not search.faults and find_drift(search):
-        return "differs"
-    if not search.faults:
-        search.doubts += remaining_doubts(search, None)
-    return verdict_of(search)
+    return verdict_of(examine(search))
 
 
 @pytest.mark.slow

@@ -38,7 +38,7 @@ def real_parser():
             if said or not build:
                 return said
             outcome = target.run(*_fed(model, feeds))
-            return "" if outcome.status == "built" or outcome.details.get("misfit") else outcome.message
+            return "" if outcome.status == "built" or outcome.misfit else outcome.message
 
         yield complaint
 

@@ -75,7 +75,7 @@ def test_sketches_match_the_hosts(live):
     assert not outcome.tensors
     for name, array in expected.items():
         np.testing.assert_allclose(outcome.sketches[name], sketch(array), rtol=1e-5)
-        assert outcome.details["sketched"][name] == {"shape": list(array.shape), "dtype": array.dtype.name}
+        assert outcome.sketched_shapes[name] == array.shape
 
 
 def test_settings_are_checked(live):

@@ -40,7 +40,7 @@ def test_what_a_runtime_prints_is_the_log_and_it_cannot_read_the_link(start):
 def test_refusals_are_outcomes_and_our_own_faults_are_not(start):
     target = start()
     refused, built = attempt(target, "refuse"), attempt(target, "build")
-    assert (refused.status, refused.message, refused.details) == ("refused", "no such op", {"stage": "load"})
+    assert (refused.status, refused.message, refused.stage) == ("refused", "no such op", "load")
     assert (built.status, built.details["layers"]) == ("built", 3)
     with pytest.raises(TargetError, match=r"(?s)says nothing about planted.*our own mistake"):
         attempt(target, "bug")
@@ -51,7 +51,7 @@ def test_damage_from_an_earlier_trial_does_not_condemn_the_next(start):
     target = start()
     attempt(target, "damage")
     innocent = attempt(target)
-    assert (innocent.status, innocent.details["crashed_after_other_trials"]) == ("ran", "killed by SIGSEGV")
+    assert (innocent.status, innocent.crashed_before) == ("ran", "killed by SIGSEGV")
     assert attempt(target, "segfault").status == "crashed"
 
 

@@ -58,7 +58,7 @@ def test_types_that_numpy_lacks_go_as_float32_and_scalars_as_arrays(start):
 def test_variants_are_copies_and_hold_the_furthest(start):
     feeds = X | {"steady": np.array([np.nan])}
     outcome = start().run(echo("x", "steady"), feeds, runs=9, options={"drift": [0, 1, 1, 0, 2, 3, 50, 4, 0]})
-    assert (outcome.runs, outcome.unlike_first, outcome.details["unstable"]) == (9, 6, ["x"])
+    assert (outcome.runs, outcome.unlike_first, outcome.unstable) == (9, 6, ["x"])
     assert outcome.tensors["x"][0] == 0
     assert [variant["x"][0] for variant in outcome.variants] == [50, 4, 3]
     assert all(variant.keys() == feeds.keys() for variant in outcome.variants)

@@ -65,7 +65,7 @@ def test_dynamic_shapes_shape_tensors_narrowed_types_and_markers(release):
     np.testing.assert_array_equal(outcome.tensors["t0"], x.reshape(3, 4), strict=True)
     np.testing.assert_array_equal(outcome.tensors["t1"], x.argmax(1, keepdims=True), strict=True)
     assert outcome.tensors["t2"].tobytes() == b"\xa5" * x.nbytes
-    assert "not been run on hardware" in outcome.details["notes"][0]
+    assert "not been run on hardware" in outcome.notes[0]
 
 
 def test_an_output_whose_size_depends_on_the_data(ten):
@@ -112,7 +112,7 @@ def test_bad_settings(ten, settings, complaint):
     ],
 )
 def test_settings_that_would_not_be_tested_are_told(ten, settings, misfit):
-    told = run(ten.changed(settings), layers(), shapes={"x": ["batch", 8]}).details["misfit"]
+    told = run(ten.changed(settings), layers(), shapes={"x": ["batch", 8]}).misfit
     assert misfit in told if misfit else not told
 
 

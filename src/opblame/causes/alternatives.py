@@ -28,7 +28,7 @@ def explain(recheck: Recheck, clock: Clock) -> Explanation | None:
     if comparison is None or fault.symptom.unstable or len(graph.nodes) > _MOST_NODES:
         return None
     if comparison.lookalike:
-        return _named(comparison.lookalike)
+        return _named(recheck, comparison.lookalike)
     if fault.measure is not None:  # the nodes are within their budget as written, and so would fit many misreadings
         return None
     for node in graph.nodes:
@@ -38,13 +38,14 @@ def explain(recheck: Recheck, clock: Clock) -> Explanation | None:
             try:
                 values = replay_unaided(fault.piece, recheck.bench.replay, bounded=True, misread={node: meaning})
                 if _fits(comparison, values[comparison.tensor]):
-                    return _named(words)
+                    return _named(recheck, words)
             except (NotReplayable, *MALFORMED):
                 continue
     return None
 
 
-def _named(words: str) -> Explanation:
+def _named(recheck: Recheck, words: str) -> Explanation:
+    recheck.fault.learnt.equals = words
     return Explanation((f"The target's result is that of {words}.",), details={"equals": words})
 
 

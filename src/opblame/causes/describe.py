@@ -33,7 +33,7 @@ def describe(fault: Fault, types: Types) -> Finding:
     return Finding(
         nodes=tuple(dict.fromkeys(node.name for node in fault.nodes)),
         cause=fault.cause,
-        summary=_summary(fault),
+        summary=summary_of(fault),
         ops=tuple(_op(node, fault.piece, types) for node in fault.nodes),
         deviation=comparison.deviation if comparison else None,
         evidence=evidence,
@@ -41,7 +41,7 @@ def describe(fault: Fault, types: Types) -> Finding:
     )
 
 
-def _summary(fault: Fault) -> str:
+def summary_of(fault: Fault) -> str:
     outcome, comparison, count = fault.symptom.outcome, fault.symptom.comparison, len(fault.nodes)
     subject = " + ".join(node.op for node in fault.nodes) if count <= 4 else f"this run of {count} nodes"
     if not fault.nodes:

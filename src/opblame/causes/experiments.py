@@ -21,11 +21,12 @@ _MOST_OF_A_KIND, _MOST_IN_ALL = 2, 8
 
 @dataclass(frozen=True)
 class Explanation:
-    """What one experiment showed. `cause` is set only where it proves one."""
+    """What one experiment showed. `cause` is set only where it proves one, and `details` are for the report."""
 
     evidence: tuple[str, ...]
     cause: Cause | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    summary: str = ""
 
 
 def share_of(clock: Clock, request: Request, part: float) -> Clock:

@@ -11,8 +11,9 @@ from opblame.causes.experiments import Explanation, in_full, kind_of, share_of, 
 from opblame.clock import Clock
 from opblame.findings import Finding
 from opblame.knowledge.switches import Switch, switches
+from opblame.model.learnt import Learnt
 from opblame.search.case import Case
-from opblame.search.recheck import MARKERS, Recheck
+from opblame.search.recheck import Recheck
 from opblame.search.symptom import Fault
 
 Experiment = Callable[[], Explanation | None]
@@ -24,7 +25,7 @@ def explain(case: Case, findings: list[Finding], notes: list[str]) -> None:
     known = cache(partial(switches, case.target))
     for index, (fault, thorough) in enumerate(zip(faults, in_full(faults), strict=True)):
         case.request.progress(f"Looking for the cause of fault {index + 1} of {len(faults)}")
-        first = findings[[kind_of(other) for other in faults].index(kind_of(fault))]
+        first = next(other for other in faults if kind_of(other) == kind_of(fault)).learnt
         inquiry = _Inquiry(case, fault, findings[index], clock)
         for what, experiment in inquiry.in_full(known) if thorough else inquiry.in_brief(first):
             with survived(what, notes, case.clock):
@@ -33,22 +34,18 @@ def explain(case: Case, findings: list[Finding], notes: list[str]) -> None:
                     findings[index] = inquiry.finding = _with(inquiry.finding, explanation)
 
 
-def recheck_for(case: Case, fault: Fault, finding: Finding) -> Recheck:
-    return Recheck.of(case.bench, fault, MARKERS[0] if "unwritten" in finding.details else None)
-
-
 class _Inquiry:
     def __init__(self, case: Case, fault: Fault, finding: Finding, clock: Clock) -> None:
         self._case, self._fault, self.finding, self._clock = case, fault, finding, clock
 
     @property
     def _recheck(self) -> Recheck:
-        return recheck_for(self._case, self._fault, self.finding)
+        return Recheck.of(self._case.bench, self._fault)
 
     @property
     def _is_steady(self) -> bool:
         """Otherwise the values that were seen are one run's, and their pattern is chance."""
-        return not self._fault.symptom.unstable and "unwritten" not in self.finding.details
+        return not self._fault.symptom.unstable and not self._fault.learnt.unwritten
 
     def in_full(self, known: Callable[[], Sequence[Switch]]) -> Iterator[tuple[str, Experiment]]:
         """Later experiments depend on what earlier ones found."""
@@ -58,36 +55,29 @@ class _Inquiry:
         if self._is_steady:
             yield "The search for what is computed instead", lambda: alternatives.explain(self._recheck, self._clock)
             yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
-        yield "The test of first calls", lambda: race.after_earlier_calls(self._recheck, self.finding)
+        yield "The test of first calls", lambda: race.after_earlier_calls(self._recheck)
         if self.finding.cause != "state":
             yield "The test with one thread", lambda: race.explain(self._recheck, known())
-        if "switch" not in self.finding.details and not (self._recheck.is_race and len(self._fault.nodes) == 1):
+        if self._fault.learnt.cure is None and not (self._recheck.is_race and len(self._fault.nodes) == 1):
             yield "The search for a curing switch", lambda: switching.explain(self._recheck, known(), self._clock)
         yield "Asking another runtime", lambda: second_opinion.explain(self._recheck)
 
-    def in_brief(self, first: Finding) -> Iterator[tuple[str, Experiment]]:
+    def in_brief(self, first: Learnt) -> Iterator[tuple[str, Experiment]]:
         """Only what explained the first fault of this kind, checked on this one."""
-        if "unwritten" in first.details or self._fault.symptom.unstable:
+        if first.unwritten or self._fault.symptom.unstable:
             yield "The test for unwritten memory", lambda: unwritten.explain(self._recheck)
-        if stored := first.details.get("switch"):
-            cure = [Switch.from_json(stored)]
+        if first.cure is not None:
+            cure = [first.cure]
             yield "The search for a curing switch", lambda: switching.explain(self._recheck, cure, self._clock)
         if self._is_steady:
             yield "Describing the error", lambda: error_shape.explain(self._fault.symptom.comparison)
 
 
 def _with(finding: Finding, explanation: Explanation) -> Finding:
-    summary = finding.summary
-    if explanation.cause == "unwritten":
-        counts, op = explanation.details["unwritten"], finding.ops[0].type
-        part = "its output" if counts["elements"] == counts["of"] else "a part of its output"
-        summary = f"{op} leaves {part} unwritten." if counts["elements"] else f"{op} reads unwritten memory."
-    if explanation.cause == "state":
-        summary = f"{summary.partition(' gives ')[0]} gives wrong values after an earlier call."
     return replace(
         finding,
         cause=explanation.cause or finding.cause,
-        summary=summary,
+        summary=explanation.summary or finding.summary,
         evidence=(*finding.evidence, *explanation.evidence),
         details={**finding.details, **explanation.details},
     )

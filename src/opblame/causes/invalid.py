@@ -32,7 +32,7 @@ def refuse_invalid(search: Search, target: Target, *, made_up: bool) -> None:
     for place, (nodes, complaint) in enumerate(_suspects(search, made_up)):
         if place < _MOST_TRIED and _fails_on(search, nodes) and not _a_setting_cures(search, target):
             raise UsageError(f"{complaint}\n{said}")
-    if made_up and outcome.details.get("stage") == "run" and _has_guessed_sizes(search) and not _runs_elsewhere(search):
+    if made_up and outcome.stage == "run" and _has_guessed_sizes(search) and not _runs_elsewhere(search):
         raise UsageError(f"The model does not run on the sizes that were guessed for it. {_MADE_UP}\n{said}")
 
 
@@ -47,7 +47,7 @@ def _suspects(search: Search, made_up: bool) -> Iterator[tuple[Sequence[Node], s
         yield nodes, f"The model is not valid: {clause}. Export it again, or mend that."
     advice = _MADE_UP if made_up else "Give --inputs with the shapes and ranges of values that the model was made for."
     # Where another runtime takes the node and the target cannot even load it, the replay may be too strict.
-    lenders = ("nobody",) if search.untouched.details.get("stage") == "load" else ("nobody", "stand-in")
+    lenders = ("nobody",) if search.untouched.stage == "load" else ("nobody", "stand-in")
     for node in graph.nodes:
         if (loan := loans.get(node)) is not None and loan.invalid and loan.lender in lenders:
             yield [node], f"The model has no result for these inputs: {node.name} fails with {loan.reason}. {advice}"

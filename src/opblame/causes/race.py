@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from opblame.causes.describe import summary_of
 from opblame.causes.experiments import Explanation
 from opblame.errors import UsageError
-from opblame.findings import Finding
 from opblame.knowledge.switches import Switch
 from opblame.search.recheck import Recheck
 
 _LOADS = 6
 
 
-def after_earlier_calls(recheck: Recheck, finding: Finding) -> Explanation | None:
+def after_earlier_calls(recheck: Recheck) -> Explanation | None:
     """A race falls on other runs each time. This leaves every first call right, and the same runs wrong."""
-    if not recheck.is_race or "unwritten" in finding.details:
+    if not recheck.is_race:
         return None
     piece, runs, patterns = recheck.fault.piece, min(recheck.fault.symptom.outcome.runs, 200), set()
     for _ in range(_LOADS):
@@ -29,7 +29,7 @@ def after_earlier_calls(recheck: Recheck, finding: Finding) -> Explanation | Non
     evidence = (
         f"In each of {_LOADS} sessions the first call was right, and exactly {patterns.pop():,} of {runs:,} were wrong."
     )
-    return Explanation((evidence,), "state")
+    return Explanation((evidence,), "state", summary=summary_of(replace(recheck.fault, cause="state")))
 
 
 def explain(recheck: Recheck, switches: Sequence[Switch]) -> Explanation | None:
@@ -45,7 +45,7 @@ def explain(recheck: Recheck, switches: Sequence[Switch]) -> Explanation | None:
             continue
         if symptom is None:
             evidence.append(f"With {switch.name} it was right in all of {recheck.runs:,} runs, so threads race.")
-            details["switch"] = switch.as_json()
+            details["switch"], recheck.fault.learnt.cure = switch.as_json(), switch
             break
         if symptom.comparison is not None:
             evidence.append(f"With {switch.name} it {'still varies' if symptom.unstable else 'is steady, and wrong'}.")

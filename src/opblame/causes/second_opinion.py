@@ -42,6 +42,7 @@ def explain(recheck: Recheck) -> Explanation | None:
     name = label + (" with the same nodes" if len(fault.nodes) > 1 else "")
     if symptom is None:
         side, evidence = "replay", f"{label} gives the true result."
+        fault.learnt.right_on = other.label
     elif sides_with_target(other, fault):
         side = "target"
         evidence = (

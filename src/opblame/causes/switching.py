@@ -27,7 +27,7 @@ def explain(recheck: Recheck, switches: Sequence[Switch], clock: Clock) -> Expla
     cure = trials.among(passes) or next(([each] for each in others if trials.effect([each]) == "cures"), None)
     if cure is None:
         return Explanation((f"No setting cures it: {len(switches):,} switches tried.",)) if len(switches) > 1 else None
-    switch = combined(cure)
+    switch = fault.learnt.cure = combined(cure)
     right = "It is right" if fault.symptom.comparison else "It runs, and is right,"
     if recheck.bench.target.fingerprint.get("executes") == "no":
         right = "It builds"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from opblame.causes.error_shape import where
@@ -10,6 +12,7 @@ from opblame.findings import Cause
 from opblame.judge.compare import nearly_equal
 from opblame.model.values import Array
 from opblame.search.recheck import MARKERS, Recheck
+from opblame.search.symptom import Fault
 
 
 def explain(recheck: Recheck) -> Explanation | None:
@@ -30,12 +33,18 @@ def explain(recheck: Recheck) -> Explanation | None:
             "With memory filled with two markers in turn, they came back holding each."
         )
         details = {"unwritten": {"elements": int(untouched.sum()), "of": untouched.size}}
-        return Explanation((evidence,), cause, details)
+        extent = "its output" if untouched.all() else "a part of its output"
+        return _proven(fault, evidence, cause, details, f"leaves {extent} unwritten")
     if nearly_equal(first, second) or not _follows_marker(recheck, comparison.tensor, first, second):
         return None
     evidence = "It reads memory that nothing has written: its result follows the marker that memory is filled with."
     details = {"unwritten": {"elements": 0, "of": first.size}}
-    return Explanation((evidence,), cause if fault.symptom.unstable else None, details)
+    return _proven(fault, evidence, cause if fault.symptom.unstable else None, details, "reads unwritten memory")
+
+
+def _proven(fault: Fault, evidence: str, cause: Cause | None, details: dict[str, Any], does: str) -> Explanation:
+    fault.learnt.unwritten = True
+    return Explanation((evidence,), cause, details, f"{fault.nodes[0].op} {does}." if cause == "unwritten" else "")
 
 
 def _marked_result(recheck: Recheck, marker: int, tensor: str) -> Array | None:

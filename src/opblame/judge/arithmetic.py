@@ -11,16 +11,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from opblame.judge.thresholds import FORGIVEN as FORGIVEN
+from opblame.judge.thresholds import MARGIN as MARGIN
+from opblame.judge.thresholds import SINGLE as SINGLE
 from opblame.model.values import is_float
 
-# A radius is the error that a sound kernel reaches at its worst in practice. One element is wrong at this many radii.
-MARGIN = 4.0
-
-SINGLE = 2.0**-23
 EPSILONS = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7, "six printed digits": 1e-5}
-
-# Errors that a common float32 algorithm explains (naive sums, one-pass variance) are forgiven up to this, and no more.
-FORGIVEN = 2e-4
 
 
 def is_rounded(dtype: np.dtype[Any]) -> bool:

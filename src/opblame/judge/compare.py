@@ -9,14 +9,10 @@ from typing import Any
 import numpy as np
 
 from opblame.findings import Deviation
-from opblame.judge.arithmetic import MARGIN, SINGLE, limits, real_type
+from opblame.judge.arithmetic import MARGIN, limits, real_type
 from opblame.judge.masks import masked
+from opblame.judge.thresholds import L2_MARGIN_OF_A_REGION, L2_MARGIN_OF_ONE_OP, NEARLY
 from opblame.model.values import Array, Value, is_float
-
-# In L2 a whole tensor is wrong at fewer radii than one element is. Errors carried through several ops are rougher.
-_L2_MARGIN_OF_ONE_OP = 1.5
-_L2_MARGIN_OF_A_REGION = 3.0
-_NEARLY = 256 * SINGLE
 
 
 @dataclass(frozen=True)
@@ -116,7 +112,7 @@ def _within_radius(actual: Array, expected: Value, one_op: bool) -> tuple[Deviat
     budgets = float(ratios.max(initial=0))
     wrong = np.asarray(ratios > 1)
     if is_float(expected.dtype) and budgets:
-        margin = _L2_MARGIN_OF_ONE_OP if one_op else _L2_MARGIN_OF_A_REGION
+        margin = L2_MARGIN_OF_ONE_OP if one_op else L2_MARGIN_OF_A_REGION
         margin += (MARGIN - margin) / math.sqrt(true.size)
         overall = norm(error) / (norm(radius) * margin + 1e-300)
         if overall > 1 >= budgets:
@@ -212,5 +208,5 @@ def nearly_equal(actual: Any, other: Any) -> bool:
     # An element near zero carries the rounding of the terms that cancelled in it, which are of the tensor's usual size.
     usual = min(norm(size) / math.sqrt(size.size), 32 * float(np.quantile(size[:: 1 + size.size // 4096], 0.25)))
     with np.errstate(all="ignore"):
-        close = np.abs(a - b) <= _NEARLY * (np.nan_to_num(np.abs(b), posinf=0) + usual)
+        close = np.abs(a - b) <= NEARLY * (np.nan_to_num(np.abs(b), posinf=0) + usual)
         return bool((close | (a == b) | (np.isnan(a) & np.isnan(b))).all())

@@ -10,11 +10,10 @@ import numpy as np
 
 from opblame.judge.arithmetic import MARGIN
 from opblame.judge.compare import Comparison, compare, relative_error
+from opblame.judge.thresholds import SLICE_DRIFT
 from opblame.model.values import Array, Tensors, Value, is_float
 from opblame.request import ALLOW
 
-# A slice of small values beside large ones, such as scores beside boxes, is lost past this.
-SLICE_DRIFT = 0.1
 _SMALLER_BY = 20
 _MOST_SMALL_RUNS = 2
 

@@ -11,11 +11,10 @@ import numpy as np
 from opblame.judge.alterations import RandomRounding
 from opblame.judge.compare import relative_error
 from opblame.judge.drift import Drift, drifts
+from opblame.judge.thresholds import BEYOND, SCATTER
 from opblame.judge.truth import Truth
 from opblame.model.values import Tensors, is_float
 
-# Sound runs of a uint8 ResNet-50 land within a factor of two of each other. Few values scatter more.
-_BEYOND, _SCATTER = 2.5, 6.0
 # Replays come in pairs. More than one pair is made only while the outputs are within this of being explained.
 _MOST_PAIRS, _CLOSE_CALL = 3, 3.0
 _FEW_VALUES = 64
@@ -56,7 +55,7 @@ class Soundness:
             self._furthest[drift.where] = max(drift.error, self.furthest(drift))
 
     def _against_sound(self, drift: Drift) -> Drift:
-        reach = self.furthest(drift) * (_BEYOND + _SCATTER / math.sqrt(max(self._size(drift), 1)))
+        reach = self.furthest(drift) * (BEYOND + SCATTER / math.sqrt(max(self._size(drift), 1)))
         if math.isinf(reach):
             return replace(drift, error=0.0)
         return replace(drift, allowed=max(drift.allowed, reach))

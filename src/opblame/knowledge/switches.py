@@ -3,38 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
+from opblame.model.learnt import Kind as Kind
+from opblame.model.learnt import Switch as Switch
 from opblame.model.plugins import runtime_named
 from opblame.targets.target import Target
 
-Kind = Literal["pass", "precision", "threads", "level"]
 KINDS: tuple[Kind, ...] = ("pass", "precision", "threads", "level")
-
-
-@dataclass(frozen=True)
-class Switch:
-    """One change to lay over the target with `target.changed(settings, env)`.
-
-    A `pass` turns one optimisation off, and any number of them can be combined. A `level` turns many off, or picks
-    other kernels. `precision` asks for more exact arithmetic, and `threads` for one thread. `name` reads after "with":
-    "ConvBNFusion off", "one thread". A list among the settings already holds what the target's own list does.
-    """
-
-    kind: Kind
-    name: str
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    env: Mapping[str, str] = field(default_factory=dict)
-    # Set for a pass that swaps ops for others: where it is the cure, even one node's own kernel is innocent.
-    rewrites: bool = False
-
-    def as_json(self) -> dict[str, Any]:
-        return {"name": self.name, "kind": self.kind, "set": dict(self.settings), "env": dict(self.env)}
-
-    @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> Switch:
-        return Switch(stored["kind"], stored["name"], stored["set"], stored["env"])
 
 
 def switches(target: Target) -> list[Switch]:

@@ -51,6 +51,17 @@ class Outcome:
     log: str = ""
     seconds: float = 0.0
     precision: Mapping[str, str] = field(default_factory=dict)
+    # Whether a refusal came while loading or while running.
+    stage: Literal["load", "run"] | None = None
+    # The outputs that changed between runs, and the shapes of those that came as sketches.
+    unstable: Collection[str] = ()
+    sketched_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    # Why the user's settings do not fit this model, and why only its outputs can be judged.
+    misfit: str = ""
+    outputs_only: str = ""
+    notes: Sequence[str] = ()
+    # How a process that had run other trials died of this one, which a fresh process then ran.
+    crashed_before: str = ""
     details: Mapping[str, Any] = field(default_factory=dict)
     earlier: Sequence[Outcome] = ()
 

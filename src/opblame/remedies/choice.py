@@ -69,7 +69,7 @@ class Chooser:
         if task.fault.is_drift:  # another spelling would lose as much
             own = tuple(rule for rule in own if Rank.MOVE <= rule.rank < Rank.COSTLY)
         yield from (rule for rule in own if rule.rank < Rank.ONE_PASS)
-        settings = setting_rules(task.finding, self._switches, runtime_named(self.target.runtime))
+        settings = setting_rules(task.fault.learnt.cure, self._switches, runtime_named(self.target.runtime))
         blunter = [*(rule for rule in own if rule.rank >= Rank.ONE_PASS), *settings]
         yield from sorted(blunter, key=lambda rule: rule.rank)
 
@@ -97,7 +97,7 @@ class Chooser:
         self.bench.progress(f"Trying a fix: {candidate.summary}")
         original = task.fault.piece
         piece = original.with_graph(candidate.graph or original.graph)
-        recheck = self._rechecks.setdefault(task, Recheck(self.bench, task.fault, task.marker))
+        recheck = self._rechecks.setdefault(task, Recheck(self.bench, task.fault))
         try:
             outcome = recheck.run(piece, self.target.changed(candidate.settings, candidate.env))
         except UsageError:

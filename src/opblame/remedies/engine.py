@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opblame.causes.describe import describe
 from opblame.dossier import Dossier
 from opblame.errors import OutOfTime
 from opblame.findings import Fix
@@ -48,8 +47,7 @@ class FixSearch:
         self._case, self._notes = case, dossier.notes
         self._verifier = Verifier(case)
         self._chooser = Chooser(self._verifier.bench, case.target)
-        pairs = zip(case.search.faults, dossier.findings, strict=False)
-        self._tasks = [Task(fault, finding, case.search.truth, case.target) for fault, finding in pairs]
+        self._tasks = [Task(fault, case.search.truth, case.target) for fault in case.search.faults]
         self._diagnosed = len(self._tasks)
         self._cures: dict[Task, Iterator[Remedy]] = {}
         self._plan: dict[Task, Remedy] = {}
@@ -130,8 +128,7 @@ class FixSearch:
         """Takes on faults that the first ones hid, or that only another sample shows."""
         known = {task.fault.nodes for task in self._tasks}
         new = [fault for fault in search.faults if fault.nodes not in known]
-        truth, target = search.truth, self._case.target
-        self._tasks += [Task(fault, describe(fault, truth.known_types), truth, target) for fault in new]
+        self._tasks += [Task(fault, search.truth, self._case.target) for fault in new]
         return bool(new)
 
     def _rule_out(self, task: Task, why: str | None) -> None:

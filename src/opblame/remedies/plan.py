@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opblame.findings import Finding
 from opblame.judge.truth import Truth
 from opblame.model.graph import Graph, Node
 from opblame.remedies.rule import Candidate, Declined, Rule, Site, candidates
 from opblame.remedies.settings import SETTING
-from opblame.search.recheck import MARKERS
 from opblame.search.symptom import Fault
 from opblame.targets.target import Target
 
@@ -21,7 +19,6 @@ class Task:
     """A fault to remedy. `truth` is that of the model in which it was found."""
 
     fault: Fault
-    finding: Finding
     truth: Truth
     target: Target
 
@@ -29,11 +26,6 @@ class Task:
     def kind(self) -> tuple[str, ...]:
         """Faults of one kind are likely to have one cure."""
         return (self.fault.cause, *(node.op for node in self.fault.nodes))
-
-    @property
-    def marker(self) -> int | None:
-        """Unwritten memory can hold the right values by luck, unless it is filled first."""
-        return MARKERS[0] if "unwritten" in self.finding.details else None
 
     def site(self, graph: Graph) -> Site:
         truth, culprits = self.truth, set(self.fault.nodes)
@@ -43,7 +35,7 @@ class Task:
             [node for node in graph.nodes if node in culprits],
             {**fed, **truth.survey.types},
             lambda name: (truth.values([name]) or {}).get(name),
-            self.finding,
+            self.fault.learnt.limits,
             self.target,
         )
 

@@ -16,8 +16,8 @@ from opblame.model.plugins import format_named
 if TYPE_CHECKING:
     import numpy as np
 
-    from opblame.findings import Finding
     from opblame.model.graph import Graph, Node
+    from opblame.model.learnt import Tried
     from opblame.model.values import Array
     from opblame.targets.target import Target
 
@@ -53,7 +53,7 @@ class Site:
     nodes: Sequence[Node]
     seen: Mapping[str, tuple[np.dtype[Any], tuple[int, ...]]] = field(default_factory=dict)
     value: Callable[[str], Array | None] = lambda tensor: None
-    finding: Finding | None = None
+    limits: Sequence[Tried] = ()
     target: Target | None = None
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from opblame.findings import Finding
 from opblame.knowledge.switches import Switch
 from opblame.model.declarations import Runtime
 from opblame.remedies.rule import Candidate, Rank, Rule
@@ -14,14 +13,12 @@ SETTING = "setting"
 _RANKS = {"pass": Rank.ONE_PASS, "precision": Rank.ONE_PASS + 5, "level": Rank.LEVEL, "threads": Rank.THREADS}
 
 
-def setting_rules(finding: Finding, switches: Sequence[Switch], runtime: Runtime) -> Iterator[Rule]:
+def setting_rules(cure: Switch | None, switches: Sequence[Switch], runtime: Runtime) -> Iterator[Rule]:
     """Single passes are not tried again: the search for the cause has named the ones that matter, if any do."""
-    if known := finding.details.get("switch"):
-        found = _rule(Switch.from_json(known), runtime)
+    if cure is not None:
+        found = _rule(cure, runtime)
         yield replace(found, rank=Rank.LEVEL - 1) if Rank.LEVEL <= found.rank < Rank.EVERYTHING_OFF else found
-    for switch in switches:
-        if switch.kind != "pass" and not (known and known["name"] == switch.name):
-            yield _rule(switch, runtime)
+    yield from (_rule(switch, runtime) for switch in switches if switch.kind != "pass" and switch != cure)
 
 
 def _rule(switch: Switch, runtime: Runtime) -> Rule:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from opblame.errors import TargetError
 from opblame.judge.arithmetic import Arithmetic, limits
+from opblame.judge.thresholds import AMONG_KERNELS
 from opblame.judge.truth import Truth
 from opblame.model.graph import Graph
 from opblame.model.trial import Outcome, Piece
@@ -18,17 +19,16 @@ from opblame.remedies.plan import Fixed
 from opblame.search.bench import Bench
 from opblame.search.calls import in_one_session, with_fewest_calls
 from opblame.search.case import Case
-from opblame.search.drift import find_drift
+from opblame.search.examine import find_faults
 from opblame.search.locate import Search
 from opblame.search.outputs import matches, measured_error, output_error
+from opblame.search.recheck import MARKERS
 from opblame.search.symptom import Measure, Symptom
 from opblame.text import counted
 
 _FEWEST_RUNS = 3
 _SPARE_SECONDS = 0.1
 _NEAR = 1e-5
-# How much further from the truth than the healed run a fix may be, and still need no explanation.
-_SLACK = 4
 
 
 @dataclass
@@ -110,7 +110,7 @@ class Verifier:
         pieces = [sample.with_graph(fixed.graph) for sample, fixed in pairs]
         runs = max(bench.runs, _FEWEST_RUNS)  # for an unstable fault, enough to have seen it ten times
         ran = in_one_session(bench, pieces, on=target, runs=runs, spare_seconds=_SPARE_SECONDS / len(pieces))
-        marker = next(filter(None, (task.marker for task in first.authors.values())), None)
+        marker = MARKERS[0] if any(task.fault.learnt.unwritten for task in first.authors.values()) else None
         trials = sorted(zip(pairs, ran, strict=True), key=lambda each: not self._was_diagnosed(each[0][0]))
         for (sample, fixed), (piece, outcome) in trials:
             if marker and outcome.status == "ran":
@@ -182,9 +182,7 @@ class Verifier:
             hearsay={},
         )
         search = result.search = Search(bench, Truth(piece, bench.replay), outcome)
-        search.run()
-        if not search.faults and (drift := find_drift(search, self._original)):
-            search.faults = [drift]
+        find_faults(search, self._original)
         if not result.problem and (search.faults or search.doubts):
             result.problem = f"the whole model stays {result.error:.1e} from the truth, which rounding does not explain"
 
@@ -199,7 +197,7 @@ class Verifier:
         if piece is None or (healed := self.bench.run(piece, runs=1)).status != "ran":
             return floor
         before = output_error(truth, search.untouched) if search.untouched.status == "ran" else math.inf
-        return max(floor, min(_SLACK * output_error(truth, healed), before / _SLACK))
+        return max(floor, min(AMONG_KERNELS * output_error(truth, healed), before / AMONG_KERNELS))
 
     def _on_fresh_inputs(self, sample: Piece, fixed: Fixed, result: Verification) -> None:
         reference = self._case.target if is_patched(fixed.graph) else self._case.reference

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from opblame import outdir
 from opblame.causes.experiments import in_full, share_of, survived
-from opblame.causes.explain import recheck_for
 from opblame.causes.second_opinion import other_runtime
 from opblame.clock import Clock
 from opblame.findings import Finding
@@ -33,16 +32,17 @@ def reproduce(case: Case, findings: list[Finding], notes: list[str]) -> None:
     if left_out := len(faults) - len(chosen):
         notes.append(f"Only the first faults of each kind were shrunk: {counted(left_out, 'finding')} left out.")
     for place, index in enumerate(chosen):
-        recheck = recheck_for(case, faults[index], findings[index])
+        recheck = Recheck.of(case.bench, faults[index])
         most = _MOST_SECONDS_A_RACE if recheck.is_race else _MOST_SECONDS_A_FAULT
         own_clock = Clock(min(most, 0.7 * clock.left / min(3, len(chosen) - place)))
         shrinking = None
         case.request.progress(f"Shrinking fault {index + 1} of {len(faults)}")
         with survived(f"Shrinking finding {index + 1}", notes, case.clock):
             own_clock.check()
-            if (shrinking := _prepared(recheck, findings[index], own_clock)) is not None:
+            if (shrinking := _prepared(recheck, own_clock)) is not None:
                 shrinking.run()
         if shrinking is not None:
+            faults[index].learnt.limits = shrinking.limits
             findings[index] = _told(findings[index], shrinking.evidence(), shrinking.details())
         if case.request.out is not None:
             case.request.progress(f"Running the reproducer of fault {index + 1}")
@@ -56,7 +56,7 @@ def _told(finding: Finding, evidence: list[str], details: dict[str, object]) -> 
     return replace(finding, evidence=(*finding.evidence, *evidence), details={**finding.details, **details})
 
 
-def _prepared(recheck: Recheck, finding: Finding, clock: Clock) -> Shrinking | None:
+def _prepared(recheck: Recheck, clock: Clock) -> Shrinking | None:
     fault = recheck.fault
     if not 0 < len(fault.nodes) <= len(fault.piece.graph.nodes) <= _MOST_NODES_TO_SHRINK:
         return None
@@ -66,9 +66,9 @@ def _prepared(recheck: Recheck, finding: Finding, clock: Clock) -> Shrinking | N
         return None
     controls: list[Runner] = []
     # A switch in the environment would restart the target's process at every trial.
-    if (switch := finding.details.get("switch")) and not switch["env"]:
-        controls.append(recheck.bench.target.changed(switch["set"]))
-    if finding.details.get("second_opinion", {}).get("sides_with") == "replay" and (other := other_runtime(recheck)):
+    if (cure := fault.learnt.cure) and not cure.env:
+        controls.append(recheck.bench.target.changed(cure.settings))
+    if fault.learnt.right_on and (other := other_runtime(recheck)):
         controls.append(other)
     return Shrinking(Gate(recheck, symptom, controls, clock))
 

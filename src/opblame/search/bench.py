@@ -55,8 +55,7 @@ class Bench:
         held: Collection[str] = (),
         options: Mapping[str, Any] | None = None,
     ) -> Outcome:
-        runner = on or self.target
-        outcome = runner.run(
+        outcome = (on or self.target).run(
             piece.graph,
             {name: array for name, array in piece.feeds.items() if name not in held},
             earlier=piece.earlier,
@@ -68,10 +67,13 @@ class Bench:
             held=held,
             options=options,
         )
-        if outcome.details.get("crashed_after_other_trials"):
+        if outcome.crashed_before:
             self.note("The runtime crashed once after running other models, and not in a fresh process.")
-        if runner is self.target:
-            self.replay.arithmetic = self.replay.arithmetic.lowering(outcome.precision)
+        return outcome
+
+    def adopt_precision(self, outcome: Outcome) -> Outcome:
+        """From now on every budget allows for the arithmetic that the target declared in this trial."""
+        self.replay.arithmetic = self.replay.arithmetic.lowering(outcome.precision)
         return outcome
 
     def examine(self, piece: Piece, measure: Measure | None = None) -> Symptom | None:

@@ -9,6 +9,7 @@ import numpy as np
 from opblame.findings import Cause
 from opblame.judge.compare import relative_error
 from opblame.judge.drift import Drift, worst_drift
+from opblame.judge.thresholds import FLIPPED, HALF_PRECISION_DRIFT, NOTICEABLE
 from opblame.judge.truth import Truth, is_narrow
 from opblame.model.graph import Node
 from opblame.model.mixing import Mixer, mixer_for
@@ -21,11 +22,6 @@ from opblame.search.original import Original, added_errors
 from opblame.search.symptom import Fault, Symptom
 
 _MOST_NAMED = 3
-# Two float32 models that should be the same may differ by this, and no more.
-_CONVERSION = 1e-3
-# With no original to go by, a half-precision model is too far from exact arithmetic past this.
-_HALF_PRECISION = 0.1
-_FLIPPED = 0.05
 
 
 def find_drift(search: Search, original: Original | None = None, *, made_up: bool = False) -> Fault | None:
@@ -72,10 +68,10 @@ def _allowance(search: Search, original: Original | None) -> float | None:
     if original and _is_reduced(search):
         return allow
     if original:  # a float32 export in another format has been checked with its ties and its conditioning in mind
-        return None if original.graph is None else allow if allow > ALLOW else min(allow, _CONVERSION)
+        return None if original.graph is None else allow if allow > ALLOW else min(allow, NOTICEABLE)
     if not (lowered or survey.is_half_precision):
         return None
-    return allow if survey.is_single_precision else max(allow, _HALF_PRECISION)
+    return allow if survey.is_single_precision else max(allow, HALF_PRECISION_DRIFT)
 
 
 def _is_reduced(search: Search) -> bool:
@@ -93,7 +89,7 @@ def _other_labels(result: Tensors, true: Tensors) -> list[str]:
     return [
         f"{share:.0%} of {name} is not as in the original. Name the scores that it is chosen from with --outputs."
         for name, share in changed.items()
-        if share > _FLIPPED
+        if share > FLIPPED
     ]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from opblame.judge.arithmetic import EPSILONS
 from opblame.judge.compare import Comparison, norm
+from opblame.judge.thresholds import COARSEST_ARITHMETIC
 from opblame.model.trial import Piece
 from opblame.model.values import Array
 from opblame.search.bench import Bench
@@ -18,7 +19,7 @@ from opblame.search.symptom import Fault
 def infer_precision(bench: Bench, fault: Fault, *, widespread: bool) -> bool:
     """Lowers the replay's arithmetic if that explains the fault. A small error alone is never enough."""
     comparison, before = fault.symptom.comparison, bench.replay.arithmetic
-    if comparison is None or comparison.wrong is None or comparison.deviation.relative_l2 > 0.05:
+    if comparison is None or comparison.wrong is None or comparison.deviation.relative_l2 > COARSEST_ARITHMETIC:
         return False
     if comparison.expected.dtype == np.float16:
         candidates = [("accumulation", "float16")]

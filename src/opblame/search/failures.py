@@ -11,7 +11,7 @@ from opblame.search.symptom import Fault, Symptom
 
 def find_failure(bench: Bench, truth: Truth, outcome: Outcome) -> Fault:
     symptom, does = Symptom(outcome), DOES[outcome.status]
-    if (blank := truth.piece.graph.blank()) is not None and outcome.details.get("stage") != "run":
+    if (blank := truth.piece.graph.blank()) is not None and outcome.stage != "run":
         control = Piece(*blank)
         seen = bench.judge(control, bench.run(control, runs=1))
         if seen is not None and seen.is_like(symptom):

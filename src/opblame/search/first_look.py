@@ -45,7 +45,7 @@ def searches(
     ):
         bench.progress(f"Replaying sample {index + 1} of {len(pieces)}")
         _refuse_oversized(truth := Truth(piece, bench.replay))
-        seen(index, truth, outcome)
+        seen(index, truth, bench.adopt_precision(outcome))
         error = output_error(truth, outcome) if outcome.status == "ran" else math.inf
         # Outputs prove nothing by matching values that the target itself lent.
         right = matches(outcome, truth.survey.outputs) and all(map(bench.replay.judges, piece.graph.nodes))
@@ -65,7 +65,7 @@ def _look(bench: Bench, piece: Piece, runs: int | None, spare_seconds: float) ->
     # An error on the target, such as an unknown setting, does not wait for the end of the replay.
     truth = Truth(piece, bench.replay, lambda: running.done() and running.result())
     _refuse_oversized(truth)
-    return truth, running.result()
+    return truth, bench.adopt_precision(running.result())
 
 
 def _refuse_oversized(truth: Truth) -> None:

@@ -49,7 +49,7 @@ def _convict(bench: Bench, truth: Truth, suspect: Suspect) -> Fault | None:
 
 def _varies_by_itself(suspect: Suspect) -> bool:
     outcome = suspect.outcome
-    changed = set(outcome.details.get("unstable", ()))
+    changed = set(outcome.unstable)
     return is_unstable(outcome) and suspect.comparison.tensor in changed and changed.isdisjoint(suspect.node.inputs)
 
 

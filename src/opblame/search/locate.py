@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from opblame.findings import Verdict
 from opblame.judge.arithmetic import SINGLE
+from opblame.judge.thresholds import AMONG_KERNELS, NOTICEABLE
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
@@ -25,9 +26,6 @@ from opblame.search.regions import find_region_faults
 from opblame.search.symptom import Fault, Symptom
 from opblame.search.unsound import Excuse, account_for
 from opblame.text import counted
-
-# An error that no rounding of a well-conditioned float32 model reaches.
-_NOTICEABLE = 1e-3
 
 
 @dataclass
@@ -74,7 +72,7 @@ class Search:
                 self.healed = not self.doubts
                 break
             self.bench.progress("Running the rest with true values in its place")
-            truth, outcome = Truth(rest, self.bench.replay), self.bench.run(rest)
+            truth, outcome = Truth(rest, self.bench.replay), self.bench.adopt_precision(self.bench.run(rest))
         order = {node: position for position, node in enumerate(self.truth.piece.graph.nodes)}
         self.faults.sort(key=lambda fault: max((order[node] for node in fault.nodes), default=-1))
         self.finished = True
@@ -140,7 +138,7 @@ class Search:
         faults = []
         if not (clean and matches(outcome, exposure.outputs)):
             exposed_error = distance(exposure.outputs, truth.survey.outputs)
-            suspect = not clean or error > 4 * exposed_error + 16 * SINGLE
+            suspect = not clean or error > AMONG_KERNELS * exposed_error + 16 * SINGLE
             faults = find_region_faults(bench, truth, outcome, suspect=suspect, blind=math.isinf(exposed_error))
         if not faults and (found := account_for(bench, truth, outcome, exposure.outputs if clean else {})):
             if isinstance(found, Excuse):
@@ -163,7 +161,7 @@ class Search:
         """A wrong kernel that the untouched model never uses, because it is fused away, is not this model's fault."""
         harm = distance(exposure.outputs, truth.survey.outputs)
         stable = not any(fault.symptom.unstable for fault in faults)
-        if not (stable and harm > _NOTICEABLE and matches(outcome, truth.survey.outputs)):
+        if not (stable and harm > NOTICEABLE and matches(outcome, truth.survey.outputs)):
             return False
         names = ", ".join(fault.nodes[0].name for fault in faults[:3])
         self.bench.note(

@@ -105,7 +105,7 @@ class Narrowing:
         piece = self._truth.part(nodes, outputs)
         if piece is None or len(piece.graph.nodes) >= len(self._nodes):
             return False
-        outcome, symptom = self._bench.run(piece), None
+        outcome, symptom = self._bench.adopt_precision(self._bench.run(piece)), None  # the whole may not have run
         # Spares the cost of budgets. The last pass does without: a cause may be far slighter than its effect.
         if self._first.comparison is not None and roughly and self._is_plainly_right(outcome):
             self._tried.remove(region)

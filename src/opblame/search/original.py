@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -21,6 +22,10 @@ class Original(Protocol):
     def graph(self) -> Graph | None:
         """None if it is in another format than the model."""
 
+    @property
+    def doubts(self) -> Sequence[str]:
+        """What stands in the way of calling the model true to it."""
+
     def truth(self, piece: Piece) -> Truth | None:
         """Its replay on the piece's inputs, if it is in the same format."""
 
@@ -34,6 +39,7 @@ class SameFormat:
 
     graph: Graph
     replay: Replay
+    doubts: Sequence[str] = ()
     _known: dict[int, tuple[Tensors, Tensors]] = field(default_factory=dict)
 
     def truth(self, piece: Piece) -> Truth:

@@ -21,18 +21,22 @@ _FEWEST_RUNS_OF_A_RACE = 20
 
 @dataclass(frozen=True)
 class Recheck:
-    """With a `marker`, every trial runs on marked memory, where a lucky zero cannot pass for a result."""
+    """A located fault, with the bench to try it again on."""
 
     bench: Bench
     fault: Fault
-    marker: int | None = None
 
     @staticmethod
-    def of(bench: Bench, fault: Fault, marker: int | None = None) -> Recheck:
+    def of(bench: Bench, fault: Fault) -> Recheck:
         """On a copy of the replay, so that experiments teach the diagnosis nothing about the real model."""
         replay = bench.replay
         private = replace(replay, readings=dict(replay.readings), loans=dict(replay.loans), hearsay={})
-        return Recheck(replace(bench, replay=private, notes=[]), fault, marker)
+        return Recheck(replace(bench, replay=private, notes=[]), fault)
+
+    @property
+    def marker(self) -> int | None:
+        """With one, every trial runs on marked memory, where a lucky zero cannot pass for a result."""
+        return MARKERS[0] if self.fault.learnt.unwritten else None
 
     @property
     def is_race(self) -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from opblame.errors import TargetError
+from opblame.judge.thresholds import NEARER
 from opblame.judge.truth import Truth
 from opblame.model.trial import Outcome, Runner
+from opblame.request import ALLOW
 from opblame.search.bench import Bench
 from opblame.search.kernels import find_kernel_faults
 from opblame.search.outputs import distance
@@ -20,7 +22,7 @@ def calibrate(bench: Bench, reference: Runner, truth: Truth) -> Outcome:
     """
     bench.progress(f"Running the reference, {reference.label}")
     own = bench.of_reference(reference)
-    outcome = own.run(truth.piece)
+    outcome = own.adopt_precision(own.run(truth.piece))
     if outcome.status != "ran":
         why = (outcome.message or outcome.status).rstrip(". \n")
         raise TargetError(
@@ -60,4 +62,4 @@ def sides_with_target(runner: Runner, fault: Fault) -> bool:
         return False
     wrong = {comparison.tensor: comparison.actual}
     gap = distance({comparison.tensor: comparison.expected.stored()}, wrong)
-    return comparison.tensor in outcome.tensors and distance(outcome.tensors, wrong) <= min(gap / 20, 0.01)
+    return comparison.tensor in outcome.tensors and distance(outcome.tensors, wrong) <= min(gap / NEARER, ALLOW)

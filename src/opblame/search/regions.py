@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from opblame.judge.compare import Comparison, norm
+from opblame.judge.thresholds import GROSS, GROSS_EPSILONS
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
@@ -121,7 +122,8 @@ def _is_gross(bench: Bench, comparison: Comparison) -> bool:
     if not is_float(expected.dtype) or not expected.array.size:
         return True
     typical = norm(np.nan_to_num(expected.wide, posinf=0, neginf=0)) / math.sqrt(expected.array.size)
-    return comparison.deviation.largest > typical * max(3e-4, 16 * bench.replay.arithmetic.operands(expected.dtype))
+    epsilon = bench.replay.arithmetic.operands(expected.dtype)
+    return comparison.deviation.largest > typical * max(GROSS, GROSS_EPSILONS * epsilon)
 
 
 def _matters(bench: Bench, truth: Truth, fault: Fault, untouched: Outcome) -> bool:

@@ -8,15 +8,13 @@ from dataclasses import dataclass, replace
 
 from opblame.findings import Cause, Finding, Verdict
 from opblame.judge.drift import worst_drift
+from opblame.judge.thresholds import AMONG_KERNELS
 from opblame.judge.truth import Truth
 from opblame.model.graph import Sealed
 from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.outputs import how_far, matches, output_error
 from opblame.text import counted
-
-# Two builds of one model may choose other kernels, and so round differently.
-_AMONG_BUILDS = 4
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ def judge_engine(bench: Bench, engine: Sealed, pieces: Sequence[Piece]) -> Rulin
         bench.progress("Building a fresh engine from the original")
         fresh = bench.run(piece)
         fresh_error = output_error(truth, fresh) if fresh.status == "ran" else math.inf
-        if error <= _AMONG_BUILDS * fresh_error:
+        if error <= AMONG_KERNELS * fresh_error:
             shared.append(error)
             continue
         seen = f"The engine's outputs are {how_far(error)} the original's, and a fresh build's {fresh_error:.1e}."
@@ -92,8 +90,8 @@ def judge_quantized(bench: Bench, pieces: Sequence[Piece], why: str) -> Ruling:
 
 
 def _noted(bench: Bench, outcome: Outcome) -> Outcome:
-    for note in outcome.details.get("notes", ()):
-        bench.note(str(note))
+    for note in outcome.notes:
+        bench.note(note)
     return outcome
 
 
@@ -109,7 +107,7 @@ def _failure(outcome: Outcome) -> Ruling | None:
         return Ruling("inconclusive", f"The target cannot run engines: {outcome.message}", "Run it on the device.")
     if outcome.status != "refused":
         return _fault("crashed", "crash", "The engine crashes or hangs.", said, again)
-    if outcome.details.get("stage") == "run":
+    if outcome.stage == "run":
         return _fault("refused", "export", "The engine does not run on the original's inputs and outputs.", said, again)
     summary = "The target cannot load the engine, which needs the TensorRT release and the GPU that built it."
     return _fault("refused", "unsupported", summary, said, again)

@@ -10,14 +10,13 @@ import numpy as np
 
 from opblame.judge.arithmetic import SINGLE
 from opblame.judge.compare import nearly_equal, norm
+from opblame.judge.thresholds import SKETCH_EPSILONS
 from opblame.judge.truth import Truth
 from opblame.model.trial import Outcome, Piece
 from opblame.model.values import Tensors, is_float
 from opblame.search.bench import Bench
 from opblame.worker.sketch import BUCKETS, NANS, SUM_OF_SQUARES
 
-# A healthy float32 ResNet-50 accumulates 24 epsilons; the slightest fault that we plant in it gives thousands.
-SKETCH_EPSILONS = 100
 # Below this, fetching the tensors costs less than a second trial might.
 _WORTH_SKETCHING = 8 * 2**20
 
@@ -73,7 +72,7 @@ def _error(truth: Truth, outcome: Outcome, name: str) -> float:
         true = survey.outputs if name in survey.outputs else truth.values([name]) or {}
         return 0.0 if name in true and nearly_equal(outcome.tensors[name], true[name]) else math.inf
     found, expected, (dtype, shape) = outcome.sketches[name], survey.sketches[name], survey.types[name]
-    if tuple(outcome.details["sketched"][name]["shape"]) != shape or not np.array_equal(found[NANS:], expected[NANS:]):
+    if outcome.sketched_shapes[name] != shape or not np.array_equal(found[NANS:], expected[NANS:]):
         return math.inf
     distance = norm(found[:BUCKETS] - expected[:BUCKETS])
     allowed = SKETCH_EPSILONS * SINGLE * math.sqrt(expected[SUM_OF_SQUARES]) * is_float(dtype)

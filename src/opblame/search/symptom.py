@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opblame.findings import Cause, Verdict
 from opblame.judge.compare import Comparison
 from opblame.judge.replay import Replay
+from opblame.judge.thresholds import SAME_WORDS
 from opblame.model.graph import Node
+from opblame.model.learnt import Learnt
 from opblame.model.trial import Outcome, Piece
 from opblame.model.values import Tensors
 
@@ -40,7 +42,7 @@ class Symptom:
         if self.outcome.status != "refused":
             return True
         words, known = _words(self.outcome.message), _words(first.outcome.message)
-        return len(words & known) >= 0.85 * len(words)
+        return len(words & known) >= SAME_WORDS * len(words)
 
 
 def _words(message: str) -> set[str]:
@@ -64,6 +66,7 @@ class Fault:
     is_drift: bool = False
     # The target follows the specification, and is wrong only by the reference that the user named.
     only_by_reference: bool = False
+    learnt: Learnt = field(default_factory=Learnt, compare=False)
 
     @staticmethod
     def shown_by(piece: Piece, symptom: Symptom, *evidence: str) -> Fault:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from opblame.judge.drift import Drift
 from opblame.judge.soundness import Soundness
+from opblame.judge.thresholds import NEGLIGIBLE
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
@@ -18,8 +19,6 @@ from opblame.search.outputs import distance, how_far, output_error
 from opblame.search.symptom import Fault, Symptom
 from opblame.text import listed
 
-# Outputs nearer to the truth than this need no explanation. A float32 ResNet-50's are 1e-6 from it.
-NEGLIGIBLE = 1e-4
 # A part stands for the whole while it carries this share of the error.
 _SHARE = 0.25
 

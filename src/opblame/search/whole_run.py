@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from opblame.judge.thresholds import HALF_PRECISION_DRIFT, NEARER, NOTICEABLE
 from opblame.model.trial import Outcome
-from opblame.request import ALLOW
 from opblame.search.locate import Search
 from opblame.search.outputs import distance, matches, output_error
 from opblame.text import counted
@@ -35,8 +35,8 @@ def remaining_doubts(search: Search, on_reference: Outcome | None) -> list[str]:
     elif on_reference is not None and deterministic:
         gap = distance(untouched.tensors, on_reference.tensors)
         lowered = replay.arithmetic.lowered or replay.reference_arithmetic.lowered
-        allowed = ALLOW / 10 if search.truth.survey.is_single_precision and not lowered else ALLOW * 10
-        if gap > max(allowed, 20 * output_error(search.truth, untouched)):
+        allowed = NOTICEABLE if search.truth.survey.is_single_precision and not lowered else HALF_PRECISION_DRIFT
+        if gap > max(allowed, NEARER * output_error(search.truth, untouched)):
             return [
                 f"The target follows the reference op by op, yet their outputs are {gap:.2%} apart: the reference's "
                 "untouched run departs from its own ops. Diagnose the reference as a target."

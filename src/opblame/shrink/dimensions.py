@@ -3,25 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
+from opblame.model.learnt import Tried
 from opblame.shrink.gate import Gate
 from opblame.shrink.miniature import Slot
 from opblame.shrink.ties import resized, tied_to
 
 # How far to look for a size that the graph can take, such as a multiple of a block.
 _REACH = 16
-
-
-@dataclass
-class Tried:
-    """The sizes of one axis that were run, with the tensor's other axes as in `shape`."""
-
-    tensor: str
-    axis: int
-    shape: tuple[int, ...]
-    right: set[int] = field(default_factory=set)
-    wrong: set[int] = field(default_factory=set)
 
 
 def shrink_dimensions(gate: Gate, log: list[Tried]) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from opblame.shrink.dimensions import Tried, shrink_dimensions
+from opblame.model.learnt import Tried
+from opblame.shrink.dimensions import shrink_dimensions
 from opblame.shrink.gate import Gate
 from opblame.shrink.values import MadeUp, make_up_values, private_tensors
 from opblame.text import counted
@@ -37,7 +38,7 @@ class Shrinking:
         make_up_values(gate, self.made_up)
 
     @property
-    def _limits(self) -> list[Tried]:
+    def limits(self) -> list[Tried]:
         """The axes that have a size below which the fault went, the highest such size first."""
         bounded = (each for each in self._tried if each.right and max(each.right) < min(each.wrong))
         return [] if self.gate.recheck.is_race else sorted(bounded, key=lambda each: -min(each.wrong))
@@ -45,7 +46,7 @@ class Shrinking:
     def details(self) -> dict[str, Any]:
         limits = [
             {"tensor": t.tensor, "axis": t.axis, "right": sorted(t.right), "wrong": sorted(t.wrong), "shape": t.shape}
-            for t in self._limits
+            for t in self.limits
         ]
         return {"threshold": limits[0], "thresholds": limits} if limits else {}
 
@@ -53,7 +54,7 @@ class Shrinking:
         told = [
             f"Axis {each.axis} of {each.tensor} matters: right up to {max(each.right)}, wrong from {min(each.wrong)} "
             f"(tried {', '.join(map(str, sorted(each.right | each.wrong)))})."
-            for each in self._limits[:2]
+            for each in self.limits[:2]
         ]
         free: dict[str, list[int]] = {}
         for each in (each for each in self._tried if 1 in each.wrong):

@@ -160,7 +160,7 @@ class Connection:
             again = self._ask(request, env, size)
             if isinstance(again, Outcome):
                 return again
-            details = replies.field(again[0], "details", dict) | {"crashed_after_other_trials": first.message}
+            details = replies.field(again[0], "details", dict) | {"crashed_before": first.message}
             return again[0] | {"details": details}, again[1]
         ended = self._ending(closing, limit)
         return dataclasses.replace(ended, log=log + ended.log)

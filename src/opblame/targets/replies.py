@@ -45,11 +45,14 @@ def ending(closing: Mapping[str, Any], limit: float) -> Outcome:
 
 def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outcome:
     status, details = reply.get("status"), field(reply, "details", dict)
+    told: dict[str, Any] = {key: str(details.get(key) or "") for key in ("misfit", "outputs_only", "crashed_before")}
+    told |= {"notes": list(map(str, field(details, "notes", list))), "log": log, "details": details}
     if not isinstance(status, str):
         raise malformed("no status")
     if status in ("refused", "built"):
         message = printable(field(reply, "message", str))
-        return Outcome(status="built" if status == "built" else "refused", message=message, log=log, details=details)
+        told["stage"] = "run" if details.get("stage") == "run" else "load"
+        return Outcome(status="built" if status == "built" else "refused", message=message, **told)
     tensors, sketches, variants = (
         field(reply, "tensors", dict),
         field(reply, "sketches", dict),
@@ -78,9 +81,10 @@ def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outco
         unlike_first=field(reply, "unlike_first", int),
         seconds=field(reply, "seconds", float),
         precision=texts(reply, "precision"),
-        details=details,
-        log=log,
+        unstable=field(details, "unstable", list),
+        sketched_shapes={name: tuple(shape) for name, shape in field(details, "sketched", dict).items()},
         earlier=[outcome(step, "", outputs) for step in earlier],
+        **told,
     )
 
 

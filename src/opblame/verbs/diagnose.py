@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from opblame.causes.explain import explain
 from opblame.clock import Clock
 from opblame.dossier import Dossier
-from opblame.errors import OutOfTime, Settled, TargetError
+from opblame.errors import OutOfTime, TargetError
 from opblame.findings import Report
 from opblame.knowledge.advise import advise, sanitized
 from opblame.remedies.engine import find_fix
@@ -15,6 +15,7 @@ from opblame.remedies.precision import keep_in_float32
 from opblame.reproducer.stage import reproduce
 from opblame.request import Request
 from opblame.search.case import Case
+from opblame.search.sealed import Ruling
 from opblame.shortage import shortage
 from opblame.verbs.locate import locate
 
@@ -23,9 +24,10 @@ def run(request: Request) -> Report:
     dossier = Dossier(request, Clock(request.budget_seconds))
     with ExitStack() as stack:
         try:
-            _follow_up(locate(dossier, stack), dossier)
-        except Settled:
-            pass
+            if isinstance(found := locate(dossier, stack), Ruling):
+                dossier.settle(found)
+            else:
+                _follow_up(found, dossier)
         except OutOfTime:
             dossier.cut_short("The time budget ran out")
         except KeyboardInterrupt:

@@ -1,9 +1,9 @@
-"""The first stage: start the targets, read the model and its inputs, and find the nodes at fault."""
+"""The first stage of `diagnose`: find the nodes at fault. How depends on what the model was made from."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 from opblame.boundary.export.check import check_export
 from opblame.boundary.export.samples import load_export_samples
@@ -11,111 +11,119 @@ from opblame.boundary.export.source import original_format
 from opblame.causes.conclusion import verdict_of
 from opblame.causes.invalid import refuse_invalid
 from opblame.dossier import Dossier
-from opblame.errors import Settled, UsageError
+from opblame.errors import UsageError
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Truth
-from opblame.model.load import format_of, load_model, split_function
+from opblame.model.declarations import Part
+from opblame.model.load import Model, format_of, load_model, split_function
 from opblame.model.plugins import format_named
 from opblame.model.trial import Outcome, Piece
-from opblame.request import Request
 from opblame.samples.load import Sample, load_samples
 from opblame.search.bench import Bench
 from opblame.search.case import Case
-from opblame.search.drift import find_drift
+from opblame.search.examine import examine
 from opblame.search.first_look import searches
-from opblame.search.locate import Search
 from opblame.search.original import Original, SameFormat
 from opblame.search.outputs import measured_error
-from opblame.search.reference import calibrate
 from opblame.search.sealed import Ruling, judge_engine, judge_quantized
-from opblame.search.whole_run import remaining_doubts
 from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
 from opblame.targets.target import Target
 
 
-def locate(dossier: Dossier, stack: ExitStack) -> Case:
+def locate(dossier: Dossier, stack: ExitStack) -> Case | Ruling:
     request, clock = dossier.request, dossier.clock
-    path = split_function(request.model)[0]
-    sealed = format_named(format_of(path)).sealed  # before a target is started, which can take minutes
+    sealed = format_named(format_of(split_function(request.model)[0])).sealed  # a target can take minutes to start
     target = dossier.target = stack.enter_context(connect(request.target, clock, request.progress))
     reference = stack.enter_context(connect(request.reference, clock, request.progress)) if request.reference else None
-    exported_from, home = original_format(request), None
-    if reference is not None and exported_from in reference.formats:  # it runs the original, and not the model
-        home, reference = reference, None
-    built_from = request.original if request.original and sealed else None
-    model = load_model(built_from or request.model, request.outputs, target, reference)
-    if model.findings:
-        dossier.introduce(target, reference)
-        dossier.findings = list(model.findings)
-        raise Settled
-    if exported_from:
-        samples = load_export_samples(request, model)
-    else:
+    if sealed and request.original:
+        return _Locating(dossier, stack, target, reference).built(request.original, sealed)
+    if exported_from := original_format(request):
+        if reference is not None and exported_from in reference.formats:  # it runs the original, and not the model
+            return _Locating(dossier, stack, target, None).exported(home=reference)
+        return _Locating(dossier, stack, target, reference).exported(home=None)
+    return _Locating(dossier, stack, target, reference).as_written()
+
+
+@dataclass
+class _Locating:
+    dossier: Dossier
+    stack: ExitStack
+    target: Target
+    reference: Target | None
+
+    def as_written(self) -> Case | Ruling:
+        """With no original, or one in the model's own format."""
+        request = self.dossier.request
+        if isinstance(model := self._load(request.model), Ruling):
+            return model
         samples = load_samples(request.inputs, model.inputs, model.first_reader)
-    pieces = [Piece(model.graph_for(sample.feeds), sample.feeds) for sample in samples]
-    target.require_format(pieces[0].graph.format)
-    dossier.introduce(target, reference)
+        bench, pieces = self._prepare(model, samples)
+        if request.original is None:
+            return self._search(bench, samples, pieces, None)
+        graph = load_model(request.original, request.outputs, self.target, self.reference).graph_for(pieces[0].feeds)
+        replay = Replay(self.target, self.reference, bench.replay.stand_in, self.dossier.clock)
+        return self._search(bench, samples, pieces, SameFormat(graph, replay))
 
-    replay = Replay(target, reference, StandIns(target, clock, stack), clock)
-    original: Original | None = (
-        None if built_from or exported_from else _original(request, pieces[0], replay, target, reference)
-    )
-    bench = Bench(target, replay, request.runs or 1, request.progress, dossier.notes, request.allow)
-    dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
-    export_doubts: list[str] = []
-    if exported_from:
-        original = checked = check_export(dossier, stack, model, samples, replay, home)
-        export_doubts = checked.doubts
-    if sealed and (ruling := judge_engine(bench, sealed.get()(path, pieces[0].graph), pieces)):
-        dossier.settle(ruling)
-    search = _search(dossier, bench, samples, pieces, original, export_doubts)
-    dossier.finish("locate")
-    return Case(request, clock, target, reference, pieces, search, original)
+    def exported(self, home: Target | None) -> Case | Ruling:
+        """From another format. The export is checked first, and `home` is where the user wants the original run."""
+        if isinstance(model := self._load(self.dossier.request.model), Ruling):
+            return model
+        samples = load_export_samples(self.dossier.request, model)
+        bench, pieces = self._prepare(model, samples)
+        checked = check_export(self.dossier, self.stack, model, samples, bench.replay, home)
+        return checked if isinstance(checked, Ruling) else self._search(bench, samples, pieces, checked)
 
+    def built(self, source: str, sealed: Part) -> Case | Ruling:
+        """A model that cannot be cut is judged by its outputs. If a fresh build is no better, that is searched."""
+        request = self.dossier.request
+        if isinstance(model := self._load(source), Ruling):
+            return model
+        samples = load_samples(request.inputs, model.inputs, model.first_reader)
+        bench, pieces = self._prepare(model, samples)
+        engine = sealed.get()(split_function(request.model)[0], pieces[0].graph)
+        return judge_engine(bench, engine, pieces) or self._search(bench, samples, pieces, None)
 
-def _search(
-    dossier: Dossier,
-    bench: Bench,
-    samples: Sequence[Sample],
-    pieces: Sequence[Piece],
-    original: Original | None,
-    export_doubts: Sequence[str],
-) -> Search:
-    """Sample by sample, up to the first that does not agree."""
-    reference = bench.replay.reference
-    assert dossier.target is not None
+    def _load(self, path: str) -> Model | Ruling:
+        model = load_model(path, self.dossier.request.outputs, self.target, self.reference)
+        if not model.findings:
+            return model
+        self.dossier.introduce(self.target, self.reference)
+        summary = f"{model.findings[0].summary} No op was judged."
+        return Ruling("differs", summary, "Mend that, and run it again.", tuple(model.findings))
 
-    def measure(index: int, truth: Truth, outcome: Outcome) -> None:
-        dossier.errors[index] = measured_error(truth, outcome, original)
+    def _prepare(self, model: Model, samples: list[Sample]) -> tuple[Bench, list[Piece]]:
+        dossier, target, request = self.dossier, self.target, self.dossier.request
+        pieces = [Piece(model.graph_for(sample.feeds), sample.feeds) for sample in samples]
+        target.require_format(pieces[0].graph.format)
+        dossier.introduce(target, self.reference)
+        dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
+        dossier.samples = len(samples)
+        replay = Replay(target, self.reference, StandIns(target, dossier.clock, self.stack), dossier.clock)
+        return Bench(target, replay, request.runs or 1, request.progress, dossier.notes, request.allow), pieces
 
-    for index, search in searches(bench, pieces, dossier.request.runs, every=original is not None, seen=measure):
-        if misfit := search.untouched.details.get("misfit"):
-            raise UsageError(str(misfit))
-        if search.untouched.status == "ran" and (why := search.untouched.details.get("outputs_only")):
-            ruling = judge_quantized(bench, pieces, why)
-            dossier.settle(
-                Ruling("inconclusive", export_doubts[0]) if export_doubts and not ruling.findings else ruling
-            )
-        refuse_invalid(search, dossier.target, made_up=samples[index].generated)
-        dossier.search = search
-        dossier.sample = f"{index + 1} of {len(samples)}, {samples[index].name}" if len(samples) > 1 else None
-        on_reference = calibrate(bench, reference, search.truth) if reference else None
-        search.run()
-        measure(index, search.truth, search.untouched)  # the search may have changed what is true
-        if not search.faults and (drift := find_drift(search, original, made_up=samples[index].generated)):
-            search.faults = [drift]
-        if not search.faults:
-            search.doubts += [*export_doubts, *remaining_doubts(search, on_reference)]
-        if verdict_of(search) != "agrees":
-            break
-    return search
+    def _search(
+        self, bench: Bench, samples: list[Sample], pieces: list[Piece], original: Original | None
+    ) -> Case | Ruling:
+        """Sample by sample, up to the first that does not agree."""
+        dossier = self.dossier
 
+        def measure(index: int, truth: Truth, outcome: Outcome) -> None:
+            dossier.errors[index] = measured_error(truth, outcome, original)
 
-def _original(
-    request: Request, piece: Piece, replay: Replay, target: Target, reference: Target | None
-) -> Original | None:
-    if request.original is None:
-        return None
-    graph = load_model(request.original, request.outputs, target, reference).graph_for(piece.feeds)
-    return SameFormat(graph, Replay(target, reference, replay.stand_in, replay.clock))
+        for index, search in searches(bench, pieces, dossier.request.runs, every=original is not None, seen=measure):
+            if search.untouched.misfit:
+                raise UsageError(search.untouched.misfit)
+            if search.untouched.status == "ran" and search.untouched.outputs_only:
+                ruling = judge_quantized(bench, pieces, search.untouched.outputs_only)
+                doubts = original.doubts if original and not ruling.findings else ()
+                return Ruling("inconclusive", doubts[0]) if doubts else ruling
+            refuse_invalid(search, self.target, made_up=samples[index].generated)
+            dossier.search = search
+            dossier.sample = f"{index + 1} of {len(samples)}, {samples[index].name}" if len(samples) > 1 else None
+            examine(search, original, made_up=samples[index].generated)
+            measure(index, search.truth, search.untouched)  # the search may have changed what is true
+            if verdict_of(search) != "agrees":
+                break
+        dossier.finish("locate")
+        return Case(dossier.request, dossier.clock, self.target, self.reference, pieces, search, original)

@@ -123,7 +123,7 @@ def _reply(session, repeats, names, to_sketch):
     }
     details = dict(session.details)
     if sketched:
-        details["sketched"] = {name: {"shape": value.shape, "dtype": value.dtype} for name, value in sketched.items()}
+        details["sketched"] = {name: value.shape for name, value in sketched.items()}
     if repeats.unstable:
         details["unstable"] = [names[index] for index in sorted(repeats.unstable)]
     whole = [index for index, name in enumerate(names) if name not in sketched]

@@ -20,11 +20,8 @@ Span = tuple[int, int]
 
 def _largest_right(x: Tensor, axis: int) -> int | None:
     """The size up to which shrinking found this axis to be right."""
-    finding = x.builder.facts.site.finding
-    known = finding.details.get("thresholds", ()) if finding else ()
-    return next(
-        (max(each["right"]) for each in known if (each["tensor"], each["axis"]) == (x.name, axis % x.rank)), None
-    )
+    limits = x.builder.facts.site.limits
+    return next((max(each.right) for each in limits if (each.tensor, each.axis) == (x.name, axis % x.rank)), None)
 
 
 def _spans(size: int, *axes: tuple[Tensor, int]) -> list[Span]:
