@@ -121,8 +121,9 @@ class OpError:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`environments` maps a side ("target", "reference") to its fingerprint; `differences` are between them.
+    """The result of a verb.
 
+    `environments` maps a side ("target", "reference") to its fingerprint; `differences` are between them.
     `output_error` is the relative L2 distance of the untouched outputs from the truth, on the worst sample and output.
     `samples` is how many samples the model ran on.
     """

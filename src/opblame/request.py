@@ -28,7 +28,7 @@ class Side:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`inputs` holds paths, or mappings from input names to arrays. With no `out`, nothing is written."""
+    """The arguments of `diagnose`. An input is a path or arrays by name. With no `out`, nothing is written."""
 
     model: str
     target: Side

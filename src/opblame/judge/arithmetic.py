@@ -47,7 +47,7 @@ def limits(dtype: np.dtype[Any]) -> Limits:
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """`lowered` maps a family ("all", "contraction", "accumulation") to the format that it really runs in."""
+    """What a target computes in. `lowered` maps "all", "contraction" or "accumulation" to its real format."""
 
     lowered: Mapping[str, str] = field(default_factory=dict)
 

@@ -18,9 +18,10 @@ from opblame.model.values import CANONICAL_OPSET, Array, InvalidOperands, NotRep
 
 @dataclass
 class Float64Calculator:
-    """`disputes` collects the points met on which sound runtimes disagree; `second_readings` go the other way.
+    """The kernels, with a record of what they met.
 
-    `consulted` collects the other programs that a result was taken from.
+    `disputes` collects the points met on which sound runtimes disagree; `second_readings` go the other way. `consulted`
+    collects the other programs that a result was taken from.
     """
 
     arithmetic: Arithmetic = field(default_factory=Arithmetic)

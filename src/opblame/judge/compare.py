@@ -17,7 +17,7 @@ from opblame.model.values import Array, Value, is_float
 
 @dataclass(frozen=True)
 class Comparison:
-    """`wrong` marks the elements that are out of budget, and is None where the shapes differ."""
+    """A tensor beside its truth. `wrong` marks the elements out of budget, and is None where the shapes differ."""
 
     tensor: str
     expected: Value

@@ -41,7 +41,7 @@ class Loan:
 
 @dataclass(frozen=True)
 class Replayed:
-    """`values` is empty where the node could not be computed. `comparisons` are for its observed outputs."""
+    """One node's turn in a sweep: its `values`, if it could be computed, and how its observed outputs compare."""
 
     node: Node
     values: Mapping[str, Value]
@@ -158,7 +158,7 @@ class Replay:
             return Replayed(node, {name: Value.exact(observed[name]) for name in node.outputs if name in observed})
         if self.readings_are_open and any(comparison.fails for comparison in step.comparisons):
             asked = sorted(calculator.disputes)
-            for questions in [{question} for question in asked] + [set(asked)] * (len(asked) > 1):
+            for questions in dict.fromkeys(frozenset(each) for each in (*zip(asked), asked) if each):
                 readings = calculator.second_readings ^ questions
                 other = attempt(replace(calculator, second_readings=readings, disputes=set()))
                 if other.comparisons and not any(comparison.fails for comparison in other.comparisons):

@@ -12,7 +12,7 @@ from opblame.model.values import MOST_ELEMENTS, NotReplayable
 
 
 class TooLarge(NotReplayable):
-    """Its result is over the limit, so no runtime is asked for it either."""
+    """An op that is too large. Its result is over the limit, so no runtime is asked for it either."""
 
 
 def check_shape(shape: Iterable[float]) -> None:

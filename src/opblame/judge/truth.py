@@ -66,7 +66,7 @@ def is_narrow(dtype: np.dtype[Any]) -> bool:
 
 
 class Truth:
-    """`between_steps` is called as the survey goes, and may end it with an exception."""
+    """A piece's true values. `between_steps` is called as the survey goes, and may end it with an exception."""
 
     def __init__(self, piece: Piece, replay: Replay, between_steps: Callable[[], object] = lambda: None) -> None:
         self.piece, self.replay, self._between_steps = piece, replay, between_steps

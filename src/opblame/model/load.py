@@ -29,7 +29,7 @@ class Worker(Runner, Protocol):
 
 @dataclass(frozen=True)
 class Source:
-    """`function` is what followed the colon in `file.py:function`. `outputs` is empty for the model's own."""
+    """A model as the user named it, as in `file.py:function`. `outputs` is empty for the model's own."""
 
     path: Path
     function: str | None
@@ -40,11 +40,12 @@ class Source:
 
 @dataclass(frozen=True)
 class Model:
-    """`graph_for` takes a sample's feeds, since an eager model has no graph until it has run.
+    """A loaded model.
 
-    `first_reader` maps an input to the type of the op that reads it, as a hint for making up values.
-    `findings` are faults in how the model was set up, such as training mode, which make a search pointless.
-    `named_outputs` are the graph's outputs by the names of a signature that the graph itself does not keep.
+    `graph_for` takes a sample's feeds, since an eager model has no graph until it has run. `first_reader` maps an input
+    to the type of the op that reads it, as a hint for making up values. `findings` are faults in how the model was set
+    up, such as training mode, which make a search pointless. `named_outputs` are the graph's outputs by the names of a
+    signature that the graph itself does not keep.
     """
 
     inputs: Sequence[Input]

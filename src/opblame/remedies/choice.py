@@ -26,9 +26,10 @@ def sentence(clause: str) -> str:
 
 @dataclass
 class Chooser:
-    """`dropped` tells the user what was tried, and why it was not kept.
+    """The trials of remedies on faults' pieces.
 
-    `shown` has what cured a fault's piece, which without it had the fault in the same trial.
+    `dropped` tells the user what was tried, and why it was not kept. `shown` has what cured a fault's piece, which
+    without it had the fault in the same trial.
     """
 
     bench: Bench

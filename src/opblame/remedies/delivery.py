@@ -13,22 +13,23 @@ from opblame.remedies.choice import sentence
 from opblame.remedies.plan import Fixed, Plan, Task
 from opblame.remedies.verify import Verification
 from opblame.search.case import Case
+from opblame.text import listed
 
 _MOST_NAMES = 3
 
 
 def names(tasks: Sequence[Task]) -> str:
     nodes = [task.fault.nodes for task in tasks if task.fault.nodes]
-    spelled = [each[0].name + f" to {each[-1].name}" * (len(each) > 1) for each in nodes]
-    more = f" and {len(spelled) - _MOST_NAMES} more" * (len(spelled) > _MOST_NAMES)
-    return ", ".join(spelled[:_MOST_NAMES]) + more or "the model"
+    spelled = [f"{each[0].name} to {each[-1].name}" if len(each) > 1 else each[0].name for each in nodes]
+    return listed(spelled, _MOST_NAMES) or "the model"
 
 
 def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dropped: Sequence[str]) -> Fix:
     out, model, patch = case.request.out, None, None
     evidence = list(verification.evidence)
     if out is None:
-        evidence += ["Nothing was written: give a folder for the results to get the file."] * fixed.rewritten
+        if fixed.rewritten:
+            evidence.append("Nothing was written: give a folder for the results to get the file.")
     elif fixed.patch is not None:
         path = outdir.claim(out, "patch.py")
         path.write_text(fixed.patch, encoding="utf-8")
@@ -69,5 +70,5 @@ def code_for(
 def _summary(plan: Plan) -> str:
     places: dict[str, list[Task]] = defaultdict(list)
     for task, remedy in plan.items():
-        places[remedy.summary] += [task] * (not remedy.is_setting and bool(task.fault.nodes))
+        places[remedy.summary] += [task] if task.fault.nodes and not remedy.is_setting else []
     return " ".join(f"At {names(tasks)}, {what}." if tasks else f"{sentence(what)}." for what, tasks in places.items())

@@ -41,7 +41,7 @@ class Solution:
 
 
 class FixSearch:
-    """Each fault gets the first remedy that cures its piece. One that then fails in the whole model is ruled out."""
+    """The choice of a remedy for each fault. One that cures its piece and fails in the whole model is ruled out."""
 
     def __init__(self, case: Case, dossier: Dossier) -> None:
         self._case, self._notes = case, dossier.notes

@@ -66,7 +66,7 @@ class Unfit(Exception):
 
 @dataclass
 class Fixed:
-    """`authors` says for which fault each node was added or touched."""
+    """A model with its remedies. `authors` says for which fault each node was added or touched."""
 
     graph: Graph
     rewritten: bool = False

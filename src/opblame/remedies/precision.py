@@ -42,7 +42,7 @@ def keep_in_float32(case: Case) -> Fix | None:
     evidence, seconds, error = verified
     count, total = len(mixer.in_float32(nodes)), len((source or truth.piece.graph).nodes)
     names, out = [node.name for node in truth.topology.ordered(nodes)], case.request.out
-    listed = ", ".join(names[:_MOST_NAMES]) + " and more" * (count > min(len(names), _MOST_NAMES))
+    listed = ", ".join(names[:_MOST_NAMES]) + (" and more" if count > min(len(names), _MOST_NAMES) else "")
     return Fix(
         model=graph.save(outdir.claim(out, "fixed")).name if out else None,
         verified=True,

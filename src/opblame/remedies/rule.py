@@ -59,12 +59,12 @@ class Site:
 
 @dataclass(frozen=True)
 class Candidate:
-    """`summary` is an imperative clause with no node names: "give the pads explicitly".
+    """One proposed change.
 
-    It also identifies the candidate among its rule's, so that what cured a small piece is found again for the whole
-    model and for alike faults. `graph` keeps the inputs, the outputs and the keys of the nodes that it leaves alone.
-    With a `patch`, that source is the deliverable and `graph` is only run; it includes any patch that the site's
-    graph already carried.
+    `summary` is an imperative clause with no node names: "give the pads explicitly". It also identifies the candidate
+    among its rule's, so that what cured a small piece is found again for the whole model and for alike faults. `graph`
+    keeps the inputs, the outputs and the keys of the nodes that it leaves alone. With a `patch`, that source is the
+    deliverable and `graph` is only run; it includes any patch that the site's graph already carried.
     """
 
     summary: str
@@ -79,7 +79,7 @@ Proposer = Callable[[Site], Iterable[Candidate]]
 
 @dataclass(frozen=True)
 class Rule:
-    """`propose` yields its best candidate first, yields nothing for nodes that it is not about, or raises Declined."""
+    """A way to propose remedies, the best first. It yields none for nodes that it is not about, or raises Declined."""
 
     name: str
     rank: int

@@ -57,10 +57,10 @@ def has_same_ends(fixed: Graph, original: Graph) -> bool:
 
 def complaint(symptom: Symptom) -> str:
     if symptom.comparison is not None:
-        return "the result is still wrong" + " on some runs" * symptom.unstable
+        return "the result is still wrong on some runs" if symptom.unstable else "the result is still wrong"
     said = " ".join(symptom.outcome.message.split())
     does = {"refused": "refuses it", "hung": "hangs"}.get(symptom.outcome.status, "crashes")
-    return f"the target {does}" + f" ({'...' * (len(said) > 120)}{said[-120:]})" * bool(said)
+    return f"the target {does} ({said if len(said) <= 120 else f'...{said[-120:]}'})" if said else f"the target {does}"
 
 
 class Verifier:
@@ -210,7 +210,7 @@ class Verifier:
         elif sizes is False:
             result.problem = "at other sizes of the dynamic dimensions it departs from the original"
         elif values:
-            also = ", and at other sizes of its dynamic dimensions" * bool(sizes)
+            also = ", and at other sizes of its dynamic dimensions" if sizes else ""
             result.evidence.append(f"{where}, it also matches the original on fresh inputs{also}.")
         else:
             result.evidence.append("The whole model could not be compared with the original on fresh inputs.")

@@ -25,7 +25,7 @@ _SIGNATURES = {
 
 @dataclass(frozen=True)
 class Delivered:
-    """`folder` is what the report's paths are relative to, or None where nothing was written. `remark` says why."""
+    """A report and the `folder` that its paths start from. If nothing was written that is None, and `remark` says why."""
 
     report: Report
     folder: Path | None

@@ -47,7 +47,7 @@ def bug_report(
         "## Steps",
         "Run `python repro.py` in this folder. It needs only numpy and the runtime."
         + (f" It was run with {', '.join(unset)} set for that machine." if unset else ""),
-        _block([*nodes, *["..."] * (len(piece.graph.nodes) > _MOST_NODES)]),
+        _block([*nodes, "..."] if len(piece.graph.nodes) > _MOST_NODES else nodes),
         "## Expected",
         expected,
         "## Actual",

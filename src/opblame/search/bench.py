@@ -21,9 +21,10 @@ _EXPECTED_SIGHTINGS = 10
 
 @dataclass
 class Bench:
-    """`runs` is how often each trial is repeated. It grows once a fault has shown on some runs only.
+    """A target with the replay that judges it.
 
-    `allow` is the relative error that the user accepts in the outputs.
+    `runs` is how often each trial is repeated. It grows once a fault has shown on some runs only. `allow` is the
+    relative error that the user accepts in the outputs.
     """
 
     target: Runner

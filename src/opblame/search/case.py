@@ -16,7 +16,7 @@ from opblame.targets.target import Target
 
 @dataclass(frozen=True)
 class Case:
-    """`samples` is the whole model with each input that was given. `search` is that of the one diagnosed."""
+    """A located diagnosis. `samples` is the whole model on each input, and `search` is that of the one diagnosed."""
 
     request: Request
     clock: Clock

@@ -117,9 +117,8 @@ class _Losses:
             losses = {node: loss + losses.get(node, 0.0) for node, loss in exposure.losses.items()}
         worst = sorted(losses, key=losses.__getitem__, reverse=True)[:_MOST_NAMED]
         worst = truth.topology.ordered(node for node in worst if losses[node] >= losses[worst[0]] / 4)
-        return worst, [
-            f"These lose the most by themselves: {', '.join(f'{node.name} {losses[node]:.2%}' for node in worst)}."
-        ] * bool(worst)
+        spelled = ", ".join(f"{node.name} {losses[node]:.2%}" for node in worst)
+        return worst, [f"These lose the most by themselves: {spelled}."] if worst else []
 
     def fewest_to_lift(self, mixer: Mixer, original: Original | None) -> tuple[list[Node], list[str]] | None:
         truth, bench = self.search.truth, self.search.bench

@@ -25,7 +25,7 @@ def infer_precision(bench: Bench, fault: Fault, *, widespread: bool) -> bool:
         candidates = [("accumulation", "float16")]
     else:
         candidates = [("contraction", "tf32"), ("contraction", "bfloat16")]
-        candidates += [("all", "float16"), ("all", "bfloat16")] * widespread
+        candidates += [("all", "float16"), ("all", "bfloat16")] if widespread else []
     for family, precision in candidates:
         if family in before.lowered:
             continue

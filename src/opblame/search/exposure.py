@@ -20,7 +20,7 @@ from opblame.targets.failures import OutOfMemory
 
 @dataclass(frozen=True)
 class Suspect:
-    """`inputs` are what the target gave the node."""
+    """A node that looked wrong. `inputs` are what the target gave the node."""
 
     node: Node
     comparison: Comparison
@@ -30,8 +30,9 @@ class Suspect:
 
 @dataclass
 class Exposure:
-    """`budgets` is each judged op's error. `outputs` are the piece's own, as they came out with everything exposed.
+    """The result of judging every op.
 
+    `budgets` is each judged op's error. `outputs` are the piece's own, as they came out with everything exposed.
     `undefined` are the ops that passed only because they have no defined result for their inputs.
     """
 

@@ -30,10 +30,11 @@ from opblame.text import counted
 
 @dataclass
 class Search:
-    """Its fields hold what is known so far, also when `run` is cut short.
+    """The search of one sample.
 
-    `proven` is the verdict once it is certain. `doubts` say why the lack of a fault would not mean "agrees".
-    `healed` is set when the model is right with true values in place of the faults' outputs.
+    Its fields hold what is known so far, also when `run` is cut short. `proven` is the verdict once it is certain.
+    `doubts` say why the lack of a fault would not mean "agrees". `healed` is set when the model is right with true
+    values in place of the faults' outputs.
     """
 
     bench: Bench

@@ -23,7 +23,7 @@ _WORTH_SKETCHING = 8 * 2**20
 
 @dataclass(frozen=True)
 class SketchErrors:
-    """`errors` are in thresholds, so above 1 a tensor is not cleared. The model's own `outputs` come whole."""
+    """Each sketched tensor's error, which clears it up to 1. The model's own `outputs` come whole."""
 
     errors: dict[str, float]
     outputs: Tensors

@@ -23,7 +23,7 @@ Measure = Callable[[Replay, Piece, Sequence[Tensors]], Iterable[Comparison | Non
 
 @dataclass(frozen=True)
 class Symptom:
-    """`comparison` is the worst tensor of a trial that ran. `unstable` if its runs were not all wrong alike."""
+    """How a trial failed: its worst tensor if it ran, and `unstable` if its runs were not all wrong alike."""
 
     outcome: Outcome
     comparison: Comparison | None = None

@@ -20,10 +20,11 @@ _FAINT = 4.0
 
 
 class Gate:
-    """`best` is the last miniature that was adopted, and `symptom` its symptom.
+    """The test that every miniature must pass.
 
-    `controls` are runners that get the located piece right. They must get a candidate right too, or it has slipped
-    into another fault or into a corner that the specification leaves open.
+    `best` is the last miniature that was adopted, and `symptom` its symptom. `controls` are runners that get the
+    located piece right. They must get a candidate right too, or it has slipped into another fault or into a corner that
+    the specification leaves open.
     """
 
     def __init__(self, recheck: Recheck, symptom: Symptom, controls: Sequence[Runner], clock: Clock) -> None:

@@ -28,7 +28,7 @@ class Slot:
 
 @dataclass(frozen=True, eq=False)
 class Miniature:
-    """`tensors` are the feeds, and the constants that the format can replace. Feeds stay feeds."""
+    """A piece with other `tensors`: its feeds, which stay feeds, and the constants that the format can replace."""
 
     original: Piece
     editor: Editor

@@ -17,7 +17,7 @@ _MOST_TOLD = 3
 
 
 class Shrinking:
-    """Its results hold whenever `run` stops."""
+    """The shrinking of one fault. Its results hold whenever `run` stops."""
 
     def __init__(self, gate: Gate) -> None:
         self.gate = gate

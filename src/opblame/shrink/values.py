@@ -21,7 +21,7 @@ _PERIOD = 251
 
 @dataclass
 class MadeUp:
-    """`real` are the tensors that still hold the user's values. `ordinary_are_right` counts draws that were right."""
+    """How far the user's values could be replaced. `real` still hold them; `ordinary_are_right` counts draws."""
 
     real: set[str] = field(default_factory=set)
     kind: str = ""
@@ -47,7 +47,7 @@ def make_up_values(gate: Gate, found: MadeUp) -> None:
     for name in names if len(names) > 1 else ():
         if kind := next((kind for kind, how in _RECIPES.items() if _offer(gate, [name], how, 0) == "wrong"), ""):
             found.real.remove(name)
-            needs += [f"{kind} in {name}"] * (kind != "ordinary")
+            needs += [f"{kind} in {name}"] if kind != "ordinary" else []
     if not found.real:
         found.kind = " and ".join(needs) or "ordinary"
 

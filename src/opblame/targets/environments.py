@@ -109,7 +109,7 @@ def _build(home: Path, spec: Spec, recipe: Recipe, clock: Clock) -> None:
 
 
 def _install(home: Path, base: str, recipe: Recipe, pin: str, clock: Clock) -> None:
-    python, packages = home / "bin" / "python", ["--no-deps"] * recipe.no_deps + [pin, *recipe.beside]
+    python, packages = home / "bin" / "python", [*(["--no-deps"] if recipe.no_deps else []), pin, *recipe.beside]
     if recipe.installer == "pip" and _pip_has_other_sources(base, clock):
         _run([base, "-m", "venv", home], clock)
         _run([python, "-m", "pip", "install", "-q", "--prefer-binary", "--no-compile", *packages], clock)

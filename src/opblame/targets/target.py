@@ -66,7 +66,7 @@ class Berth:
 
 
 class Target:
-    """`version`, `device`, `label`, `fingerprint` and `settings` wait for the runtime's import, and may raise."""
+    """A live runtime. Whatever tells of its release, device or settings waits for its import, and may raise."""
 
     def __init__(self, berth: Berth, settings: Mapping[str, Any], env: Mapping[str, str]) -> None:
         self._berth, self._given = berth, dict(settings)

@@ -25,7 +25,7 @@ _FINDER = (
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """`script` is for the standard input of the shell that `command` starts."""
+    """How a worker is started. `script` is for the standard input of the shell that `command` starts."""
 
     command: Sequence[str]
     env: Mapping[str, str] | None = None

@@ -22,7 +22,7 @@ def size_of(files: Files) -> int:
 
 
 class Uploads:
-    """`cache` is a folder on the target in which blobs stay, under their digests."""
+    """What a worker has been sent. `cache` is a folder on the target in which blobs stay, under their digests."""
 
     def __init__(self, command: Callable[..., Mapping[str, Any]], cache: str | None) -> None:
         self._command, self._cache = command, cache

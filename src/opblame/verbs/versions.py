@@ -25,7 +25,7 @@ from opblame.versions.releases import releases_between
 
 @dataclass
 class ReleaseSearch:
-    """`wrong` is None for a release that gave no answer, and `skipped` says why."""
+    """The releases tried so far. `wrong` is None for a release that gave no answer, and `skipped` says why."""
 
     manifest: Manifest
     releases: Sequence[Version] = ()
