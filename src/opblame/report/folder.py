@@ -25,7 +25,7 @@ _SIGNATURES = {
 
 @dataclass(frozen=True)
 class Delivered:
-    """A report and the `folder` that its paths start from. If nothing was written that is None, and `remark` says why."""
+    """A report, and the `folder` that its paths start from: None if nothing was written, and `remark` says why."""
 
     report: Report
     folder: Path | None
