@@ -7,6 +7,7 @@ from support.networks import Network, noise
 import opblame
 from opblame.errors import UsageError
 from opblame.formats.onnx import packing
+from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.load import read
 from opblame.model.load import format_of
 from opblame.model.topology import narrowed
@@ -112,3 +113,18 @@ def test_a_node_whose_first_output_is_omitted_can_be_named_as_an_output(tmp_path
     network.nodes[0].output[0] = ""
     network.add("Relu", last)
     assert narrowed(read(network.save(tmp_path)), ["n0"]).outputs == [last]
+
+
+def test_a_package_tells_adapters_what_they_cannot_read_and_stays_small():
+    network = Network(x=noise(2, 4))
+    last = network.add("MatMul", network.add("Dropout", network.add("Identity", "x")), noise(4, 4))
+    for _ in range(200):
+        last = network.add("Relu", last)
+    model = network.model(network.add("ArgMax", last), shapes={"x": ["batch", 4]})
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    assert OnnxGraph.from_proto(model).package().arguments == {
+        "shapes": {"x": [-1, 4]},
+        "types": {"t203": "int64"},
+        "aliases": {"t0": "x", "t1": "x"},
+        "quantized": False,
+    }

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from opblame import runtimes
+from opblame.formats.onnx.packing import outline
 from opblame.model.package import Blob, Package
 
 
@@ -39,7 +40,8 @@ def onnx_graph(nodes, inputs, outputs, constants=None, opset=13):
     )
     model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", opset)])
     files = {"model.onnx": [Blob(model.SerializeToString())]}
-    return Packaged(Package("onnx", files, "model.onnx", [output.name for output in graph.output]))
+    names = [output.name for output in graph.output]
+    return Packaged(Package("onnx", files, "model.onnx", names, arguments=outline(graph, nodes)))
 
 
 def onnx_example():

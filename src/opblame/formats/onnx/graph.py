@@ -32,7 +32,7 @@ _NOT_TENSORS |= {"SplitToSequence", "ZipMap"}
 
 
 class OnnxGraph:
-    """`skeleton` is the model without its initializers, which are in `weights`. Neither is ever changed."""
+    """An ONNX model. `skeleton` is all but its initializers, which are in `weights`. Neither is ever changed."""
 
     format = "onnx"
 
@@ -148,7 +148,8 @@ class OnnxGraph:
     def package(self) -> Package:
         model, inputs, outputs = packing.with_numpy_boundary(self.skeleton, self.weights)
         files = packing.files(model, list(self.weights.values()), "model.onnx")
-        return Package(self.format, files, "model.onnx", outputs, inputs)
+        outline = packing.outline(model.graph, (self.protos[node] for node in self.nodes))
+        return Package(self.format, files, "model.onnx", outputs, inputs, outline)
 
     def save(self, stem: Path) -> Path:
         path = stem.with_name(stem.name + ".onnx")

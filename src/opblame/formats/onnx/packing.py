@@ -6,8 +6,8 @@ bytes of framing followed by its own untouched buffer.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
@@ -20,6 +20,8 @@ Proto = TypeVar("Proto", ModelProto, NodeProto)
 SMALL_WEIGHT = 1024
 _LARGEST_SINGLE_FILE = 1800 * 2**20  # protobuf stops at 2 GiB
 _ALIGNMENT = 4096
+# No runtime takes these for doing nothing. Stopping at them keeps `aliases` short on a large graph.
+_COMPUTING = {"Conv", "ConvInteger", "ConvTranspose", "Gather", "Gemm", "MatMul", "MatMulInteger", "QLinearConv"}
 
 
 def copied(message: Proto) -> Proto:
@@ -80,3 +82,26 @@ def with_numpy_boundary(
             graph.node.append(helper.make_node("Cast", [each.name], [f"{each.name}_to_float32"], to=TensorProto.FLOAT))
             each.name, each.type.tensor_type.elem_type = f"{each.name}_to_float32", TensorProto.FLOAT
     return model, inputs, [each.name for each in graph.output]
+
+
+def outline(graph: GraphProto, nodes: Iterable[NodeProto]) -> dict[str, Any]:
+    """What adapters need to know of a model, as a target has no onnx package to read it with. `nodes` are in order.
+
+    `shapes` are the inputs', with -1 for a dynamic axis. `types` are the outputs', where they are numbers.
+    `aliases` has each tensor that is an input under another name if the ops on its way do nothing, with that input.
+    """
+    shapes = {
+        each.name: [axis.dim_value if axis.HasField("dim_value") else -1 for axis in each.type.tensor_type.shape.dim]
+        for each in graph.input
+    }
+    stated = ((each.name, each.type.tensor_type.elem_type) for each in graph.output)
+    dtypes = {name: np.dtype(helper.tensor_dtype_to_np_dtype(code)) for name, code in stated if code}
+    aliases: dict[str, str] = {}
+    quantized = False
+    for node in nodes:
+        quantized = quantized or node.op_type in ("QuantizeLinear", "DequantizeLinear")
+        source = aliases.get(node.input[0], node.input[0]) if node.input else None
+        if source in shapes and node.output and node.op_type not in _COMPUTING:
+            aliases[node.output[0]] = source
+    types = {name: dtype.name for name, dtype in dtypes.items() if dtype.kind in "biuf"}
+    return {"shapes": shapes, "types": types, "aliases": aliases, "quantized": quantized}

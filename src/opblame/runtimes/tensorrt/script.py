@@ -7,7 +7,6 @@ from pathlib import Path
 
 from opblame.model.trial import Piece
 from opblame.reproducer.loader import Loader, names_of, save_package
-from opblame.runtimes.tensorrt.remote.outline import Outline
 from opblame.runtimes.tensorrt.remote.settings import in_effect
 from opblame.targets import payload
 from opblame.targets.target import Target
@@ -68,13 +67,12 @@ def load():
 
 def write(piece: Piece, target: Target, folder: Path) -> Loader:
     package = save_package(piece.graph, folder)
-    outline, names = Outline(str(folder / package.entry)), names_of(piece, package)
-    settings = {
-        key: value for key, value in in_effect(dict(target.settings), outline.ops).items() if key != "timing_cache"
-    }
+    names = names_of(piece, package)
+    settings = in_effect(dict(target.settings), package.arguments["quantized"])
+    settings.pop("timing_cache", None)
     executes = target.fingerprint.get("executes") == "yes"
     if target.fingerprint.get("runtime_build") == "trtexec":
-        names["SHAPES"] = {name: outline.shapes[name] for name in names["INPUTS"]}
+        names["SHAPES"] = {name: package.arguments["shapes"][name] for name in names["INPUTS"]}
         modules, own = ["profiles", "trtexec"], _BY_TRTEXEC.format(_PLAN_FILE)
     else:
         modules = ["profiles", "building", *["cuda", "execution"] * executes]

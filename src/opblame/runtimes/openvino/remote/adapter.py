@@ -9,7 +9,6 @@ import tempfile
 
 from ....worker import markers
 from ....worker.adapter import Adapter, BadUsage, Refused, Session, Unavailable, describe, refusals, unknown
-from ...onnx_edges import first_inputs
 from ...onnx_probe import RELU
 
 MYPY = False
@@ -95,14 +94,8 @@ def _feed_name(port, model):
     # type: (Any, Any) -> str
     """The feed for one of OpenVINO's inputs. It drops unused ones, so positions say nothing."""
     spellings = [port.get_node().get_friendly_name()] + sorted(port.get_names())
-    for name in spellings:
-        if name in model.feeds:
-            return str(name)
     # An input that passes through ops that do nothing, such as Dropout, takes the name of their output.
-    sources = first_inputs(model.path)
-    for name in spellings:
-        while name in sources:
-            name = sources.pop(name)
+    for name in spellings + [model.arguments["aliases"].get(name) for name in spellings]:
         if name in model.feeds:
             return str(name)
     raise KeyError("no feed matches OpenVINO's input %s" % port)

@@ -16,7 +16,6 @@ from . import settings as known
 from .building import write_file
 from .cuda import Cuda
 from .drivers import ByTrtexec, find_driver
-from .outline import Outline
 
 MYPY = False
 if MYPY:
@@ -66,17 +65,16 @@ class Runtime(Adapter):
         # type: () -> str
         path = os.path.join(self.folder, "probe.onnx")
         write_file(path, RELU)
-        outline = Outline(path)
-        feeds = {name: np.full(shape, 1.5, "f4") for name, shape in outline.shapes.items()}
+        shapes, feeds = {"x": [1]}, {"x": np.full(1, 1.5, "f4")}
         try:
-            self.driver.build(path, outline.shapes, feeds, {}, path + ".plan")
+            self.driver.build(path, shapes, feeds, {}, path + ".plan")
         except Exception as error:
             raise Unavailable(
                 "TensorRT %s cannot build even a one-node model here: %s. Check the GPU and its driver."
                 % (self.version, describe(error).rstrip("."))
             )
         try:
-            engine = self.driver.open(path + ".plan", outline.shapes, {})
+            engine = self.driver.open(path + ".plan", shapes, {})
             outputs = engine.execute(feeds)
             engine.close()
         except Unavailable as error:
@@ -114,14 +112,12 @@ class Runtime(Adapter):
     def load(self, model, settings, options):
         # type: (Any, dict[str, Any], dict[str, Any]) -> Session
         details = {"notes": [_UNTESTED]}  # type: dict[str, Any]
-        if model.format == "engine":
-            shapes, types, plan = model.arguments["shapes"], {}, model.path
-        else:
-            outline, given = Outline(model.path), settings
-            settings = known.in_effect(given, outline.ops)
-            shapes, types = {name: outline.shapes.get(name, []) for name in model.feeds}, outline.types
+        declared, types, plan = model.arguments["shapes"], model.arguments.get("types", {}), model.path
+        shapes = {name: declared.get(name, []) for name in model.feeds}
+        if model.format != "engine":
+            given, settings = settings, known.in_effect(settings, model.arguments["quantized"])
             details["misfit"] = known.misfit(given, settings, model.feeds)
-            details["outputs_only"] = _CALIBRATED * ("calibration_cache" in settings)
+            details["outputs_only"] = _CALIBRATED if "calibration_cache" in settings else ""
             plan = self._plan(model, shapes, settings, details)
         if self.cannot_run:
             raise Built(self.cannot_run + ".", details)

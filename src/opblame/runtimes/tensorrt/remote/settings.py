@@ -17,7 +17,6 @@ if MYPY:
     from typing import Any  # noqa: F401
 
 _NUMBERS = CONFIG_NUMBERS + ("workspace", "DLA_core")
-_QUANTIZING = {"QuantizeLinear", "DequantizeLinear"}
 
 
 def known_keys(driver):
@@ -99,13 +98,13 @@ def _check_with_bindings(library, typed):
             raise BadUsage("DLA_core is %d, and the target has %d DLA cores. Unset it." % (typed["DLA_core"], cores))
 
 
-def in_effect(settings, ops):
-    # type: (dict[str, Any], set[str]) -> dict[str, Any]
+def in_effect(settings, quantized):
+    # type: (dict[str, Any], bool) -> dict[str, Any]
     """For one model, which may be a cut. The builder refuses int8 without scales, and DLA without a narrow type."""
     settings = dict(settings)
-    if ops & _QUANTIZING or not settings.get("int8"):
+    if quantized or not settings.get("int8"):
         settings.pop("calibration_cache", None)
-    if settings.get("int8") and not ops & _QUANTIZING and "calibration_cache" not in settings:
+    if settings.get("int8") and not quantized and "calibration_cache" not in settings:
         settings["int8"] = False
     if settings.get("DLA_core", -1) >= 0 and not settings.get("int8"):
         settings["fp16"] = True
