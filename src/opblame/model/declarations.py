@@ -82,7 +82,9 @@ class Runtime:
     everything_off: Mapping[str, Any] = field(default_factory=dict)
     # (settings) -> the lines that apply them in an application.
     fix_code: Part | None = None
-    # (Piece, Target, folder) -> Loader, for a reproducer.
+    # What a reproducer carries in place of the whole adapter: its base class with `version`, `takes` and `load`.
+    loading: Part | None = None
+    # (Piece, Target, folder) -> Loader, where a reproducer needs more than an adapter and the package's files.
     script: Part | None = None
     # The settings with which it may stand in for an op that the replay lacks. None if it may not.
     stand_in: Mapping[str, Any] | None = None

@@ -41,9 +41,8 @@ def write_reproducer(
     folder: Path, specimen: Specimen, finding: Finding, recheck: Recheck, target: Target
 ) -> Manifest | str:
     """Where the target does not reproduce the fault from these files, a clause that says what it did."""
-    piece, symptom, write = specimen.piece, specimen.symptom, writer_for(target.runtime)
-    assert write is not None
-    loader = write(piece, target, folder)
+    piece, symptom = specimen.piece, specimen.symptom
+    loader = writer_for(target.runtime)(piece, target, folder)
     tolerance = tolerance_for(symptom.comparison) if symptom.comparison else None
     env = {**runtime_named(target.runtime).env, **target.env}
     manifest = Manifest(
@@ -56,7 +55,7 @@ def write_reproducer(
         symptom="differs" if tolerance else symptom.outcome.status,
         cause=finding.cause,
         ops=[node.op for node in piece.graph.nodes],
-        holds=[*specimen.holds, *["code or weights"] * loader.private],
+        holds=[*specimen.holds, "code or weights"] if loader.private else list(specimen.holds),
     )
     _save_data(folder, piece, tolerance)
     (folder / "repro.py").write_text(_script(loader, manifest, specimen, tolerance, recheck), "utf-8")

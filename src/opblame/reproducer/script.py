@@ -6,12 +6,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from opblame.reproducer.inlining import inlined
 from opblame.reproducer.loader import Loader
 
 REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "REPRODUCED", "NOT REPRODUCED", "INCONCLUSIVE"
 _TELLING_WORDS = 12
 
 _HEAD = '''"""Shows one fault of a runtime: see README.md. The last line printed is REPRODUCED or NOT REPRODUCED."""
+
+from __future__ import division
 
 import multiprocessing
 import os
@@ -121,7 +124,7 @@ def script(loader: Loader, constants: Mapping[str, Any], *, kind: str = "f") -> 
     )
     judge = _VALUES.format(right=_BY_KIND.get(kind, _NUMBERS)) if judged else ""
     parts = (_HEAD.format(constants=lines), loader.code, judge, attempt, _MAIN)
-    return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n"
+    return inlined("\n\n\n".join(part.strip("\n") for part in parts if part) + "\n")
 
 
 def telling_words(message: str) -> list[str]:
@@ -139,5 +142,5 @@ def _literal(value: Any) -> str:
         return "{" + ", ".join(f"{_literal(key)}: {_literal(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         items = ", ".join(map(_literal, value))
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        return f"[{items}]" if isinstance(value, list) else f"({items},)" if len(value) == 1 else f"({items})"
     return f"float('{value}')" if isinstance(value, float) and value - value != 0 else ascii(value)

@@ -46,6 +46,13 @@ def refusals():
         raise Refused(describe(error))
 
 
+def executed(lines, **scope):
+    # type: (Any, **Any) -> dict[str, Any]
+    """The names after running a runtime's `lines`. So the code that a fix shows is the code that was verified."""
+    exec("\n".join(lines), scope)
+    return scope
+
+
 def unknown(kind, name, known, advice=""):
     # type: (str, str, Any, str) -> BadUsage
     """The error for a name that is not among those known, with the nearest one."""
@@ -140,6 +147,14 @@ class Adapter(object):
         # type: (dict[str, Any]) -> dict[str, Any]
         """The settings as typed JSON. Raises BadUsage for an unknown key or a value that does not fit."""
         raise NotImplementedError
+
+    def takes(self, key, value):
+        # type: (str, Any) -> bool
+        """Whether this release has a setting that another one has typed. A reproducer passes over the rest."""
+        try:
+            return bool(self.check({key: value}))
+        except BadUsage:
+            return False
 
     def load(self, model, settings, options):
         # type: (Model, dict[str, Any], dict[str, Any]) -> Session

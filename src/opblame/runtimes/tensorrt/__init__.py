@@ -10,7 +10,7 @@ RUNTIME = Runtime(
     recipe=Part(f"{__name__}.releases:recipe"),
     patience=10.0,
     switches=Part(f"{__name__}.switches:switches"),
-    fix_code=Part(f"{__name__}.fix_code:lines"),
+    fix_code=Part(f"{__name__}.remote.building:lines"),
     script=Part(f"{__name__}.script:write"),
     recorded=("tensorrt", "tensorrt_rtx", "tensorrt_bindings", "tensorrt_rtx_bindings"),
 )

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from opblame.model.trial import Piece
-from opblame.reproducer.loader import Loader, names_of, save_package
+from opblame.reproducer.loader import Loader, save_package
 from opblame.runtimes.tensorrt.remote.settings import in_effect
-from opblame.targets import payload
 from opblame.targets.target import Target
 
-_NOT_FOR_A_SCRIPT = re.compile(
-    r'\A""".*?"""\n|^from (\.|__future__)[^\n]*\n'
-    r"|^MYPY = False\nif MYPY:\n[^\n]*\n|^ *# type: [^\n]*\n|  # type: [^\n]*",
-    re.MULTILINE | re.DOTALL,
-)
-_IMPORT = re.compile(r"^import .*\n", re.MULTILINE)
-
-_ERRORS = "class Refused(Exception):\n    pass\n\n\nBadUsage = Unavailable = Refused"
+_IMPORTS = """
+from opblame.runtimes.tensorrt.remote.building import Library, import_bindings
+from opblame.runtimes.tensorrt.remote.cuda import Cuda
+from opblame.runtimes.tensorrt.remote.execution import Engine
+from opblame.runtimes.tensorrt.remote.trtexec import Trtexec, find_trtexec
+"""
 _BY_BINDINGS = """
 def start():
     global library
@@ -28,7 +24,6 @@ def start():
 
 def build(feeds):
     plan = library.build(MODEL, feeds, BUILD_SETTINGS)
-    return {}
 """
 _BY_TRTEXEC = """
 def start():
@@ -38,12 +33,16 @@ def start():
 
 
 def build(feeds):
+    import tempfile
+
     plan = tempfile.NamedTemporaryFile()
     trtexec.build(MODEL, SHAPES, feeds, BUILD_SETTINGS, plan.name)
-    return {}
+    return lambda feeds: trtexec.execute(plan.name, SHAPES, feeds, BUILD_SETTINGS)
 """
-_ENGINE = "functools.partial(Engine(library, Cuda(), plan, BUILD_SETTINGS).execute, marker=MARKER)"
-_PLAN_FILE = "lambda feeds: trtexec.execute(plan.name, SHAPES, feeds, BUILD_SETTINGS)"
+_ENGINE = """\
+    engine = Engine(library, Cuda(), plan, BUILD_SETTINGS)
+    return lambda feeds: engine.execute(feeds, MARKER)
+"""
 _ONLY_BUILDING = """
 def load():
     \"\"\"The fault shows while building, so no GPU is used and nothing is executed.\"\"\"
@@ -66,24 +65,14 @@ def load():
 
 
 def write(piece: Piece, target: Target, folder: Path) -> Loader:
-    package = save_package(piece.graph, folder)
-    names = names_of(piece, package)
+    package, names = save_package(piece, folder)
     settings = in_effect(dict(target.settings), package.arguments["quantized"])
     settings.pop("timing_cache", None)
     executes = target.fingerprint.get("executes") == "yes"
     if target.fingerprint.get("runtime_build") == "trtexec":
         names["SHAPES"] = {name: package.arguments["shapes"][name] for name in names["INPUTS"]}
-        modules, own = ["profiles", "trtexec"], _BY_TRTEXEC.format(_PLAN_FILE)
+        building = _BY_TRTEXEC
     else:
-        modules = ["profiles", "building", *["cuda", "execution"] * executes]
-        own = _BY_BINDINGS.format(_ENGINE if executes else "plan")
-    sources = [_NOT_FOR_A_SCRIPT.sub("", payload.sources()[f"runtimes/tensorrt/remote/{name}.py"]) for name in modules]
-    imports = {line for source in sources for line in _IMPORT.findall(source)}
-    imports = {*imports, *["import functools\n"] * ("functools" in own)} - {
-        "import os\n",
-        "import sys\n",
-        "import numpy as np\n",
-    }
-    parts = ["".join(sorted(imports)), _ERRORS, *(_IMPORT.sub("", source) for source in sources), own]
-    code = "\n\n\n".join(part.strip("\n") for part in [*parts, _EXECUTING if executes else _ONLY_BUILDING])
+        building = _BY_BINDINGS + _ENGINE if executes else _BY_BINDINGS
+    code = "\n".join([_IMPORTS, building, _EXECUTING if executes else _ONLY_BUILDING])
     return Loader(code, {**names, "BUILD_SETTINGS": settings})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +19,10 @@ from opblame.runtimes.torch.remote import layouts
 from opblame.targets.target import Target
 
 _CODE = '''
+from opblame.runtimes.torch.remote.loading import lines
+from opblame.runtimes.torch.remote.public import _native_multi_head_attention, _transformer_encoder_layer_fwd
+
+
 def start():
     global torch
     import torch
@@ -55,15 +58,11 @@ def array(made):
 
 
 def change(settings):
-    for path, value in settings.items():
-        owner = torch
-        for part in path.split(".")[:-1]:
-            owner = getattr(owner, part, None)
-        name = path.split(".")[-1]
-        if callable(getattr(owner, name, None)):
-            getattr(owner, name)(value)
-        elif hasattr(owner, name):
-            setattr(owner, name, value)
+    for line in lines(settings):
+        try:
+            exec(line)
+        except AttributeError:
+            print("This release does not take " + line)
 
 
 def load():{preparing}
@@ -136,19 +135,11 @@ def write(piece: Piece, target: Target, folder: Path) -> Loader:
         parameters=", ".join(names.values()),
         body="\n".join(f"    {line}" for line in lines),
         preparing=preparing,
-        marking=_MARKING * (target.device != "cpu"),
+        marking="" if target.device == "cpu" else _MARKING,
     )
     if writer.flattens:
         code += _FLATTENING
-    if any(call.get("by_module") for call in calls):
-        code += _public_functions()
     return Loader(code, constants, private)
-
-
-def _public_functions() -> str:
-    """Read as text, since the host has no torch to import."""
-    text = Path(layouts.__file__).with_name("public.py").read_text("utf-8")
-    return re.sub(r" +# type: .*\n", "", text[text.index("\n\ndef ") :])
 
 
 def _layout(layout: Any, array: Any) -> dict[str, Any]:
@@ -164,7 +155,7 @@ def _layout(layout: Any, array: Any) -> dict[str, Any]:
 
 @dataclass
 class _Writer:
-    """Only what has been checked to be a name goes into the code unquoted."""
+    """Spells calls as statements. Only what has been checked to be a name goes into the code unquoted."""
 
     names: dict[str, str]
     flattens: bool = False
@@ -180,7 +171,7 @@ class _Writer:
         if call["op"] == "__setitem__":
             statement = f"{expression}; {results[0]} = {self._value(call['args'][0])}"
         elif len(results) == 1 and "module" not in call and not any(word in call["op"] for word in _SEQUENCES):
-            statement = f"{results[0]} = {expression}" + ".zero_()" * bool(call.get("uninitialised"))
+            statement = f"{results[0]} = {expression}" + (".zero_()" if call.get("uninitialised") else "")
         else:
             self.flattens = True
             statement = f"[{', '.join(results)}] = map(tensors_in({expression}).__getitem__, {call['picks']})"
@@ -189,7 +180,7 @@ class _Writer:
             yield f"change({call['flags']!a})"
         if "autocast" in call:
             yield f"with torch.autocast(DEVICE.split(':')[0], torch.{_checked(call['autocast'])}):"
-        yield "    " * ("autocast" in call) + statement
+        yield f"    {statement}" if "autocast" in call else statement
 
     def _expression(self, call: Step) -> str:
         args, parameters = list(map(self._value, call["args"])), parameters_of(call if "call" in call else None)
@@ -217,7 +208,7 @@ class _Writer:
             case {"tensor": name}:
                 return self.names[name]
             case {"tuple": items}:
-                return f"({', '.join(map(self._value, items))}{',' * (len(items) == 1)})"
+                return f"({', '.join(map(self._value, items))}{',' if len(items) == 1 else ''})"
             case {"dict": pairs}:
                 return f"dict({self._value(pairs)})"
             case {"slice": parts}:

@@ -2,8 +2,6 @@
 
 from __future__ import absolute_import, division
 
-import importlib
-import inspect
 import os
 import re
 
@@ -11,49 +9,39 @@ from ....worker import machine, markers
 from ....worker.adapter import (
     Adapter,
     BadUsage,
-    Session,
     Unavailable,
     as_bool,
     as_int,
     as_names,
     describe,
+    executed,
     refusals,
     unknown,
 )
 from ...onnx_probe import RELU
 from .binary import Binary
+from .loading import CPU, CUDA, TENSORRT, Loaded, Loading, option_lines
 
 MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
 _SUFFIX = "ExecutionProvider"
-_CPU, _CUDA, _TENSORRT = "CPU" + _SUFFIX, "CUDA" + _SUFFIX, "Tensorrt" + _SUFFIX
 _ALIASES = {"gpu": "cuda", "trt": "tensorrt", "directml": "dml"}
 # Parts of optimisers' names that are put together at run time, and so are not in the binary.
 _COMPOSED = re.compile(r"^Level\d_|_\w+ExecutionProvider$|(?<=Fusion)L\d$")
 
 
-class Runtime(Adapter):
+class Runtime(Loading, Adapter):
     def __init__(self, device):
         # type: (str) -> None
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        self.ort = importlib.import_module("onnxruntime")  # type: Any
-        if hasattr(self.ort, "disable_telemetry_events"):
-            self.ort.disable_telemetry_events()
-        self.version = self.ort.__version__
+        Loading.__init__(self, device)
         self.binary = Binary(os.path.dirname(str(self.ort.__file__)))
-        self.provider = self._provider(device)
         self.device = self.provider[: -len(_SUFFIX)].lower()
-        self.has_tf32 = False
-        self.disables_optimizers = bool(self.ort.InferenceSession.__init__.__code__.co_flags & inspect.CO_VARKEYWORDS)
         self.has_entries = hasattr(self.ort.SessionOptions, "add_session_config_entry")
-        # Left to itself, a session that meets an error in its provider tries again on the CPU.
-        never = property(lambda session: False, lambda session, value: None)
-        self.session_type = type("Session", (self.ort.InferenceSession,), {"_enable_fallback": never})
-        if self.provider in (_CUDA, _TENSORRT):
-            self.has_tf32 = float(machine.gpu().get("compute_capability", 0)) >= 8
-        if self.provider != _CPU:
+        self.is_nvidia = self.provider in (CUDA, TENSORRT)
+        self.has_tf32 = self.is_nvidia and float(machine.gpu().get("compute_capability", 0)) >= 8
+        if self.provider != CPU:
             try:
                 session = self._session(RELU, {})
             except Exception as error:
@@ -69,7 +57,7 @@ class Runtime(Adapter):
         if provider is None:
             raise unknown("ONNX Runtime has no execution provider", device, known)
         if provider not in available:
-            package = "onnxruntime-gpu" if provider in (_CUDA, _TENSORRT) else "a build that has it"
+            package = "onnxruntime-gpu" if provider in (CUDA, TENSORRT) else "a build that has it"
             raise Unavailable(
                 "This build of ONNX Runtime %s has no %s, only %s. Install %s, or choose one of those."
                 % (self.version, provider, ", ".join(available), package)
@@ -90,7 +78,7 @@ class Runtime(Adapter):
         typed = {key: self._typed(key, value) for key, value in settings.items()}
         for key, value in typed.items():
             try:
-                self._options({key: value})
+                executed(option_lines({key: value}), onnxruntime=self.ort)
             except Exception as error:
                 raise BadUsage("ONNX Runtime does not take %s=%s: %s" % (key, value, describe(error)))
         return typed
@@ -141,70 +129,27 @@ class Runtime(Adapter):
             "entries": [key for key in entries if self.has_entries and self.binary.spells(key)],
         }
 
-    def _options(self, settings):
-        # type: (dict[str, Any]) -> Any
-        options = self.ort.SessionOptions()
-        for key, value in settings.items():
-            if "." in key:
-                options.add_session_config_entry(key, str(value))
-            elif key != "disabled_optimizers":
-                members = getattr(getattr(options, key), "__members__", None)
-                setattr(options, key, members[value] if members else value)
-        return options
-
-    def _session(self, model, settings):
-        # type: (Any, dict[str, Any]) -> Any
-        options, disabled = self._options(settings), settings.get("disabled_optimizers")
-        providers = [self.provider] + [_CUDA] * (self.provider == _TENSORRT) + [_CPU] * (self.provider != _CPU)
-        extra = {"disabled_optimizers": set(disabled)} if disabled else {}
-        with refusals():
-            return self.session_type(model, options, providers=providers, **extra)
-
     def load(self, model, settings, options):
-        # type: (Any, dict[str, Any], dict[str, Any]) -> Session
+        # type: (Any, dict[str, Any], dict[str, Any]) -> Any
         marker, outputs = options.get("marker"), options.get("outputs")
-        if marker is not None:  # The arena would hand out blocks that the heap has not marked.
-            settings = dict(settings, enable_cpu_mem_arena=False, enable_mem_pattern=False)
-        session = self._session(model.path, settings)
+        loaded = Loading.load(self, model, settings, options)
+        session = loaded.session
         self._require_provider(session)
-        loaded = Loaded(session, model.outputs)
         if marker is not None and outputs and all(outputs) and hasattr(self.ort, "OrtValue"):
-            place = "cuda" if self.provider in (_CUDA, _TENSORRT) else "cpu"
+            place = "cuda" if self.is_nvidia else "cpu"
             wrap = self.ort.OrtValue.ortvalue_from_numpy
             loaded = Marked(
                 session, model.outputs, lambda: [wrap(markers.marked(each, marker), place, 0) for each in outputs]
             )
         if self.has_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
             chosen = session.get_provider_options() if hasattr(session, "get_provider_options") else {}
-            cuda_uses_it = chosen.get(_CUDA, {}).get("use_tf32", "1") != "0"
-            loaded.precision = {"contraction": "tf32"} if cuda_uses_it or self.provider == _TENSORRT else {}
+            cuda_uses_it = chosen.get(CUDA, {}).get("use_tf32", "1") != "0"
+            loaded.precision = {"contraction": "tf32"} if cuda_uses_it or self.provider == TENSORRT else {}
         return loaded
 
 
-class Loaded(Session):
-    def __init__(self, session, outputs):
-        # type: (Any, list[str]) -> None
-        self.session, self.outputs = session, outputs
-        self.inputs = {value.name for value in session.get_inputs() + session.get_overridable_initializers()}
-        self.required = {value.name for value in session.get_inputs() if not value.type.startswith("optional")}
-        absent = set(outputs) - {value.name for value in session.get_outputs()}
-        if absent:
-            raise KeyError("the model has no outputs named %s" % sorted(absent))
-
-    def run(self, feeds):
-        # type: (dict[str, Any]) -> list[Any]
-        if self.required - set(feeds):
-            raise KeyError("no feeds for %s" % sorted(self.required - set(feeds)))
-        feeds = {name: value for name, value in feeds.items() if name in self.inputs and value is not None}
-        distinct = sorted(set(self.outputs), key=self.outputs.index)
-        with refusals():
-            values = self.session.run(distinct, feeds)
-        by_name = dict(zip(distinct, values))
-        return [by_name[name] for name in self.outputs]
-
-
 class Marked(Loaded):
-    """Writes into buffers that hold a marker."""
+    """A session that writes into buffers that hold a marker."""
 
     def __init__(self, session, outputs, buffers):
         # type: (Any, list[str], Any) -> None

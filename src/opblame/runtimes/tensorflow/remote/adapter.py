@@ -1,4 +1,4 @@
-"""Starting TensorFlow on a device, and loading a graph."""
+"""TensorFlow, from 1.8 on."""
 
 from __future__ import absolute_import, division
 
@@ -6,57 +6,23 @@ import importlib
 import os
 import re
 
-from ....worker.adapter import Adapter, BadUsage, Unavailable
+from ....worker.adapter import Adapter, BadUsage
 from . import freezing
 from . import settings as rewriter
-from .marking import Marker
-from .session import Loaded, refusals
+from .loading import Loading
+from .placement import Traced
 
 MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
 
-class Runtime(Adapter):
+class Runtime(Loading, Adapter):
     def __init__(self, device):
         # type: (str) -> None
-        found = re.match(r"(cpu|gpu|cuda)(?::(\d+))?$", device.lower())
-        if not found:
+        if not re.match(r"(cpu|gpu|cuda)(:\d+)?$", device.lower()):
             raise BadUsage("TensorFlow has no device '%s'. Choose cpu, gpu or gpu:N." % device)
-        self.on_gpu, self.ordinal = found.group(1) != "cpu", found.group(2)
-        self.device = device.lower().replace("cuda", "gpu")
-        if not self.on_gpu:  # It would otherwise take the GPU's memory, and place ops there unasked.
-            os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-        self.tf = importlib.import_module("tensorflow")  # type: Any
-        self.v1 = getattr(getattr(self.tf, "compat", None), "v1", self.tf)  # type: Any
-        self.version = self.tf.__version__
-        self.gpu = self._gpu() if self.on_gpu else ""
-
-    def _config(self, settings):
-        # type: (dict[str, Any]) -> Any
-        config = self.v1.ConfigProto(allow_soft_placement=True)
-        config.gpu_options.allow_growth = True
-        if self.ordinal:
-            config.gpu_options.visible_device_list = self.ordinal
-        rewriter.apply(config, settings)
-        return config
-
-    def _gpu(self):
-        # type: () -> str
-        """TensorFlow's description of it. Without one, it would run everything on the CPU and say nothing."""
-        devices = importlib.import_module("tensorflow.python.client.device_lib")
-        try:
-            listed = devices.list_local_devices(self._config({}))
-        except TypeError:  # Early releases take no configuration.
-            listed = devices.list_local_devices()
-        for device in listed:
-            if device.device_type == "GPU":
-                return str(device.physical_device_desc)
-        reason = "finds no GPU here" if self.tf.test.is_built_with_cuda() else "was built without GPU support"
-        raise Unavailable(
-            "TensorFlow %s %s. Use a build and driver that match the GPU, or choose tensorflow:cpu."
-            % (self.version, reason)
-        )
+        Loading.__init__(self, device.lower().replace("cuda", "gpu"))
 
     def fingerprint(self):
         # type: () -> dict[str, str]
@@ -87,26 +53,12 @@ class Runtime(Adapter):
         return {"contraction": "tf32"} if allowed and capable and os.getenv("NVIDIA_TF32_OVERRIDE") != "0" else {}
 
     def load(self, model, settings, options):
-        # type: (Any, dict[str, Any], dict[str, Any]) -> Loaded
-        config, graph, definition = self._config(settings), self.v1.Graph(), self.v1.GraphDef()
-        with open(model.path, "rb") as file:
-            data = file.read()
-        with refusals(), graph.as_default():
-            definition.ParseFromString(data)
-            self.v1.import_graph_def(definition, name="")
-        fetches = [_output(graph, name) for name in model.outputs]
-        with refusals(), graph.as_default():
-            for index, name in enumerate(model.outputs):
-                if name in model.arguments.get("shielded", ()):
-                    # Twice, as Grappler also leaves alone a graph of fewer than four nodes.
-                    fetches[index] = self.v1.identity(self.v1.identity(fetches[index]))
-            inputs = {node.name for node in definition.node}.intersection(model.feeds)
-            placeholders = {name: _output(graph, name) for name in inputs}
-            loaded = Loaded(self.v1, self.v1.Session(graph=graph, config=config), placeholders, fetches)
+        # type: (Any, dict[str, Any], dict[str, Any]) -> Any
+        loaded = Loading.load(self, model, settings, options)
+        # The graph that really ran comes with a copy of its weights, so it is asked for only when wanted.
+        if self.on_gpu or options.get("trace"):
+            loaded = Traced(self.v1, loaded, self.on_gpu)
         loaded.precision = self._precision(settings)
-        loaded.watch(self.on_gpu, options)
-        if self.on_gpu and options.get("marker") is not None:
-            loaded.marker = Marker(self.v1, config, options["marker"], options.get("outputs", []))
         return loaded
 
     def do_settings(self, folder, settings):
@@ -123,12 +75,3 @@ class Runtime(Adapter):
     def do_freeze(self, folder, settings, kind, name, outputs):
         # type: (str, dict[str, Any], str, str, list[str]) -> dict[str, Any]
         return freezing.freeze(self.tf, self.v1, self._config({}), kind, folder, name, outputs)
-
-
-def _output(graph, name):
-    # type: (Any, str) -> Any
-    node, _, port = name.partition(":")
-    outputs = graph.get_operation_by_name(node).outputs
-    if int(port or 0) >= len(outputs):
-        raise BadUsage("There is no tensor %s: that node has %d outputs. Check --outputs." % (name, len(outputs)))
-    return outputs[int(port or 0)]

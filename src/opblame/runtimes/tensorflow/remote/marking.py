@@ -9,7 +9,7 @@ if MYPY:
     from typing import Any  # noqa: F401
 
 _COPIES = 3
-_POWERS = range(6, 23)
+_POWERS, _POWERS_WITHOUT_SIZES = range(6, 23), range(6, 25)
 
 
 class Marker(object):
@@ -17,7 +17,8 @@ class Marker(object):
         # type: (Any, Any, int, list[Any]) -> None
         """Blocks of the outputs' sizes and of every power of two, all alive at once so that none is used twice."""
         sizes = [int(np.prod(each["shape"])) * np.dtype(str(each["dtype"])).itemsize for each in outputs if each]
-        counts = [size // 4 + 1 for size in sizes] * _COPIES + [2**power for power in _POWERS]
+        powers = _POWERS if sizes else _POWERS_WITHOUT_SIZES
+        counts = [size // 4 + 1 for size in sizes] * _COPIES + [2**power for power in powers]
         pattern = np.full(4, marker, np.uint8).view(np.float32)[0]
         with v1.Graph().as_default():
             # A value for each block, or the optimiser would merge or fold them.

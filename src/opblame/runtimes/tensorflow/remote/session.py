@@ -1,10 +1,8 @@
-"""Running a loaded graph, and seeing what really ran where."""
+"""Running a loaded graph."""
 
 from __future__ import absolute_import, division
 
-import collections
 import contextlib
-import hashlib
 import re
 
 import numpy as np
@@ -14,9 +12,6 @@ from ....worker.adapter import Refused, Session, describe
 MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
-
-_PLUMBING = ("Const", "Identity", "NoOp", "Placeholder", "PlaceholderWithDefault")
-_NAMED_IN_A_NOTE = 5
 
 
 @contextlib.contextmanager
@@ -33,34 +28,18 @@ def refusals():
 
 
 class Loaded(Session):
-    def __init__(self, v1, session, placeholders, fetches):
-        # type: (Any, Any, dict[str, Any], list[Any]) -> None
-        self.v1, self.session, self.placeholders, self.fetches = v1, session, placeholders, fetches
-        self.on_gpu = self.traces = False
+    def __init__(self, session, placeholders, fetches):
+        # type: (Any, dict[str, Any], list[Any]) -> None
+        self.session, self.placeholders, self.fetches = session, placeholders, fetches
         self.marker = None  # type: Any
-        self.details = {}
 
-    def watch(self, on_gpu, options):
-        # type: (bool, dict[str, Any]) -> None
-        """The graph that really ran comes with a copy of its weights, so it is asked for only when wanted."""
-        self.on_gpu, self.traces = on_gpu, bool(on_gpu or options.get("trace"))
-
-    def run(self, feeds):
-        # type: (dict[str, Any]) -> list[Any]
+    def run(self, feeds, **tracing):
+        # type: (dict[str, Any], **Any) -> list[Any]
         values = {tensor: _fed(feeds[name]) for name, tensor in self.placeholders.items()}
         if self.marker is not None:
             self.marker.mark()
-        tracing = {}
-        if self.traces:
-            tracing = {
-                "options": self.v1.RunOptions(output_partition_graphs=True),
-                "run_metadata": self.v1.RunMetadata(),
-            }
         with refusals():
             outputs = self.session.run(self.fetches, values, **tracing)
-        if self.traces:
-            self.details.update(placement(tracing["run_metadata"].partition_graphs, self.on_gpu))
-            self.traces = False
         return [_plain(output) for output in outputs]
 
     def close(self):
@@ -68,31 +47,6 @@ class Loaded(Session):
         self.session.close()
         if self.marker is not None:
             self.marker.session.close()
-
-
-def placement(partitions, on_gpu):
-    # type: (Any, bool) -> dict[str, Any]
-    """`devices` says where each node ran, `ops` counts the kernels, and `graph` changes whenever the graph does."""
-    nodes = [
-        node
-        for partition in partitions
-        for node in partition.node
-        if node.op not in _PLUMBING and not node.op.startswith(("_Arg", "_Retval", "_Send", "_Recv", "_Host"))
-    ]
-    devices = {node.name: "gpu" if "GPU" in node.device.upper() else "cpu" for node in nodes}
-    wiring = sorted(repr((node.name, node.op, list(node.input), node.device)) for node in nodes)
-    details = {
-        "devices": devices,
-        "ops": dict(collections.Counter(node.op for node in nodes)),
-        "graph": hashlib.sha256("".join(wiring).encode("utf-8")).hexdigest(),
-    }  # type: dict[str, Any]
-    moved = ["%s (%s)" % (node.name, node.op) for node in nodes if devices[node.name] == "cpu"]
-    if on_gpu and moved:
-        listed = ", ".join(moved[:_NAMED_IN_A_NOTE]) + ", ..." * (len(moved) > _NAMED_IN_A_NOTE)
-        details["notes"] = [
-            "TensorFlow ran %d of %d ops on the CPU, not the GPU: %s." % (len(moved), len(nodes), listed)
-        ]
-    return details
 
 
 def _fed(array):

@@ -3,12 +3,11 @@
 from __future__ import absolute_import, division
 
 from ....worker.adapter import BadUsage, as_bool, as_int, as_names, unknown
+from .loading import OF_THE_SESSION
 
 MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
-
-_OF_THE_SESSION = ("allow_soft_placement", "inter_op_parallelism_threads", "intra_op_parallelism_threads")
 
 
 def owners_in(config):
@@ -21,7 +20,7 @@ def owners_in(config):
         for field in owner.DESCRIPTOR.fields
         if not field.message_type
     }
-    owners.update(dict.fromkeys(_OF_THE_SESSION, config))
+    owners.update(dict.fromkeys(OF_THE_SESSION, config))
     return owners
 
 
@@ -51,15 +50,3 @@ def _typed(owner, key, value):
     if field.type == field.TYPE_BOOL:
         return as_bool(key, value)
     return str(value) if field.type == field.TYPE_STRING else as_int(key, value)
-
-
-def apply(config, settings):
-    # type: (Any, dict[str, Any]) -> None
-    owners = owners_in(config) if settings else {}
-    for key, value in settings.items():
-        owner = owners[key]
-        choices = owner.DESCRIPTOR.fields_by_name[key].enum_type
-        if isinstance(value, list):
-            getattr(owner, key).extend(value)
-        else:
-            setattr(owner, key, choices.values_by_name[value].number if choices else value)

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 
-from ....worker.adapter import BadUsage, Refused
+from ....worker.adapter import BadUsage, Refused, executed
 from .profiles import feed_for, profile_range
 
 MYPY = False
@@ -21,6 +21,23 @@ CONFIG_NUMBERS = ("builder_optimization_level", "avg_timing_iterations", "max_au
 _OLD_WORKSPACE_MIB = 256
 # On a machine with no GPU this follows errors that have nothing to do with the driver.
 _DRIVER_NOISE = re.compile(r".*catchCudaError.*\n?")
+
+
+def lines(settings):
+    # type: (dict[str, Any]) -> Any
+    """What sets these on a builder's config: for the adapter, for reproducers, and as the lines of a fix."""
+    for key, value in settings.items():
+        if key == "disabled_tactic_sources":
+            for name in value:
+                yield "config.set_tactic_sources(config.get_tactic_sources() & ~(1 << int(trt.TacticSource.%s)))" % name
+        elif key == "DLA_core" and value < 0:
+            yield "config.default_device_type = trt.DeviceType.GPU"
+        elif key == "DLA_core":
+            yield "config.default_device_type, config.DLA_core = trt.DeviceType.DLA, %d" % value
+        elif isinstance(value, bool):
+            yield "config.%s_flag(trt.BuilderFlag.%s)" % ("set" if value else "clear", key.upper())
+        else:
+            yield "config.%s = %r" % (key, value)
 
 
 def import_bindings():
@@ -74,7 +91,7 @@ class Library(object):
         """The builder, the network, and the parser, which owns the weights."""
         self.prepare(settings)
         builder = self.trt.Builder(self.logger)
-        wanted = ["EXPLICIT_BATCH"] + ["STRONGLY_TYPED"] * bool(settings.get("strongly_typed"))
+        wanted = ["EXPLICIT_BATCH", "STRONGLY_TYPED"] if settings.get("strongly_typed") else ["EXPLICIT_BATCH"]
         known = self.trt.NetworkDefinitionCreationFlag.__members__
         network = builder.create_network(sum(1 << int(known[name]) for name in wanted if name in known))
         parser = self.trt.OnnxParser(network, self.logger)
@@ -108,20 +125,15 @@ class Library(object):
     def _configure(self, config, settings):
         # type: (Any, dict[str, Any]) -> None
         trt = self.trt
-        for name, flag in trt.BuilderFlag.__members__.items():
-            if name.lower() in settings:
-                (config.set_flag if settings[name.lower()] else config.clear_flag)(flag)
-        for name in CONFIG_NUMBERS:
-            if name in settings and hasattr(config, name):
-                setattr(config, name, settings[name])
+        known = [name.lower() for name in trt.BuilderFlag.__members__]
+        known += [name for name in CONFIG_NUMBERS + ("DLA_core",) if hasattr(config, name)]
+        taken = {key: value for key, value in settings.items() if key in known}
+        taken["disabled_tactic_sources"] = set(settings.get("disabled_tactic_sources", ())) & set(self.tactic_sources())
+        executed(lines(taken), config=config, trt=trt)
         if not hasattr(config, "set_memory_pool_limit"):
             config.max_workspace_size = settings.get("workspace", _OLD_WORKSPACE_MIB) << 20
         elif "workspace" in settings:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings["workspace"] << 20)
-        if settings.get("DLA_core", -1) >= 0:
-            config.default_device_type, config.DLA_core = trt.DeviceType.DLA, settings["DLA_core"]
-        for name in set(settings.get("disabled_tactic_sources", ())).intersection(self.tactic_sources()):
-            config.set_tactic_sources(config.get_tactic_sources() & ~(1 << int(getattr(trt.TacticSource, name))))
 
     def tactic_sources(self):
         # type: () -> list[str]

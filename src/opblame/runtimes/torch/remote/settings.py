@@ -7,26 +7,15 @@ import numbers
 
 import torch
 
-from ....worker.adapter import BadUsage, as_bool, as_int, describe, unknown
+from ....worker.adapter import BadUsage, as_bool, as_int, describe, executed, unknown
+from .loading import GETTERS, lines
 
 MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
-# Functions that act as settings, and those that read them back.
-_GETTERS = {
-    "set_num_threads": "get_num_threads",
-    "set_float32_matmul_precision": "get_float32_matmul_precision",
-    "use_deterministic_algorithms": "are_deterministic_algorithms_enabled",
-    "_C._set_nnpack_enabled": "_C._get_nnpack_enabled",
-    "_C._set_graph_executor_optimize": "_C._get_graph_executor_optimize",
-    "backends.mha.set_fastpath_enabled": "backends.mha.get_fastpath_enabled",
-    "backends.cuda.enable_flash_sdp": "backends.cuda.flash_sdp_enabled",
-    "backends.cuda.enable_mem_efficient_sdp": "backends.cuda.mem_efficient_sdp_enabled",
-    "backends.cuda.enable_cudnn_sdp": "backends.cuda.cudnn_sdp_enabled",
-}
 # What chooses kernels, and a model's own code may change.
-_WATCHED = sorted(_GETTERS) + [
+_WATCHED = sorted(GETTERS) + [
     "backends.mkldnn.enabled",
     "backends.cudnn.enabled",
     "backends.cudnn.benchmark",
@@ -51,18 +40,14 @@ def read(key):
     """None where this release lacks it."""
     try:
         found = resolve(key)
-        return resolve(_GETTERS[key])() if key in _GETTERS else found
+        return resolve(GETTERS[key])() if key in GETTERS else found
     except (AttributeError, AssertionError, RuntimeError):
         return None
 
 
 def write(key, value):
     # type: (str, Any) -> None
-    owner, _, name = key.rpartition(".")
-    if key in _GETTERS:
-        resolve(key)(value)
-    else:
-        setattr(resolve(owner), name, value)
+    executed(lines({key: value}), torch=torch)
 
 
 def current():
@@ -112,7 +97,8 @@ def uses_tf32(device):
         return False
     convolutions = ["backends.cudnn.allow_tf32", "backends.cudnn.conv.fp32_precision"]
     products = ["backends.cuda.matmul.allow_tf32", "backends.cuda.matmul.fp32_precision"]
-    return any(read(key) in (True, "tf32") for key in products + convolutions * bool(read("backends.cudnn.enabled")))
+    keys = products + convolutions if read("backends.cudnn.enabled") else products
+    return any(read(key) in (True, "tf32") for key in keys)
 
 
 def autocast_type(device):
