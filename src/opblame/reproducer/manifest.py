@@ -15,7 +15,10 @@ SCHEMA = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """`symptom` is "differs", "refused", "crashed" or "hung". `holds` lists what of the user's is in the folder."""
+    """What a reproducer was made on, and what it shows.
+
+    `symptom` is "differs", "refused", "crashed" or "hung". `holds` lists what of the user's is in the folder.
+    """
 
     schema: int = SCHEMA
     runtime: str

@@ -45,7 +45,7 @@ def _unnamed_first(recheck: Recheck, piece: Piece, symptom: Symptom, real_values
     if is_in_a_sequence(symptom):
         return
     output = list(piece.graph.outputs).index(symptom.comparison.tensor) if symptom.comparison else None
-    values = ("values",) * (real_values or _has_inner_weights(piece))
+    values = ("values",) if real_values or _has_inner_weights(piece) else ()
     if (found := editor_of(piece.graph).anonymous(piece.graph)) is not None:
         graph, names = found
         *earlier, feeds = ({names.get(name, name): array for name, array in step.items()} for step in piece.steps)

@@ -19,7 +19,7 @@ _WORST_OF_A_SOUND_KERNEL = 1.5
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element is right if it equals `expected` or is under `allowed` away. `fewest` wrong ones show the fault."""
+    """What is right: an element that equals `expected` or is under `allowed` away. `fewest` wrong ones are a fault."""
 
     expected: Array
     allowed: Array

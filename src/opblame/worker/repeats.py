@@ -60,7 +60,7 @@ def distance(first, second):
 
 
 class Repeats(object):
-    """`unstable` holds the positions of the outputs that ever changed."""
+    """Runs of one call. `unstable` holds the positions of the outputs that ever changed."""
 
     def __init__(self, run, runs, spare_seconds):
         # type: (Any, int, float) -> None

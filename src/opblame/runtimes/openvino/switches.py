@@ -23,7 +23,7 @@ _INSTRUCTIONS = ("AVX512_CORE", "AVX2", "SSE41")
 
 def switches(target: Target) -> Iterator[Switch]:
     on_cpu = target.device == "cpu"
-    yield from (switch for switch in (*_CPU * on_cpu, *_ANY_DEVICE) if _is_taken(target, switch))
+    yield from (switch for switch in (_CPU + _ANY_DEVICE if on_cpu else _ANY_DEVICE) if _is_taken(target, switch))
     if on_cpu and not target.fingerprint.get("architecture", "").lower().startswith(("arm", "aarch")):
         limit = target.env.get("ONEDNN_MAX_CPU_ISA", "").upper()
         for name in _INSTRUCTIONS[_INSTRUCTIONS.index(limit) + 1 if limit in _INSTRUCTIONS else 0 :]:

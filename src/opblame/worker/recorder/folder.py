@@ -133,7 +133,7 @@ def summary(out):
     counts = [len(manifest.get("calls", ())) for manifest in manifests]
     calls, models = sum(counts), len(list(filter(None, counts)))
     if calls:
-        plurals = ["s" * (count != 1) for count in (calls, models)]
+        plurals = ["" if count == 1 else "s" for count in (calls, models)]
         return calls, "Recorded %d call%s of %d model%s in %s." % (calls, plurals[0], models, plurals[1], out)
     if manifests:
         return 0, "The application loaded a model and never ran it."

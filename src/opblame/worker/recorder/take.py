@@ -16,8 +16,9 @@ class Occupied(Exception):
 
 
 class Take(object):
-    """Writes into `path`: a draft where there is an earlier recording, and else `out`, so a power cut hides nothing.
+    """A recording under way.
 
+    Its `path` is a draft where there is an earlier recording, and else `out`, so a power cut hides nothing.
     After `end`, `is_in` says whether `out` holds this recording, and `words` is what to tell the user.
     """
 

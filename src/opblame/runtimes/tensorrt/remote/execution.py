@@ -26,7 +26,7 @@ def _numpy_type(name, kind, layout):
 
 
 class Engine(object):
-    """`inputs` and `outputs` map names to numpy types, in the engine's order."""
+    """An engine on the GPU. `inputs` and `outputs` map names to numpy types, in the engine's order."""
 
     def __init__(self, library, cuda, plan, settings):
         # type: (Any, Any, bytes, dict[str, Any]) -> None

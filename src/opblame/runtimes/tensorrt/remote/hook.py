@@ -39,7 +39,7 @@ def _deserialized(runtime, serialized_engine=None, *_, **__):
 
 def _by_batch(context, batch_size=1, bindings=(), stream_handle=0, *_, **__):
     # type: (Any, int, Any, int, *Any, **Any) -> Any
-    batch = (batch_size,) * bool(context.engine.has_implicit_batch_dimension)
+    batch = (batch_size,) if context.engine.has_implicit_batch_dimension else ()
     return _watch(context, stream_handle, lambda: _bound(context, bindings, batch))
 
 

@@ -26,8 +26,12 @@ def known_keys(driver):
     trt = driver.library.trt
     keys = [name.lower() for name in trt.BuilderFlag.__members__] + list(PROFILE_KEYS)
     keys += [name for name in CONFIG_NUMBERS if hasattr(trt.IBuilderConfig, name)]
-    keys += ["strongly_typed"] * hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
-    keys += ["disabled_tactic_sources"] * hasattr(trt, "TacticSource") + ["calibration_cache"] * ("int8" in keys)
+    present = {
+        "strongly_typed": hasattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED"),
+        "disabled_tactic_sources": hasattr(trt, "TacticSource"),
+        "calibration_cache": "int8" in keys,
+    }
+    keys += sorted(key for key in present if present[key])
     return keys + ["workspace", "DLA_core", "plugins", "timing_cache"]
 
 

@@ -18,7 +18,7 @@ def _part(name):
 
 
 class Runtime(Adapter):
-    """A model is built once a process. Its `source` says where its files are, and which function makes it."""
+    """PyTorch. A model is built once a process, from the files and the function that its `source` names."""
 
     def __init__(self, device):
         # type: (str) -> None

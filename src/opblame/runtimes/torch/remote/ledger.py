@@ -12,7 +12,10 @@ if MYPY:
 
 
 class Ledger(object):
-    """`emit(step)` records a write through a view. `stranger(name, tensor)` hears of a tensor that no step made."""
+    """The names of a trace's tensors.
+
+    `emit(step)` records a write through a view. `stranger(name, tensor)` hears of a tensor that no step made.
+    """
 
     def __init__(self, device, emit, stranger):
         # type: (Any, Any, Any) -> None

@@ -18,7 +18,7 @@ if MYPY:
 
 
 class TorchSession(Session):
-    """The package's `forward` lists the model's inputs, and where each output lies in its result."""
+    """A model or a cut. The package's `forward` lists the model's inputs, and where each output lies in its result."""
 
     def __init__(self, live, model, flags, options):
         # type: (Any, Any, dict[str, Any], dict[str, Any]) -> None

@@ -54,8 +54,9 @@ class Frame(object):
 
 
 class Tracer(object):
-    """`opaque` are the paths of modules to take whole. `failure` is how the model is known to end, if badly.
+    """Records a model's calls as steps.
 
+    `opaque` are the paths of modules to take whole. `failure` is how the model is known to end, if badly.
     After an "error", a step that raises is done by its twin. After a "crash" all are, as any might be the one.
     """
 
@@ -125,7 +126,7 @@ class Tracer(object):
         step.update(op=op, call=path, name=owner or frame.name)
         in_place = (op.endswith("_") and not op.endswith("__")) or op in _AUGMENTED or op == "__setitem__"
         in_place |= kwargs.get("inplace") is True or (parts[0] == "nn" and _says_in_place(function, args))
-        written = tensors_in(kwargs.get("out")) or given[:1] * in_place
+        written = tensors_in(kwargs.get("out")) or (given[:1] if in_place else [])
         state = _random_state(self.live.device)
         result = self._compute(step, function, args, kwargs, written)
         made = written if op == "__setitem__" else tensors_in(result)

@@ -126,7 +126,7 @@ def _dequantized(module, dtype):
         elif module.padding_mode != "zeros":
             raise TypeError("a quantised %s with %s padding has no equivalent in floats" % (kind, module.padding_mode))
         else:
-            names = ["stride", "padding", "dilation", "groups"] + ["output_padding"] * ("Transpose" in kind)
+            names = ["stride", "padding", "dilation", "groups"] + (["output_padding"] if "Transpose" in kind else [])
             convolve = getattr(functional, ("conv_transpose" if "Transpose" in kind else "conv") + kind[-2:])
             y = convolve(x, weight, bias, **{name: getattr(module, name) for name in names})
         return y.clamp(min=0) if "ReLU" in kind else y
