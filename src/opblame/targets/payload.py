@@ -38,7 +38,7 @@ def sources() -> dict[str, str]:
 
 def recorder_sources() -> dict[str, str]:
     hooks = {module: name for name, runtime in runtimes().items() for module in runtime.recorded}
-    own = _package(lambda name: _is_for_recording(name) or name == "worker/machine.py")
+    own = _package(lambda name: _is_for_recording(name) or name in ("worker/hints.py", "worker/machine.py"))
     return own | {"worker/recorder/hooks.json": json.dumps(hooks, indent=1)}
 
 

@@ -5,9 +5,7 @@ from __future__ import absolute_import, division
 import contextlib
 import difflib
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from .hints import Any  # noqa: F401
 
 
 class Refused(Exception):

@@ -11,10 +11,7 @@ import traceback
 
 from . import machine, wire
 from .adapter import BadUsage, Refused, Unavailable, describe
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from .hints import Any  # noqa: F401
 
 _PACKAGE = __name__.partition(".")[0]
 _KINDS = ((BadUsage, "usage"), (Unavailable, "unavailable"), (Refused, "refused"), (MemoryError, "memory"))

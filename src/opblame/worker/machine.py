@@ -14,9 +14,7 @@ try:
 except ImportError:  # Minimal builds of Python leave it out.
     ctypes = None  # type: ignore[assignment]
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from .hints import Any  # noqa: F401
 
 _F_SETPIPE_SZ = 1031
 # The instruction sets by which runtimes choose their kernels.

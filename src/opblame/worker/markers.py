@@ -11,11 +11,8 @@ import contextlib
 
 import numpy as np
 
+from .hints import Any  # noqa: F401
 from .machine import call_libc
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _M_PERTURB = -6
 

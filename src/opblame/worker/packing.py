@@ -7,11 +7,8 @@ import re
 import numpy as np
 
 from . import wire
+from .hints import Any  # noqa: F401
 from .wire import BadFrame
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 TAG = "$"
 MAX_RANK = 32

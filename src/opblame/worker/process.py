@@ -13,10 +13,7 @@ import traceback
 
 from . import machine, wire
 from .child import flush
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from .hints import Any  # noqa: F401
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 MOST_LOG_BYTES = 64 << 10

@@ -6,9 +6,7 @@ import time
 
 import numpy as np
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from .hints import Any  # noqa: F401
 
 MOST_SPARE_RUNS = 200
 MOST_VARIANTS = 3

@@ -6,9 +6,7 @@ import hashlib
 
 import numpy as np
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from .hints import Any  # noqa: F401
 
 BUCKETS = 256
 SUM_OF_SQUARES, NANS, POSITIVE_INFINITIES, NEGATIVE_INFINITIES, SIZE = range(BUCKETS, BUCKETS + 5)

@@ -9,10 +9,7 @@ import shutil
 import tempfile
 
 from . import wire
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from .hints import Any  # noqa: F401
 
 
 class Store(object):

@@ -13,12 +13,9 @@ import sys
 import tempfile
 
 from . import child, machine, wire
+from .hints import Any  # noqa: F401
 from .process import ENDING_SIGNALS, Process
 from .store import Store
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 class Supervisor(object):

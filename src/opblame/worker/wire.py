@@ -7,9 +7,7 @@ import json
 import struct
 import sys
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from .hints import Any  # noqa: F401
 
 MAGIC = b"opb1"
 PREFIX = struct.Struct("<4sIQ")

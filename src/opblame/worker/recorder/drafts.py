@@ -16,9 +16,7 @@ import os
 import re
 import shutil
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ..hints import Any  # noqa: F401
 
 NAME = r"\.opblame-(report|recording)-[0-9a-f]{8}$"
 _WORK = ".moving"

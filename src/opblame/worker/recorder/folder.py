@@ -8,11 +8,8 @@ import json
 import os
 import re
 
+from ..hints import Any  # noqa: F401
 from . import drafts
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 SCHEMA = 1
 INDEX, MANIFEST, NOTES = "recording.json", "calls.json", "recording-notes.txt"

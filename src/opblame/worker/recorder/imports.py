@@ -5,9 +5,7 @@ from __future__ import absolute_import, division
 import os
 import sys
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ..hints import Any  # noqa: F401
 
 settings = {}  # type: dict[str, Any]
 

@@ -12,13 +12,10 @@ import zlib
 
 import numpy as np
 
+from ..hints import Any  # noqa: F401
 from . import folder, surroundings
 from .imports import settings
 from .tap import guarded, note
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 LARGEST_MODEL = 2 << 30
 LARGEST_TENSOR = 256 << 20

@@ -11,13 +11,10 @@ import signal
 import subprocess
 import sys
 
+from ..hints import Any  # noqa: F401
 from . import drafts, folder
 from .bootstrap import PACKAGE
 from .take import Occupied, Take
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 CALLS = 4
 PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")

@@ -12,11 +12,8 @@ import sys
 import threading
 import time
 
+from ..hints import Any  # noqa: F401
 from . import drafts, folder, launch
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 # A frame is one of these, a size, and that many bytes. An empty STDIN is the end of the input.
 JOB, STDIN, SIGNAL = b"J", b"I", b"S"

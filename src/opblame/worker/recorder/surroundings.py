@@ -6,9 +6,7 @@ import os
 import re
 import sys
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ..hints import Any  # noqa: F401
 
 _STANDARD = os.path.dirname(os.__file__)
 _installed = {}  # type: dict[str, dict[str, str]]

@@ -4,11 +4,8 @@ from __future__ import absolute_import, division
 
 import os
 
+from ..hints import Any  # noqa: F401
 from . import drafts, folder
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 class Occupied(Exception):

@@ -6,12 +6,9 @@ import functools
 import threading
 import weakref
 
+from ..hints import Any  # noqa: F401
 from . import drafts, folder
 from .imports import settings
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _MOST_NOTES = 20
 _noted = set()  # type: set[str]

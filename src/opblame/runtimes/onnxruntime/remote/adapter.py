@@ -18,13 +18,10 @@ from ....worker.adapter import (
     refusals,
     unknown,
 )
+from ....worker.hints import Any  # noqa: F401
 from ...onnx_probe import RELU
 from .binary import Binary
 from .loading import CPU, CUDA, TENSORRT, Loaded, Loading, option_lines
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _SUFFIX = "ExecutionProvider"
 _ALIASES = {"gpu": "cuda", "trt": "tensorrt", "directml": "dml"}

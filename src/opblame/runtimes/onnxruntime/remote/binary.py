@@ -7,9 +7,7 @@ import mmap
 import os
 import re
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 _ENDINGS = [
     "Fusion",

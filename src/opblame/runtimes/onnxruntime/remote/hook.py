@@ -9,12 +9,9 @@ import re
 
 import numpy as np
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
 from ....worker.recorder.tap import Attached, Tap, note
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _tap, _known = Tap(), Attached()
 

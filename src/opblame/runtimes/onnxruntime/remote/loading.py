@@ -7,10 +7,7 @@ import inspect
 import os
 
 from ....worker.adapter import Session, executed, refusals
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 _FALLBACKS = {CPU: [], TENSORRT: [CUDA, CPU]}

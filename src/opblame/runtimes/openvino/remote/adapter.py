@@ -7,12 +7,9 @@ import tempfile
 
 from ....worker import markers
 from ....worker.adapter import Adapter, BadUsage, Unavailable, describe, refusals, unknown
+from ....worker.hints import Any  # noqa: F401
 from ...onnx_probe import RELU
 from .loading import Loading
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _PRECISIONS = {"f16": "float16", "bf16": "bfloat16"}
 

@@ -4,13 +4,10 @@ from __future__ import absolute_import, division
 
 import os
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
 from ....worker.recorder.tap import Attached, Tap
 from ...onnxruntime.remote.hook import onnx_model
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _tap, _known = Tap(), Attached()
 

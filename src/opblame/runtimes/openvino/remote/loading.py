@@ -6,10 +6,7 @@ import importlib
 import sys
 
 from ....worker.adapter import Refused, Session, executed, refusals
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 
 def lines(settings):

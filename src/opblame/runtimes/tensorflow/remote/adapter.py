@@ -7,14 +7,11 @@ import os
 import re
 
 from ....worker.adapter import Adapter, BadUsage
+from ....worker.hints import Any  # noqa: F401
 from . import freezing
 from . import settings as rewriter
 from .loading import Loading
 from .placement import Traced
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 class Runtime(Loading, Adapter):

@@ -8,10 +8,7 @@ import importlib
 import os
 
 from ....worker.adapter import BadUsage, describe
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 _VARIABLE_READS = {"RefSwitch": "Switch", "RefIdentity": "Identity", "RefEnter": "Enter"}
 _NAMES = {"keras": "Keras model", "saved_model": "SavedModel", "checkpoint": "checkpoint"}

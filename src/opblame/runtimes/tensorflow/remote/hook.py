@@ -6,13 +6,10 @@ import sys
 
 import numpy as np
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
 from ....worker.recorder.tap import Attached, Tap, guarded
 from . import hook_freezing as freezing
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _tap, _known = Tap(), Attached()
 _MODE_MATTERS = ("Dropout", "BatchNormalization", "GaussianNoise", "Random")

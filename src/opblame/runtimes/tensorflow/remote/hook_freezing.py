@@ -11,11 +11,8 @@ import tempfile
 import threading
 import warnings
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
-
-MYPY = False
-if MYPY:
-    from typing import Any, Iterator  # noqa: F401
 
 _PLAIN_FORMS = {"RefSwitch": "Switch", "RefIdentity": "Identity", "RefEnter": "Enter", "ReadVariableOp": "Identity"}
 _PLAIN_FORMS.update(AssignAdd="Add", AssignSub="Sub", Assign="Identity")
@@ -141,7 +138,7 @@ class _OthersOnly(object):
 
 @contextlib.contextmanager
 def _quietly():
-    # type: () -> Iterator[None]
+    # type: () -> Any
     """Tracing repeats the model's prints, and Grappler logs from C++. What other threads write still gets out."""
     sys.stderr.flush()
     stdout, stderr = sys.stdout, os.dup(2)

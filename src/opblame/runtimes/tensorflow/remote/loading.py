@@ -7,12 +7,9 @@ import os
 import re
 
 from ....worker.adapter import BadUsage, Unavailable, executed
+from ....worker.hints import Any  # noqa: F401
 from .marking import Marker
 from .session import Loaded, refusals
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 OF_THE_SESSION = ("allow_soft_placement", "inter_op_parallelism_threads", "intra_op_parallelism_threads")
 _OF_THE_OLD_OPTIMIZER = re.compile(r"do_|opt_level$|max_folded_constant|(cpu_)?global_jit")

@@ -4,9 +4,7 @@ from __future__ import absolute_import, division
 
 import numpy as np
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 _COPIES = 3
 _POWERS, _POWERS_WITHOUT_SIZES = range(6, 23), range(6, 25)

@@ -6,10 +6,7 @@ import collections
 import hashlib
 
 from ....worker.adapter import Session
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 _PLUMBING = ("Const", "Identity", "NoOp", "Placeholder", "PlaceholderWithDefault")
 _NAMED_IN_A_NOTE = 5

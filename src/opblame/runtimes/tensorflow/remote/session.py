@@ -8,10 +8,7 @@ import re
 import numpy as np
 
 from ....worker.adapter import Refused, Session, describe
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 
 @contextlib.contextmanager

@@ -11,15 +11,12 @@ import tempfile
 import numpy as np
 
 from ....worker.adapter import Adapter, BadUsage, Built, Refused, Session, Unavailable, describe
+from ....worker.hints import Any  # noqa: F401
 from ...onnx_probe import RELU
 from . import settings as known
 from .building import write_file
 from .cuda import Cuda
 from .drivers import ByTrtexec, find_driver
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _KEPT_ENGINES = 4
 _UNTESTED = (

@@ -9,11 +9,8 @@ import re
 import sys
 
 from ....worker.adapter import BadUsage, Refused, executed
+from ....worker.hints import Any  # noqa: F401
 from .profiles import feed_for, profile_range
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_bindings", "tensorrt_rtx_bindings")
 CONFIG_NUMBERS = ("builder_optimization_level", "avg_timing_iterations", "max_aux_streams", "max_num_tactics")

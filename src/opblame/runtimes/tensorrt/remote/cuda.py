@@ -5,10 +5,7 @@ from __future__ import absolute_import, division
 import ctypes
 
 from ....worker.adapter import Refused, Unavailable
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 _CAPABILITY_MAJOR = 75
 

@@ -7,14 +7,11 @@ import os
 import struct
 
 from ....worker.adapter import Unavailable
+from ....worker.hints import Any  # noqa: F401
 from .building import Library, import_bindings, read_file, write_file
 from .cuda import Cuda
 from .execution import Engine
 from .trtexec import Trtexec, find_trtexec
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 def find_driver():

@@ -5,11 +5,8 @@ from __future__ import absolute_import, division
 import numpy as np
 
 from ....worker.adapter import BadUsage, Refused
+from ....worker.hints import Any  # noqa: F401
 from .profiles import feed_for
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 # The bindings' own nptype() fails on numpy 1.24 and later.
 _NUMPY_TYPES = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "UINT8": "u1", "INT32": "i4", "INT64": "i8", "BOOL": "?"}

@@ -6,12 +6,9 @@ import ctypes
 
 import numpy as np
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
 from ....worker.recorder.tap import Attached, Tap, note
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _NUMPY_TYPES = {"FLOAT": "f4", "HALF": "f2", "INT8": "i1", "UINT8": "u1", "INT32": "i4", "INT64": "i8", "BOOL": "?"}
 _tap, _known = Tap(), Attached()

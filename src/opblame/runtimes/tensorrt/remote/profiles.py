@@ -2,9 +2,7 @@
 
 from __future__ import absolute_import, division
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 PROFILE_KEYS = ("min_shapes", "opt_shapes", "max_shapes")
 

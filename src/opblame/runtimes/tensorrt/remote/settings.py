@@ -7,14 +7,11 @@ import os
 import re
 
 from ....worker.adapter import BadUsage, as_bool, as_int, as_names, unknown
+from ....worker.hints import Any  # noqa: F401
 from .building import CONFIG_NUMBERS
 from .drivers import ByTrtexec
 from .profiles import PROFILE_KEYS
 from .trtexec import TRTEXEC_OPTIONS
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _NUMBERS = CONFIG_NUMBERS + ("workspace", "DLA_core")
 

@@ -14,11 +14,8 @@ import tempfile
 import numpy as np
 
 from ....worker.adapter import BadUsage, Refused
+from ....worker.hints import Any  # noqa: F401
 from .profiles import profile_range
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 # Each setting's spellings, the newest first. One that starts with ! is given when the setting is false.
 TRTEXEC_OPTIONS = {

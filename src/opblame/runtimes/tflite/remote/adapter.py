@@ -3,11 +3,8 @@
 from __future__ import absolute_import, division
 
 from ....worker.adapter import Adapter, BadUsage, as_bool, as_int, as_names, unknown
+from ....worker.hints import Any  # noqa: F401
 from .loading import DELEGATES, RESOLVER, Loading
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 class Runtime(Loading, Adapter):

@@ -2,12 +2,9 @@
 
 from __future__ import absolute_import, division
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
 from ....worker.recorder.tap import Attached, Tap
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _tap, _known = Tap(), Attached()
 

@@ -13,10 +13,7 @@ import warnings
 import numpy as np
 
 from ....worker.adapter import BadUsage, Session, describe, executed, refusals
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 RESOLVER = "experimental_op_resolver_type"
 DELEGATES = "experimental_delegates"

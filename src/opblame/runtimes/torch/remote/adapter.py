@@ -6,10 +6,7 @@ import importlib
 import re
 
 from ....worker.adapter import Adapter, BadUsage, Unavailable, describe, refusals
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 
 def _part(name):

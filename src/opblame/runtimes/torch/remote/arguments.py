@@ -8,11 +8,8 @@ import numbers
 import numpy as np
 import torch
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.wire import TEXT
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _PYTHON_TYPES = {float: "float64", int: "int64", bool: "bool"}  # type: dict[Any, str]
 _TORCH_CONSTANTS = tuple(getattr(torch, name) for name in ("dtype", "layout", "memory_format") if hasattr(torch, name))

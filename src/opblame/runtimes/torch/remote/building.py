@@ -19,13 +19,10 @@ import numpy as np
 import torch
 
 from ....worker.adapter import BadUsage, describe, unknown
+from ....worker.hints import Any  # noqa: F401
 from . import settings
 from .arguments import tensors_in
 from .tensors import to_array
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 # Python 2 empties the globals of a module that is replaced, while an earlier model still uses them.
 _imported = []  # type: list[Any]

@@ -7,11 +7,8 @@ import re
 
 import torch
 
+from ....worker.hints import Any  # noqa: F401
 from . import settings
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _FUSED = re.compile(
     r"(aten::)?_(transform|nested_|masked_softmax|\w*(multi_head|flash|efficient|cudnn|fused)_attention)"

@@ -5,14 +5,11 @@ from __future__ import absolute_import, division
 import os
 import sys
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
 from ....worker.recorder.tap import Attached, Tap, guarded, note
 from . import hook_saving
 from .hook_inputs import inputs_of
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _known = Attached()
 _MOST_KEYS = 6

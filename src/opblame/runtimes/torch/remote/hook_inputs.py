@@ -4,11 +4,8 @@ from __future__ import absolute_import, division
 
 import inspect
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 def inputs_of(torch, module, arguments, keywords):

@@ -9,13 +9,10 @@ import sys
 import time
 import warnings
 
+from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import folder, journal
 from ....worker.recorder.tap import guarded, note
 from .hook_inputs import inputs_of
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _PATIENCE = 120
 _NAME = "model.pt"

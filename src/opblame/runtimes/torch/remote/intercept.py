@@ -14,9 +14,7 @@ import sys
 import torch
 import torch.nn.functional
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 OPERATORS = "add sub mul div truediv floordiv mod pow matmul and or xor lshift rshift"
 _SPECIAL = ["__%s%s__" % (form, name) for name in OPERATORS.split() for form in ("", "r", "i")]

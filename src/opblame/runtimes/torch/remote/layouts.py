@@ -4,9 +4,7 @@ from __future__ import absolute_import, division
 
 import numpy as np
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 
 def strides_for(layout, shape):

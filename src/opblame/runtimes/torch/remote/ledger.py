@@ -4,11 +4,8 @@ from __future__ import absolute_import, division
 
 import collections
 
+from ....worker.hints import Any  # noqa: F401
 from .tensors import copy_of, is_dense, layout_of
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 class Ledger(object):

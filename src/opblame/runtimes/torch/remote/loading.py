@@ -1,8 +1,6 @@
 """How PyTorch takes its settings: for the adapter, for reproducers, and as the lines of a fix."""
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 # Functions that act as settings, and those that read them back.
 GETTERS = {

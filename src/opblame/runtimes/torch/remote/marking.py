@@ -5,9 +5,7 @@ from __future__ import absolute_import, division
 import numpy as np
 import torch
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 _MIB = 1 << 20
 # The allocator has one pool for requests up to 1 MiB, in segments of 2 MiB, and another for the rest.

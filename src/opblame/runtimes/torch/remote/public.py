@@ -5,9 +5,7 @@ A setting or another release then chooses the path as it does for the user's mod
 
 import torch
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 
 def _transformer_encoder_layer_fwd(src, width, heads, *rest):

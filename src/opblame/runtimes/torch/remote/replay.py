@@ -6,14 +6,11 @@ import functools
 
 import torch
 
+from ....worker.hints import Any  # noqa: F401
 from . import public, settings
 from .arguments import decode, tensors_in
 from .layouts import written_through
 from .tensors import copy_of, from_array, to_array
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 def replay(steps, values, live, layouts, keep=None):

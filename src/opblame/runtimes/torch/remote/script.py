@@ -7,9 +7,7 @@ import re
 
 import torch
 
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
+from ....worker.hints import Any  # noqa: F401
 
 _PLAIN = {
     "prim::ListConstruct": lambda *items: list(items),

@@ -5,16 +5,13 @@ from __future__ import absolute_import, division
 import torch
 
 from ....worker.adapter import Session, refusals
+from ....worker.hints import Any  # noqa: F401
 from . import settings
 from .arguments import tensors_in
 from .marking import mark_free_memory
 from .replay import replay
 from .sketches import can_sketch, sketches
 from .tensors import from_array, to_array
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 class TorchSession(Session):

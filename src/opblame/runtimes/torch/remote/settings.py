@@ -8,11 +8,8 @@ import numbers
 import torch
 
 from ....worker.adapter import BadUsage, as_bool, as_int, describe, executed, unknown
+from ....worker.hints import Any  # noqa: F401
 from .loading import GETTERS, lines
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 # What chooses kernels, and a model's own code may change.
 _WATCHED = sorted(GETTERS) + [

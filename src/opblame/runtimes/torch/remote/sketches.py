@@ -5,11 +5,8 @@ from __future__ import absolute_import, division
 import torch
 
 from ....worker import sketch
+from ....worker.hints import Any  # noqa: F401
 from .tensors import dtype_name, is_dense, to_array
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _signs = {}  # type: dict[str, Any]
 

@@ -5,11 +5,8 @@ from __future__ import absolute_import, division
 import numpy as np
 import torch
 
+from ....worker.hints import Any  # noqa: F401
 from .layouts import placement
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 _IN_NUMPY = ("float16", "float32", "float64", "uint8", "int8", "int16", "int32", "int64", "bool")
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ....worker.adapter import BadUsage, describe
+from ....worker.hints import Any  # noqa: F401
 from . import script, settings, twin
 from .arguments import Unspeakable, encode, named_tensors_in, tensors_in
 from .building import version_of
@@ -20,10 +21,6 @@ from .intercept import ESCAPES, OPERATORS, intercepted
 from .ledger import Ledger
 from .replay import replay
 from .tensors import copy_of, distance, dtype_name, is_float
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 ROOT = "(model)"
 _AUGMENTED = ["__i%s__" % name for name in OPERATORS.split()]

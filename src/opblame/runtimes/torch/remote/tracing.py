@@ -10,14 +10,11 @@ import sys
 import torch
 
 from ....worker.adapter import BadUsage, describe
+from ....worker.hints import Any  # noqa: F401
 from . import settings, twin
 from .building import seed, weights_of
 from .tensors import distance, from_array, is_float, to_array
 from .tracer import ROOT, Tracer
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 # A twin makes these calls where the model does not, or the reverse.
 _CONVERSIONS = ("to", "type", "type_as", "float", "double", "half", "bfloat16", "cpu", "cuda", "contiguous", "reshape")

@@ -8,15 +8,12 @@ import re
 import numpy as np
 import torch
 
+from ....worker.hints import Any  # noqa: F401
 from . import settings
 from .arguments import decode, mapped, tensors_in
 from .fused import unfused
 from .replay import run_step
 from .tensors import dtype_name, from_array, is_dense, is_float, to_array
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 CPU = torch.device("cpu")
 _PLAIN = {"set_num_threads": 1, "backends.mkldnn.enabled": False}
