@@ -193,7 +193,7 @@ def test_a_folder_with_an_accent_between_python_2_and_3(inputs):
     done = run(python, "carry.py", "--out", "andré", "--", sys.executable, APP, MODEL, inputs)
     assert done.returncode == 0
     assert_has_the_calls("andré", inputs)
-    add_note = "import sys; from opblame_recording.recorder import tap; tap.note('kept'); sys.exit(5)"
+    add_note = "import sys; from opblame_recording.worker.recorder import tap; tap.note('kept'); sys.exit(5)"
     for launcher in (RECORD, (python, "carry.py"), (sys.executable, "carry.py")):
         done = run(*launcher, "--out", "josé", "--", python, "-c", add_note)
         assert done.returncode == 5 and done.stderr.endswith(b"opblame: kept\n")

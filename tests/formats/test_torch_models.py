@@ -147,7 +147,7 @@ def test_sketching_with_torch_matches_numpy(new):
     """The code that a GPU runs, on the CPU."""
     script = b"""
 import numpy as np, torch
-from opblame_worker.runtimes.torch.sketches import sketch, sketches
+from opblame_worker.runtimes.torch.remote.sketches import sketch, sketches
 tensors = [torch.randn(3, 50001).t(), torch.randn(7).half(), torch.randn(65536), torch.tensor([1, np.inf])]
 for found, tensor in zip(sketches(tensors), tensors):
     np.testing.assert_allclose(found.sketch, sketch.sketch(tensor.numpy()), atol=1e-9)

@@ -107,9 +107,9 @@ class Trtexec(object):
         dynamic = [name for name in declared if -1 in declared[name]]
         ranges = {name: profile_range(name, declared[name], feeds[name].shape, settings) for name in dynamic}
         arguments = ["--onnx=" + path, "--saveEngine=" + plan] + self._options(settings, TRTEXEC_OPTIONS)
-        arguments += [self.spelling("--skipInference") or "--buildOnly"] + (
-            ["--explicitBatch"] if self.major < 8 else []
-        )
+        arguments.append(self.spelling("--skipInference") or "--buildOnly")
+        if self.major < 8:
+            arguments.append("--explicitBatch")
         for end, option in enumerate(("--minShapes", "--optShapes", "--maxShapes")):
             arguments += self._pairs(option, {name: shapes[end] for name, shapes in ranges.items()})
         self._check_nothing_made_up(self._succeed(arguments))
