@@ -26,7 +26,14 @@ def test_an_install_does_the_main_job_and_brings_no_framework(source, tmp_path):
     subprocess.run([UV, "venv", "-q", "-p", sys.executable, programs.parent], check=True)
     subprocess.run([UV, "pip", "install", "-q", "-p", programs / "python", source(tmp_path)], check=True)
     listed = subprocess.check_output([UV, "pip", "list", "-q", "--format", "json", "-p", programs / "python"])
-    assert not {each["name"] for each in json.loads(listed)} & {"tensorflow", "torch", "openvino", "ai-edge-litert"}
+    heavy = {"tensorflow", "tensorboard", "torch", "openvino", "ai-edge-litert"}
+    assert not {each["name"] for each in json.loads(listed)} & heavy
+    shipped = {path.name for path in programs.parent.glob("lib/*/site-packages/opblame/formats/graphdef/descriptors.*")}
+    assert shipped == {"descriptors.binpb.gz", "descriptors.LICENSE", "descriptors.NOTICE"}
+
+    frozen = ROOT / "tests" / "cases" / "tf19-erfnet" / "model.pb"
+    command = [programs / "opblame", "check", frozen, "--platform", "jetpack-3.3-tx2", "--out", "checked"]
+    assert "SpaceToBatchND" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
 
     shutil.copy(ROOT / "examples" / "pad_avgpool.onnx", tmp_path)
     command = [programs / "opblame", "diagnose", "pad_avgpool.onnx", "--target", "onnxruntime==1.20.1"]

@@ -10,7 +10,7 @@ from opblame.formats.graphdef.attributes import set_attribute
 from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.load import read
-from opblame.formats.graphdef.protos import GraphDef, NodeDef, types_pb2
+from opblame.formats.graphdef.protos import DataType, GraphDef, NodeDef
 from opblame.formats.graphdef.tensors import placeholder
 from opblame.knowledge.platforms.evaluation import evaluate
 from opblame.request import Side
@@ -27,7 +27,7 @@ def saved(folder, shape, build):
     set_attribute(last, "T", F)
     header = GraphDef()
     header.versions.producer = 27
-    stub = GraphDefGraph(header, {"x": placeholder("x", types_pb2.DT_FLOAT, (-1, *shape)), "y": last}, {}, ["y"])
+    stub = GraphDefGraph(header, {"x": placeholder("x", DataType.DT_FLOAT, (-1, *shape)), "y": last}, {}, ["y"])
     editor = GraphEdit(stub, "net")
     editor.replace(stub.nodes[0], build(lambda op, *inputs, **more: editor.add(op, inputs, **{"T": F, **more})))
     return editor.finish().save(folder / "model")

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 from support.graphdefs import Fed, Net
 
-from opblame.formats.graphdef.protos import AttrValue, tensor_name, types_pb2
+from opblame.formats.graphdef.protos import AttrValue, DataType, tensor_name
 
 F, I32, I64 = np.float32, np.int32, np.int64
 FAMILIES = {}
@@ -455,7 +455,7 @@ def _(op, d):
 
 @family("Dequantize QuantizeV2")
 def _(op, d):
-    dtype, code = d.pick((np.uint8, types_pb2.DT_QUINT8), (np.int8, types_pb2.DT_QINT8))
+    dtype, code = d.pick((np.uint8, DataType.DT_QUINT8), (np.int8, DataType.DT_QINT8))
     given = {"T": AttrValue(type=code), "mode": d.pick("MIN_COMBINED", "MIN_FIRST", "SCALED")}
     limits = [d.between(-3, -1), d.between(1, 3)]
     if op == "QuantizeV2":

@@ -12,7 +12,7 @@ from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.ends import sinks
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.load import read
-from opblame.formats.graphdef.protos import TensorProto, types_pb2
+from opblame.formats.graphdef.protos import DataType, TensorProto
 from opblame.formats.graphdef.tensors import to_array
 from opblame.model.editing import editor_of
 from opblame.model.package import Blob
@@ -44,7 +44,7 @@ def test_text_reads_like_binary_and_unused_nodes_are_no_outputs(tmp_path):
 
 @pytest.mark.parametrize(("listed", "expected"), [([], [0, 0, 0]), ([2], [2, 2, 2]), ([1, 2], [1, 2, 2])])
 def test_a_shortened_constant_repeats_its_last_value(listed, expected):
-    tensor = TensorProto(dtype=types_pb2.DT_FLOAT, tensor_shape={"dim": [{"size": 3}]}, float_val=listed)
+    tensor = TensorProto(dtype=DataType.DT_FLOAT, tensor_shape={"dim": [{"size": 3}]}, float_val=listed)
     assert to_array(tensor).tolist() == expected
 
 

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from opblame.errors import OpblameError, UsageError
 from opblame.formats.graphdef.ends import sinks
-from opblame.formats.graphdef.protos import GraphDef
+from opblame.formats.graphdef.protos import GraphDef, MetaGraphDef
 from opblame.model.load import Source
 from opblame.model.package import Blob
 
@@ -80,8 +80,6 @@ def _checkpoint_files(meta: Path) -> list[Path]:
 
 
 def _graph_in(meta: Path) -> GraphDef:
-    from tensorboard.compat.proto.meta_graph_pb2 import MetaGraphDef
-
     try:
         return MetaGraphDef.FromString(meta.read_bytes()).graph_def
     except DecodeError:

@@ -14,7 +14,7 @@ from opblame.formats.graphdef.cutting import select
 from opblame.formats.graphdef.flow import Flow, behind, role
 from opblame.formats.graphdef.meaning import Interpreter
 from opblame.formats.graphdef.nodes import PLACEHOLDERS, Units, code_for, describe, is_handle, reachable, stored
-from opblame.formats.graphdef.protos import GraphDef, NodeDef, copied, data_inputs, new_name, renamed, split, types_pb2
+from opblame.formats.graphdef.protos import DataType, GraphDef, NodeDef, copied, data_inputs, new_name, renamed, split
 from opblame.formats.graphdef.tensors import Weight, constant, dtype_of, placeholder
 from opblame.model.graph import Input, Node
 from opblame.model.package import Package, Parts, buffers, write_parts
@@ -154,7 +154,7 @@ class GraphDefGraph:
     def blank(self) -> tuple[GraphDefGraph, Tensors]:
         relu = NodeDef(name="control", op="Relu", input=["x"])
         set_attribute(relu, "T", np.float32)
-        defs = {"x": placeholder("x", types_pb2.DT_FLOAT, (2,)), "control": relu}
+        defs = {"x": placeholder("x", DataType.DT_FLOAT, (2,)), "control": relu}
         return GraphDefGraph(_header(self.header, ()), defs, {}, ["control"]), {"x": np.ones(2, np.float32)}
 
     def _parts(self) -> Parts:
@@ -194,7 +194,7 @@ def _header(proto: GraphDef, nodes: Collection[NodeDef]) -> GraphDef:
 def _as_input(node: NodeDef, header: GraphDef) -> Input:
     shape = value_of(node.attr["shape"]) if "shape" in node.attr else None
     # Until version 21 this stood for an unknown shape, and freezing tools drop the version. A flag is a scalar anyway.
-    if shape == () and header.versions.producer <= 21 and node.attr["dtype"].type != types_pb2.DT_BOOL:
+    if shape == () and header.versions.producer <= 21 and node.attr["dtype"].type != DataType.DT_BOOL:
         shape = None
     sizes = None if shape is None else tuple(None if size < 0 else size for size in shape)
     return Input(node.name, dtype_of(node.attr["dtype"].type), sizes)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from opblame.formats.graphdef.attributes import attributes_of
 from opblame.formats.graphdef.flow import Flow, entry_of, role
-from opblame.formats.graphdef.protos import FunctionDef, NodeDef, data_inputs, split, tensor_name, types_pb2
+from opblame.formats.graphdef.protos import DataType, FunctionDef, NodeDef, data_inputs, split, tensor_name
 from opblame.formats.graphdef.tensors import HANDLES, QUANTIZED, code_of, dtype_of
 from opblame.model.graph import Node
 from opblame.model.topology import in_order
@@ -111,9 +111,9 @@ def stated_type(node: NodeDef, port: int) -> int | None:
     attr = node.attr
     if node.op.startswith(("TensorList", "TensorArray", "EmptyTensorList")):
         kind = node.op.removeprefix("TensorList").removeprefix("TensorArray").removesuffix("V3")
-        return None if kind in _GIVE_TENSORS or (kind, port) == ("PopBack", 1) else int(types_pb2.DT_VARIANT)
+        return None if kind in _GIVE_TENSORS or (kind, port) == ("PopBack", 1) else int(DataType.DT_VARIANT)
     if node.op.startswith(("HashTable", "MutableHashTable", "VarHandle", "Stack", "Optional")):
-        return int(types_pb2.DT_RESOURCE)
+        return int(DataType.DT_RESOURCE)
     for name in ("Tout", "T"):
         if name in attr and port < len(attr[name].list.type):
             return int(attr[name].list.type[port])
@@ -140,4 +140,4 @@ def code_for(defs: Mapping[str, NodeDef], tensor: str, array: Array) -> int:
     stated = (name in defs and stated_type(defs[name], port)) or 0
     if stated in QUANTIZED and dtype_of(stated) == array.dtype:
         return stated
-    return stated if stated == types_pb2.DT_BFLOAT16 and array.dtype.name == "float32" else code_of(array.dtype)
+    return stated if stated == DataType.DT_BFLOAT16 and array.dtype.name == "float32" else code_of(array.dtype)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from opblame.formats.graphdef.protos import AttrValue, GraphDef, NodeDef, TensorProto, renamed
+from opblame.formats.graphdef.protos import AttrEntry, AttrValue, GraphDef, NodeDef, TensorProto, renamed
 from opblame.formats.graphdef.tensors import Weight
 from opblame.model.package import Parts
 from opblame.model.stored import field_start
@@ -42,10 +42,10 @@ def parts(header: GraphDef, nodes: Sequence[NodeDef], weights: Mapping[str, Weig
 
 def _value(header: TensorProto, size: int) -> bytes:
     """The attribute `value`, up to where its `size` bytes of content begin."""
-    start: bytes = header.SerializeToString() + (
-        field_start(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, size) if size else b""
-    )
-    for number in (AttrValue.TENSOR_FIELD_NUMBER, NodeDef.AttrEntry.VALUE_FIELD_NUMBER):
+    start: bytes = header.SerializeToString()
+    if size:
+        start += field_start(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, size)
+    for number in (AttrValue.TENSOR_FIELD_NUMBER, AttrEntry.VALUE_FIELD_NUMBER):
         start = field_start(number, len(start) + size) + start
-    start = NodeDef.AttrEntry(key="value").SerializeToString() + start
+    start = bytes(AttrEntry(key="value").SerializeToString()) + start
     return field_start(NodeDef.ATTR_FIELD_NUMBER, len(start) + size) + start

@@ -1,18 +1,36 @@
-"""TensorFlow's messages, which tensorboard ships a copy of, and how they name tensors."""
+"""TensorFlow's messages, and how they name tensors. descriptors.NOTICE says where their definitions come from."""
 
 from __future__ import annotations
 
+import gzip
 from collections.abc import Mapping
+from importlib.resources import files
 from typing import Any
 
-from tensorboard.compat.proto import types_pb2
-from tensorboard.compat.proto.attr_value_pb2 import AttrValue
-from tensorboard.compat.proto.function_pb2 import FunctionDef
-from tensorboard.compat.proto.graph_pb2 import GraphDef
-from tensorboard.compat.proto.node_def_pb2 import NodeDef
-from tensorboard.compat.proto.tensor_pb2 import TensorProto
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, wrappers_pb2
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
-__all__ = ["AttrValue", "FunctionDef", "GraphDef", "NodeDef", "TensorProto", "types_pb2"]
+# A pool of our own, so that nothing clashes with a TensorFlow in the same process.
+_POOL = descriptor_pool.DescriptorPool()
+for _standard in (any_pb2, wrappers_pb2):
+    _POOL.AddSerializedFile(_standard.DESCRIPTOR.serialized_pb)
+_DESCRIPTORS = gzip.decompress((files(__package__) / "descriptors.binpb.gz").read_bytes())
+for _file in descriptor_pb2.FileDescriptorSet.FromString(_DESCRIPTORS).file:
+    _POOL.Add(_file)
+
+
+def _message(name: str) -> Any:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensorboard.{name}"))
+
+
+AttrEntry: Any = _message("NodeDef.AttrEntry")
+AttrValue: Any = _message("AttrValue")
+FunctionDef: Any = _message("FunctionDef")
+GraphDef: Any = _message("GraphDef")
+MetaGraphDef: Any = _message("MetaGraphDef")
+NodeDef: Any = _message("NodeDef")
+TensorProto: Any = _message("TensorProto")
+DataType: Any = EnumTypeWrapper(_POOL.FindEnumTypeByName("tensorboard.DataType"))
 
 
 def split(tensor: str) -> tuple[str, int]:

@@ -10,12 +10,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opblame.formats.graphdef.protos import NodeDef, TensorProto, types_pb2
+from opblame.formats.graphdef.protos import DataType, NodeDef, TensorProto
 from opblame.model.package import Blob
 from opblame.model.values import Array
 
 _PLAIN = {
-    types_pb2.DataType.Value(f"DT_{name}"): np.dtype(dtype)
+    DataType.Value(f"DT_{name}"): np.dtype(dtype)
     for name, dtype in {
         "FLOAT": "float32",
         "DOUBLE": "float64",
@@ -27,10 +27,9 @@ _PLAIN = {
     }.items()
 }
 QUANTIZED = {
-    types_pb2.DataType.Value(f"DT_Q{name.upper()}"): np.dtype(name)
-    for name in ("int8", "uint8", "int16", "uint16", "int32")
+    DataType.Value(f"DT_Q{name.upper()}"): np.dtype(name) for name in ("int8", "uint8", "int16", "uint16", "int32")
 }
-HANDLES = (types_pb2.DT_RESOURCE, types_pb2.DT_VARIANT)
+HANDLES = (DataType.DT_RESOURCE, DataType.DT_VARIANT)
 _CODES = {dtype: code for code, dtype in _PLAIN.items()}
 _FIELDS = {
     "float32": "float_val",
@@ -55,7 +54,7 @@ def dtype_of(code: int) -> np.dtype[Any] | None:
 
 def code_of(dtype: Any) -> int:
     dtype = np.dtype(dtype)
-    return int(types_pb2.DT_STRING if dtype.kind in "SU" else _CODES[dtype])
+    return int(DataType.DT_STRING if dtype.kind in "SU" else _CODES[dtype])
 
 
 def to_array(tensor: TensorProto, content: bytes | memoryview | None = None) -> Array:
@@ -99,7 +98,7 @@ class Weight:
     @staticmethod
     def of(tensor: TensorProto) -> Weight:
         content = tensor.tensor_content
-        if not content and tensor.ByteSize() > _SMALL and tensor.dtype not in (types_pb2.DT_STRING, *HANDLES):
+        if not content and tensor.ByteSize() > _SMALL and tensor.dtype not in (DataType.DT_STRING, *HANDLES):
             content = to_array(tensor).tobytes()
         if len(content) <= _SMALL:
             return Weight(TensorProto.FromString(tensor.SerializeToString()))
