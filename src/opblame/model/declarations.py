@@ -90,5 +90,7 @@ class Runtime:
     stand_in: Mapping[str, Any] | None = None
     # The modules on whose import `opblame record` calls `install(module)` in `remote/hook.py`.
     recorded: tuple[str, ...] = ()
+    # The package with the RUNTIMES, CATALOG and BOARD of `check`. One runtime declares every platform.
+    platforms: Part | None = None
     # The line that takes a model out of training mode.
     evaluation_code: str = "model(x, training=False)"

@@ -12,5 +12,6 @@ RUNTIME = Runtime(
     switches=Part(f"{__name__}.switches:switches"),
     fix_code=Part(f"{__name__}.remote.building:lines"),
     script=Part(f"{__name__}.script:write"),
+    platforms=Part(f"{__name__}.platforms"),
     recorded=("tensorrt", "tensorrt_rtx", "tensorrt_bindings", "tensorrt_rtx_bindings"),
 )
