@@ -13,9 +13,9 @@ from support.networks import Network, noise
 from opblame.formats.onnx import porting as rewrites
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.knowledge.platforms.blockers import blockers_of
-from opblame.knowledge.platforms.catalog import platform_named
 from opblame.remedies.porting.equivalence import Unported
 from opblame.remedies.rule import Candidate
+from opblame.runtimes.tensorrt.platforms.catalog import platform_named
 
 X = noise(2, 4, 6, 6)
 LARGEST = np.iinfo(np.int64).max

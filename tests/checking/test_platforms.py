@@ -9,10 +9,10 @@ from opblame.cli.main import main
 from opblame.formats.graphdef import porting as graphdef
 from opblame.formats.onnx import porting as onnx
 from opblame.knowledge.platforms.blockers import bundled_rules
-from opblame.knowledge.platforms.board import recognise
-from opblame.knowledge.platforms.catalog import names, platform_named
 from opblame.knowledge.platforms.conditions import CONDITIONS
 from opblame.remedies.rule import rules_for
+from opblame.runtimes.tensorrt.platforms.board import recognise
+from opblame.runtimes.tensorrt.platforms.catalog import names, platform_named
 
 INSTALLED = "install ok installed"
 

@@ -9,8 +9,8 @@ from support.environments import TENSORRT_RTX, python_with
 from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.knowledge.platforms.blockers import blockers_of
-from opblame.knowledge.platforms.catalog import platform_named
 from opblame.request import Side
+from opblame.runtimes.tensorrt.platforms.catalog import platform_named
 from opblame.targets.connect import connect
 from opblame.targets.failures import CallFailed
 

@@ -3,16 +3,17 @@
 import argparse
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opblame.cli import flags, output
 from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.findings import Report
+from opblame.model.plugins import runtimes
 from opblame.outdir import paths_in
 
 if TYPE_CHECKING:
-    from opblame.knowledge.platforms.catalog import Platform
+    from opblame.knowledge.platforms.platform import Platform
     from opblame.report.folder import Delivered
     from opblame.report.terminal import Sheet
 
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where("--via", metavar="PREFIX", help="read it through a command, as in 'docker exec -i box'")
     where("--list", action="store_true", help="name the platforms")
     purpose = "on a JetPack (default: tensorrt for ONNX, tensorflow for a GraphDef)"
-    add("--runtime", choices=("tensorrt", "tensorflow", "onnxruntime"), help=purpose)
+    add("--runtime", choices=tuple(_platforms().RUNTIMES), help=purpose)
     add("--fix", action="store_true", help="write a model that passes, checked numerically against this one")
     purpose = "samples for the numeric check, and for shapes that the model leaves open (default: made-up values)"
     add("--inputs", nargs="+", action="extend", default=[], metavar="PATH", help=purpose)
@@ -78,21 +79,23 @@ def _check(arguments: argparse.Namespace) -> "Delivered":
         return folder.deliver(report, draft)
 
 
+def _platforms() -> Any:
+    (declared,) = (each.platforms for each in runtimes().values() if each.platforms)
+    return declared.get()
+
+
 def _platform(arguments: argparse.Namespace, format: str) -> "Platform":
-    from opblame.knowledge.platforms.board import read_board
-    from opblame.knowledge.platforms.catalog import platform_named
     from opblame.targets.transport import Place
 
-    if arguments.platform is not None:
-        return platform_named(arguments.platform, format, arguments.runtime)
-    name, measured = read_board(Place(ssh=arguments.ssh, via=arguments.via), format)
-    return platform_named(name, format, arguments.runtime, **measured)
+    name, measured = arguments.platform, {}
+    if name is None:
+        name, measured = _platforms().BOARD.get().read_board(Place(ssh=arguments.ssh, via=arguments.via), format)
+    platform: Platform = _platforms().CATALOG.get().platform_named(name, format, arguments.runtime, **measured)
+    return platform
 
 
 def _list(sheet: "Sheet") -> None:
-    from opblame.knowledge.platforms.catalog import names
-
-    for what, group in groupby(names().items(), key=lambda pair: pair[1]):
+    for what, group in groupby(_platforms().CATALOG.get().names().items(), key=lambda pair: pair[1]):
         sheet.add("", what, style="bold")
         sheet.add("  ", "  ".join(name for name, _ in group))
 

@@ -12,8 +12,8 @@ from opblame.clock import Clock
 from opblame.errors import OutOfTime, UsageError
 from opblame.findings import Cost, Finding, Fix, Op, Report, Verdict
 from opblame.knowledge.platforms.blockers import Blocker, objections, subject_of
-from opblame.knowledge.platforms.catalog import Platform
 from opblame.knowledge.platforms.evaluation import other_sizes
+from opblame.knowledge.platforms.platform import Platform
 from opblame.model.graph import Graph
 from opblame.model.load import Model
 from opblame.model.values import Tensors, spell

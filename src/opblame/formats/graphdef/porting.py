@@ -10,7 +10,7 @@ import numpy as np
 
 from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.graph import GraphDefGraph
-from opblame.knowledge.platforms.catalog import Platform
+from opblame.knowledge.platforms.platform import Platform
 from opblame.knowledge.platforms.subject import Shape, Subject
 from opblame.model.graph import Node
 from opblame.remedies.rule import Candidate, Declined, Site

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from opblame.formats.onnx.subject import OnnxSubject, ir_version_of
 from opblame.knowledge.platforms.blockers import Blocker, Restriction
-from opblame.knowledge.platforms.catalog import Platform
+from opblame.knowledge.platforms.platform import Platform
 from opblame.model.graph import Node
 
 _LOCAL_FUNCTIONS_SINCE = Version("9")

@@ -15,7 +15,7 @@ from opblame.formats.onnx.rewrites.rewrite import Op, Result, rewrite
 from opblame.formats.onnx.rewrites.tensor import END
 from opblame.formats.onnx.rewrites.versions import in_opset
 from opblame.formats.onnx.subject import OnnxSubject, ir_version_of
-from opblame.knowledge.platforms.catalog import Platform
+from opblame.knowledge.platforms.platform import Platform
 from opblame.remedies.rule import Candidate, Declined, Rank, Site, rule_named
 
 _NEGATIVE_AXES_SINCE = 11

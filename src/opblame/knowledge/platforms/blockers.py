@@ -11,15 +11,13 @@ from packaging.specifiers import SpecifierSet
 
 from opblame.findings import Cause
 from opblame.knowledge import issues
-from opblame.knowledge.platforms.catalog import Platform
 from opblame.knowledge.platforms.conditions import CONDITIONS
+from opblame.knowledge.platforms.platform import Platform
 from opblame.knowledge.platforms.subject import Subject
 from opblame.knowledge.tables import table
 from opblame.model.graph import Graph, Node
 from opblame.model.plugins import format_named
 from opblame.model.values import Tensors
-
-_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,31 +117,16 @@ def _known(issue: issues.Issue, node: Node) -> Blocker:
 
 
 def _missing_ops(subject: Subject, node: Node, platform: Platform) -> Iterator[Blocker]:
-    if platform.ops is None or (platform.parser == "uff" and _is_absorbed(subject, node)):
+    if platform.ops is None or platform.absorbs(subject.topology, node):
         return
     for op in dict.fromkeys(subject.inner_ops(node)):
         if op in platform.ops:
             continue
-        bare = op.rpartition("::")[2]
-        inside = "" if bare == node.op else f", which is inside this {node.op}"
-        if bare.endswith("_TRT") or bare.startswith("TRT") or op.lower().startswith("trt"):
+        inside = "" if op.rpartition("::")[2] == node.op else f", which is inside this {node.op}"
+        if platform.is_plugin(op):
             reason = f"{op} is taken to be a plugin, whose library must be loaded."
             yield Blocker(Restriction(id="plugin", reason=reason, source=platform.source, warning=True), node, reason)
             continue
         reason = f"{platform.title} has no {op}{inside}."
         instead = "Write it with other ops, supply a plugin, or end the graph before it with --outputs."
         yield Blocker(Restriction(id=f"op: {op}", reason=reason, source=platform.source, instead=instead), node, reason)
-
-
-def _is_absorbed(subject: Subject, node: Node) -> bool:
-    """The UFF converter drops Identity, and makes one dilated convolution of the three nodes that spell it."""
-    topology = subject.topology
-    if node.op == "SpaceToBatchND":
-        readers = topology.consumers.get(node.outputs[0], ())
-        after = [last.op for reader in readers for last in topology.consumers.get(reader.outputs[0], ())]
-        return [reader.op in _CONVOLUTIONS for reader in readers] == [True] and after == ["BatchToSpaceND"]
-    if node.op == "BatchToSpaceND":
-        middle = topology.producers.get(node.inputs[0])
-        first = topology.producers.get(middle.inputs[0]) if middle and middle.inputs else None
-        return first is not None and first.op == "SpaceToBatchND" and _is_absorbed(subject, first)
-    return node.op == "Identity"

@@ -8,7 +8,7 @@ from functools import partial
 
 from opblame.clock import Clock
 from opblame.knowledge.platforms.blockers import Blocker, objections
-from opblame.knowledge.platforms.catalog import Platform
+from opblame.knowledge.platforms.platform import Platform
 from opblame.knowledge.platforms.subject import Probe, Subject
 from opblame.model.plugins import format_named
 from opblame.remedies.porting.equivalence import Agreement, Unported

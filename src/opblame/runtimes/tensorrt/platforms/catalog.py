@@ -5,35 +5,23 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from packaging.version import Version
 
 from opblame.errors import UsageError
+from opblame.knowledge.platforms.platform import Platform
 from opblame.knowledge.tables import table
+from opblame.model.graph import Node
+from opblame.model.topology import Topology
+from opblame.runtimes.tensorrt.platforms import RUNTIMES
 
-RUNTIMES = {"tensorrt": ("onnx", "graphdef"), "tensorflow": ("graphdef",), "onnxruntime": ("onnx",)}
 _FORMAT_NAMES = {"onnx": "ONNX", "graphdef": "a TensorFlow GraphDef"}
 # Releases that have no list of their own, and are offered all the same.
 _ALSO = {"onnx": ("10.16", "11.0", "11.1", "11.2"), "uff": ("7.1", "8.0", "8.2", "8.4", "8.5", "8.6")}
 _LAST_WITH_UFF = 8
-
-
-@dataclass(frozen=True, kw_only=True)
-class Platform:
-    """`parser` and `release` choose the rules. `ops` is None where there is no list. `facts` is a fingerprint."""
-
-    name: str
-    title: str
-    parser: str
-    release: Version | None
-    ops: frozenset[str] | None = None
-    opsets: tuple[int, int] | None = None
-    source: str = ""
-    rtx_release: Version | None = None
-    facts: Mapping[str, str] = field(default_factory=dict)
-    remarks: tuple[str, ...] = ()
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
 
 
 def names() -> dict[str, str]:
@@ -101,7 +89,26 @@ def _tensorrt(name: str, parser: str, version: Version) -> Platform:
         source=last["source"],
         facts={"runtime": f"{product.lower()} {version}", "device": "gpu"},
         remarks=tuple(remarks),
+        absorbs=_is_absorbed if parser == "uff" else Platform.absorbs,
+        is_plugin=_is_plugin,
     )
+
+
+def _is_plugin(op: str) -> bool:
+    return op.endswith("_TRT") or op.rpartition("::")[2].startswith("TRT") or op.lower().startswith("trt")
+
+
+def _is_absorbed(topology: Topology, node: Node) -> bool:
+    """The UFF converter drops Identity, and makes one dilated convolution of the three nodes that spell it."""
+    if node.op == "SpaceToBatchND":
+        readers = topology.consumers.get(node.outputs[0], ())
+        after = [last.op for reader in readers for last in topology.consumers.get(reader.outputs[0], ())]
+        return [reader.op in _CONVOLUTIONS for reader in readers] == [True] and after == ["BatchToSpaceND"]
+    if node.op == "BatchToSpaceND":
+        middle = topology.producers.get(node.inputs[0])
+        first = topology.producers.get(middle.inputs[0]) if middle and middle.inputs else None
+        return first is not None and first.op == "SpaceToBatchND" and _is_absorbed(topology, first)
+    return node.op == "Identity"
 
 
 def _jetpack(

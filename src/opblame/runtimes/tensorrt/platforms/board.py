@@ -59,4 +59,5 @@ def recognise(text: str, format: str) -> tuple[str, dict[str, str]] | None:
         entry = max(fitting, key=lambda e: (len(e["l4t"]), e["tensorrt"][:2] == (tensorrt or "4.")[:2]))
         board = chip.boards[-1] if re.search("nano|nx", model, re.I) else chip.boards[0]
         return f"jetpack-{entry['releases'][0]}-{board}", measured
-    return (f"tensorrt-{tensorrt}{'-uff' * (format == 'graphdef')}", {}) if tensorrt else None
+    parser = "-uff" if format == "graphdef" else ""
+    return (f"tensorrt-{tensorrt}{parser}", {}) if tensorrt else None
