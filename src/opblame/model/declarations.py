@@ -54,6 +54,8 @@ class Format:
     mixer: Part | None = None
     dialect: Part | None = None
     subject: Part | None = None
+    # (Graph) -> Trace, where graphs are traced from code.
+    trace: Part | None = None
     # (Subject, Platform) -> what `check` holds against the model as a whole.
     blockers: Part | None = None
     # The package whose modules hold its `@rule`s, and the module with the REWRITES and GENERAL of `check --fix`.

@@ -10,6 +10,7 @@ import numpy as np
 
 from opblame.judge.replay import Replay
 from opblame.model.graph import Graph
+from opblame.model.trace import trace_of
 from opblame.model.trial import Outcome, Piece
 from opblame.model.values import Tensors, is_float
 from opblame.search.bench import Bench
@@ -43,11 +44,11 @@ def agrees_on_other_sizes(bench: Bench, original: Piece, rewritten: Graph) -> bo
 
 def is_patched(graph: Graph) -> bool:
     """The replay cannot see into a patch, so that is tried on the target."""
-    return getattr(graph, "patch", None) is not None
+    return trace_of(graph).is_patched
 
 
 def _first_answer(bench: Bench, original: Graph, rewritten: Graph, draws: Iterator[Tensors]) -> bool | None:
-    if getattr(original, "depends_on_values", False):
+    if trace_of(original).read_by_python:  # other inputs may take other steps
         return None
     for feeds in draws:
         replay = replace(bench.replay, loans={}, readings_are_open=False)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from opblame.findings import Cause, Verdict
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
+from opblame.model.trace import trace_of
 from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.outputs import matches
@@ -60,7 +61,7 @@ class Narrowing:
         if len(self._active) < 2 or len(graph.nodes) < len(self._truth.piece.graph.nodes):
             return False
         # An eager model's parts are replayed, and only the whole goes through its own code or a compiler.
-        runs_otherwise = getattr(graph, "forward", None) is not None
+        runs_otherwise = trace_of(graph).runs_code
         return runs_otherwise or self._saw_another_symptom or len(self._active) > LARGEST_PATTERN
 
     def _what_was_seen(self) -> str:

@@ -16,6 +16,7 @@ from opblame.boundary.verdict import Judgement, judge, judge_models_alone
 from opblame.boundary.weights import Weights, compare_weights
 from opblame.errors import UsageError
 from opblame.findings import Finding, Report, Verdict
+from opblame.model.plugins import runtimes
 from opblame.samples.recording import (
     Recorded,
     RecordedCall,
@@ -29,7 +30,7 @@ from opblame.targets import fingerprint
 from opblame.text import counted
 
 _MOST_SEARCHED = 4
-_FIRST_LIBRARIES = ("torchvision", "cv2", "PIL", "skimage", "torch", "tensorflow", "keras", "onnxruntime", "openvino")
+_FIRST_LIBRARIES = ("torchvision", "cv2", "PIL", "skimage", "keras", *runtimes())
 
 
 @dataclass

@@ -16,13 +16,14 @@ from opblame.boundary.export.matching import Matcher
 from opblame.boundary.export.pair import Pair, Twins, Yardstick, with_rounding
 from opblame.boundary.export.probes import probes
 from opblame.boundary.export.samples import RealSample
-from opblame.boundary.export.source import is_steered, named_results, open_source, results_of
+from opblame.boundary.export.source import named_results, open_source, results_of
 from opblame.dossier import Dossier
 from opblame.errors import UsageError
 from opblame.judge.drift import worst_drift
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Truth
 from opblame.model.load import Model
+from opblame.model.trace import trace_of
 from opblame.model.trial import Piece
 from opblame.model.values import Tensors, is_float
 from opblame.samples.load import Sample
@@ -110,7 +111,7 @@ class _Check:
     def _probe(self, first: Pair) -> None:
         """A quantised model is not probed: it is only meant for the range that it was calibrated on."""
         clock, piece = self.dossier.clock, first.exported.piece
-        thorough = is_steered(first.original.piece.graph)
+        thorough = trace_of(first.original.piece.graph).is_steered
         for words, feeds in probes(piece.graph.inputs, piece.feeds, thorough=thorough):
             if clock.spent > clock.left:
                 self.dossier.notes.append("Some made-up inputs were not tried, to leave time. Give a larger --budget.")

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from opblame.boundary.export.departure import Departure
 from opblame.boundary.export.pair import Pair
-from opblame.boundary.export.source import is_steered, read_by_python
 from opblame.findings import Cause
 from opblame.model.graph import Node
+from opblame.model.trace import Trace, trace_of
 
 EVAL = "Export for inference: call model.eval() first and leave `training` at its default, or pass training=False."
 _BRANCH = (
@@ -26,31 +25,29 @@ _WEIGHTS = "Check that the original loads the checkpoint that was exported. If i
 
 def explanation(pair: Pair, departure: Departure, passed: Sequence[Pair]) -> tuple[Cause, str, str, list[str]]:
     """The cause, words that follow "The export", advice, and evidence."""
-    graph = pair.original.piece.graph
+    trace = trace_of(pair.original.piece.graph)
     if _normalises_by_the_batch(departure):
         clue = "The original uses its stored mean and variance, and the export those of the batch."
         return "train-mode", "is in training mode at", EVAL, [clue]
     if reader := steering(pair, departure, passed):
         clue = f"Python reads the result of {reader.op} in {reader.name}, and an exporter cannot follow that."
         return "export", "froze a branch or a value in", _BRANCH, [clue]
-    steps = [getattr(graph, "steps", {}).get(node, {}) for node in departure.nodes]
-    if _lost_a_write(steps, departure):
+    if _lost_a_write(trace, departure):
         clue = "The original writes in place there, to memory that another tensor shares."
         return "export", "lost a write through a view in", _VIEW, [clue]
     if passed and all(_shapes(each) != _shapes(pair) for each in passed):
         return "export", "froze a size in", SIZE, []
-    if is_steered(graph) and any("module" in step and "body" not in step for step in steps):
+    if any(node in trace.opaque for node in departure.nodes):
         if passed:
             return "export", "froze a branch or a value in", _BRANCH, []
         return "export", "first goes wrong at", f"Part of it runs outside PyTorch's ops. {_BRANCH}", []
     return "export", "first goes wrong at", _WEIGHTS, []
 
 
-def _lost_a_write(steps: Sequence[Mapping[str, Any]], departure: Departure) -> bool:
-    calls = [call for step in steps for call in step.get("body", [step])]
-    if any("views" in call or (departure.skipped and call.get("writes")) for call in calls):
+def _lost_a_write(trace: Trace, departure: Departure) -> bool:
+    if any(node in trace.through_views or (departure.skipped and node in trace.in_place) for node in departure.nodes):
         return True
-    assigns = any(call.get("op") in ("__setitem__", "copy_", "fill_", "zero_") for call in calls)
+    assigns = any(node in trace.assigning for node in departure.nodes)
     return assigns and not any(re.match("scatter|where|select|concat", node.op.lower()) for node in departure.exported)
 
 
@@ -71,7 +68,7 @@ def _averages(node: Node) -> bool:
 def steering(pair: Pair, departure: Departure, passed: Sequence[Pair]) -> Node | None:
     """The node whose result Python read, if the departure follows from that. Many models read some, and harmlessly."""
     topology = pair.original.topology
-    read = {topology.producers[name] for name in read_by_python(topology.graph)}
+    read = {topology.producers[name] for name in trace_of(topology.graph).read_by_python}
     nodes = [node for node in topology.graph.nodes if node in read or node not in topology.static_nodes]
     if not read or not departure.nodes:
         return None

@@ -12,10 +12,11 @@ from opblame.boundary.export.dialect import dialect_of
 from opblame.boundary.export.inputs import Wiring, exchanges, wired, wirings
 from opblame.boundary.export.names import is_chosen, namesakes
 from opblame.boundary.export.pair import COARSE, SINGLE, Pair
-from opblame.boundary.export.source import OpenedOriginal, named_inputs, named_results
+from opblame.boundary.export.source import OpenedOriginal, named_results
 from opblame.dossier import Dossier
 from opblame.errors import UsageError
 from opblame.judge.truth import Truth
+from opblame.model.trace import trace_of
 from opblame.model.trial import Piece
 from opblame.model.values import Tensors
 from opblame.samples.binding import plain_name
@@ -69,7 +70,10 @@ class Matcher:
 
     def _exchanged(self, under: Callable[[Wiring], Pair], wiring: Wiring, pair: Pair) -> Pair | None:
         """If two inputs are right the other way round, that is a fault where names say otherwise, and else an order."""
-        own = {plain_name(name) for name in named_inputs(pair.original.piece.graph) if is_chosen(name)}
+        graph = pair.original.piece.graph
+        if (parameters := trace_of(graph).parameters) is None:
+            parameters = [each.name for each in graph.inputs]
+        own = {plain_name(name) for name in parameters if is_chosen(name)}
         for names, other in exchanges(wiring, pair.given):
             try:
                 exchanged = under(other)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, cast
@@ -14,6 +14,7 @@ from opblame.judge.replay import Replay
 from opblame.model.graph import Graph
 from opblame.model.load import Model, Worker, format_of, load_model, split_function
 from opblame.model.plugins import format_named
+from opblame.model.trace import trace_of
 from opblame.model.trial import Outcome
 from opblame.request import Request, Side
 from opblame.targets.connect import connect
@@ -69,27 +70,12 @@ def open_source(
 
 def results_of(graph: Graph) -> list[str]:
     """What the model returns. An eager model's graph also ends at each tensor whose value Python read."""
-    forward = getattr(graph, "forward", None)
-    return list(forward["picks"] if forward else graph.outputs)
+    read = trace_of(graph).read_by_python
+    return [name for name in graph.outputs if name not in read]
 
 
 def named_results(model: Model, graph: Graph) -> Mapping[str, str]:
     """The results by the names that the model's user knows them by. An eager model's tensors have only opblame's."""
-    if hasattr(graph, "named_outputs"):
-        return dict(graph.named_outputs)
+    if (named := trace_of(graph).named_outputs) is not None:
+        return named
     return model.named_outputs or {name: name for name in graph.outputs}
-
-
-def named_inputs(graph: Graph) -> Sequence[str]:
-    return getattr(graph, "parameters", [each.name for each in graph.inputs])
-
-
-def read_by_python(graph: Graph) -> list[str]:
-    results = results_of(graph)
-    return [name for name in graph.outputs if name not in results]
-
-
-def is_steered(graph: Graph) -> bool:
-    """Whether Python may choose its calls by a tensor's values. It can inside a module that was traced as one step."""
-    steps = getattr(graph, "steps", {}).values()
-    return bool(read_by_python(graph)) or any("module" in step and "body" not in step for step in steps)

@@ -12,5 +12,6 @@ FORMAT = Format(
     home="torch",
     is_program=True,
     editor=Part(f"{__name__}.editing:Editor"),
+    trace=Part(f"{__name__}.graph:trace_of"),
     rewrites=Part(f"{__name__}.rewrites"),
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from opblame.formats.torch.program import Layout, Program, Step, dtype_of, trave
 from opblame.model.graph import Input, Node
 from opblame.model.package import Package
 from opblame.model.topology import Topology
+from opblame.model.trace import Trace
 from opblame.model.values import Calculator, Tensors, Value
 
 
@@ -47,11 +48,6 @@ class TorchGraph:
     @cached_property
     def nodes(self) -> Sequence[Node]:
         return list(self.steps)
-
-    @property
-    def depends_on_values(self) -> bool:
-        """Whether Python read a tensor, so that other inputs may take other steps."""
-        return self.forward is not None and len(self.forward["picks"]) < len(self.outputs)
 
     def meaning(self, node: Node, inputs: Sequence[Value | None], calculator: Calculator) -> Sequence[Value]:
         scope = {name: value for name, value in zip(node.inputs, inputs, strict=True) if value is not None}
@@ -141,4 +137,21 @@ def node_of(step: Step) -> Node:
         outputs=tuple(step["outputs"]),
         attributes=attributes_of(step),
         random=bool(step.get("random")),
+    )
+
+
+def trace_of(graph: TorchGraph) -> Trace:
+    def making(is_such: Callable[[Step], object]) -> set[Node]:
+        return {node for node, step in graph.steps.items() if any(map(is_such, step.get("body", [step])))}
+
+    return Trace(
+        runs_code=graph.forward is not None,
+        is_patched=graph.patch is not None,
+        read_by_python=[name for name in graph.outputs if graph.forward and name not in graph.forward["picks"]],
+        parameters=graph.parameters,
+        named_outputs=graph.named_outputs,
+        opaque={node for node, step in graph.steps.items() if "module" in step and "body" not in step},
+        through_views=making(lambda call: "views" in call),
+        in_place=making(lambda call: call.get("writes")),
+        assigning=making(lambda call: call.get("op") in ("__setitem__", "copy_", "fill_", "zero_")),
     )
