@@ -31,7 +31,7 @@ def meaning(
     results = [result] if isinstance(result, Value) else result
     open_ended = any(value is not None and value.any_shape for value in inputs) or use.is_steered_by_a_tie
     values = [
-        stored_as(use, value, subgraph.tensors[output]) if output else value
+        stored_as(calculator, operator.op, value, subgraph.tensors[output]) if output else value
         for value, output in zip(results, operator.outputs, strict=False)
     ]
     return [replace(value, any_shape=True) for value in values] if open_ended else values

@@ -7,15 +7,11 @@ the output, a sound kernel may be before it rounds.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opblame.formats.tflite.parts import Tensor
-from opblame.model.values import Array, NotReplayable, Value, is_float
-
-if TYPE_CHECKING:
-    from opblame.formats.tflite.ops.use import Use
+from opblame.model.values import Array, Calculator, NotReplayable, Value, is_float
 
 _FLOAT = np.dtype("float32")
 # The judge calls an element wrong at this many radii.
@@ -72,18 +68,18 @@ def parameters(tensor: Tensor, rank: int) -> tuple[Array, Array]:
     return spread["scales"], spread.get("zeroPoints", np.zeros(()))
 
 
-def stored_as(use: Use, value: Value, tensor: Tensor) -> Value:
+def stored_as(c: Calculator, op: str, value: Value, tensor: Tensor) -> Value:
     """An op's result in the type of its output."""
     if tensor.is_quantized and is_float(value.dtype):
-        return _quantized(use, value, tensor)
+        return _quantized(c, op, value, tensor)
     if value.dtype == tensor.dtype or object in (value.dtype, tensor.dtype):
         return value
     if is_float(tensor.dtype) and is_float(value.dtype):
-        return use.c.op("CastLike", value, np.zeros((), tensor.dtype))
+        return c.op("CastLike", value, np.zeros((), tensor.dtype))
     return replace(value, array=value.array.astype(tensor.dtype), dtype=tensor.dtype)
 
 
-def _quantized(use: Use, value: Value, tensor: Tensor) -> Value:
+def _quantized(c: Calculator, op: str, value: Value, tensor: Tensor) -> Value:
     scale, zero = parameters(tensor, value.array.ndim)
     limits = np.iinfo(tensor.dtype)
 
@@ -95,10 +91,10 @@ def _quantized(use: Use, value: Value, tensor: Tensor) -> Value:
         steps = np.clip(np.nan_to_num(value.wide / scale), -(2.0**40), 2.0**40)
         levels = level(steps)
         is_wide = limits.bits > 8
-        reach = _TOLERANCES.get(use.op, (_USUAL, _USUAL))[is_wide] + is_wide * _SHORT_MULTIPLIER * np.abs(steps)
+        reach = _TOLERANCES.get(op, (_USUAL, _USUAL))[is_wide] + is_wide * _SHORT_MULTIPLIER * np.abs(steps)
         if value.radius is not None:
             reach = reach + np.nan_to_num(_MARGIN * value.radius / np.abs(scale), nan=np.inf)
         moves = np.maximum(level(steps + reach) - levels, levels - level(steps - reach))
     # Short of the next whole step, so that no more is allowed and later ops still expect enough.
     radius = np.where(undefined, np.inf, np.where(moves > 0, moves + 0.6, 0.0) / _MARGIN)
-    return use.c.loosen(Value(levels.astype(tensor.dtype), tensor.dtype, any_shape=value.any_shape), radius)
+    return c.loosen(Value(levels.astype(tensor.dtype), tensor.dtype, any_shape=value.any_shape), radius)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import captured, describe, subgraphs
 from opblame.formats.onnx.packing import copied
 from opblame.formats.onnx.rewrites.facts import Facts
-from opblame.formats.onnx.rewrites.tensor import Dim, Tensor, concat
+from opblame.formats.onnx.rewrites.tensor import Emitter, Tensor
 from opblame.formats.onnx.types import as_input
 from opblame.formats.onnx.weights import Weight
 from opblame.model.graph import Node
@@ -46,7 +46,7 @@ def input_names(schema: defs.OpSchema) -> list[str]:
     return [_ATTRIBUTE_OF_INPUT.get(each.name, each.name) for each in schema.inputs]
 
 
-class Builder:
+class Builder(Emitter):
     """`builder.Pad(x, pads=[...])` makes `pads` an attribute or a constant input, as the opset has it.
 
     Plain numbers and arrays become constants of the type that the schema asks for. What the opset cannot say raises
@@ -65,11 +65,6 @@ class Builder:
         self._weights: dict[str, Weight] = {}
         self._types: dict[str, TypeProto] = {}
 
-    def __getattr__(self, op: str) -> Callable[..., Tensor]:
-        if not op[0].isupper():
-            raise AttributeError(op)
-        return lambda *inputs, **parameters: self.emit(op, inputs, parameters)[0]
-
     def tensor(self, name: str) -> Tensor:
         return Tensor(self, name, self.facts.dtype(name), self.facts.shape(name))
 
@@ -82,21 +77,6 @@ class Builder:
         name = self._fresh("constant")
         self._weights[name] = Weight.from_array(name, array)
         return Tensor(self, name, array.dtype, array.shape)
-
-    def vector(self, dims: Sequence[Dim]) -> Tensor:
-        if all(isinstance(dim, int) for dim in dims):
-            return self.constant(dims, np.int64)
-        return concat([dim if isinstance(dim, Tensor) else self.constant([dim], np.int64) for dim in dims], 0)
-
-    def count_to(self, size: Dim, dtype: Any = np.int64) -> Tensor:
-        if isinstance(size, int):
-            return self.constant(np.arange(size), dtype)
-        return self.Range(0, size.reshape([]), 1).cast(dtype)
-
-    def full(self, dims: Sequence[Dim], value: Tensor) -> Tensor:
-        if self.opset < 8 and all(isinstance(dim, int) for dim in dims):
-            return value.like(np.full(np.array(dims), value.constant))
-        return value.expand(dims)
 
     def emit(
         self, op: str, inputs: Sequence[Any], parameters: Mapping[str, Any], outputs: int = 1, domain: str = ""

@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from onnx import helper
 
-from opblame.formats.onnx.rewrites.facts import Shape
+from opblame.formats.onnx.rewrites.facts import Facts, Shape
 from opblame.model.values import Array, is_float
 from opblame.remedies.rule import Declined
-
-if TYPE_CHECKING:
-    from opblame.formats.onnx.rewrites.builder import Builder
 
 END = 2**31 - 1  # "to the end" in a Slice; some runtimes overflow on the largest int64
 
 
+class Emitter(Protocol):
+    """The part of the builder that a tensor needs."""
+
+    facts: Facts
+    opset: int
+
+    def emit(self, op: str, inputs: Sequence[Any], parameters: Mapping[str, Any]) -> list[Tensor]: ...
+
+    def constant(self, value: Any, dtype: Any = None) -> Tensor: ...
+
+    def value_of(self, name: str) -> Array | None: ...
+
+    def __getattr__(self, op: str) -> Callable[..., Tensor]:
+        if not op[0].isupper():
+            raise AttributeError(op)
+        return lambda *inputs, **parameters: self.emit(op, inputs, parameters)[0]
+
+    def vector(self, dims: Sequence[Dim]) -> Tensor:
+        if all(isinstance(dim, int) for dim in dims):
+            return self.constant(dims, np.int64)
+        return concat([dim if isinstance(dim, Tensor) else self.constant([dim], np.int64) for dim in dims], 0)
+
+    def count_to(self, size: Dim, dtype: Any = np.int64) -> Tensor:
+        if isinstance(size, int):
+            return self.constant(np.arange(size), dtype)
+        return self.Range(0, size.reshape([]), 1).cast(dtype)
+
+    def full(self, dims: Sequence[Dim], value: Tensor) -> Tensor:
+        if self.opset < 8 and all(isinstance(dim, int) for dim in dims):
+            return value.like(np.full(np.array(dims), value.constant))
+        return value.expand(dims)
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    builder: Builder
+    builder: Emitter
     name: str
     known_dtype: np.dtype[Any] | None
     shape: Shape | None
