@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from opblame.formats.activations import FORMULAS, Named, elu, leaky_relu
 from opblame.formats.graphdef.rewrites.builder import Builder, Rewrite, Unneeded, rewrite
 from opblame.model.values import is_float
 from opblame.remedies.rule import Rank
 
 _BOOL = np.dtype(bool)
+_OWN_NAMES = {"Div": "RealDiv", "Max": "Maximum", "Min": "Minimum", "Where": "Select"}
 _BINARY = (
     "Add AddV2 Atan2 Div DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual Maximum Minimum Mod Mul "
     "MulNoNan NotEqual Pow RealDiv SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlog1py Xlogy"
@@ -21,10 +23,8 @@ def _broadcast(b: Builder) -> list[str]:
     return [b("Add", each, zeros) for each in b.inputs]
 
 
-def _elu(b: Builder, scale: float, alpha: float) -> str:
-    x = b.inputs[0]
-    negative = b("Mul", b("Expm1", b("Minimum", x, 0.0)), scale * alpha)
-    return b("Add", b("Mul", b("Maximum", x, 0.0), scale), negative)
+def _x(b: Builder) -> Named:
+    return Named(b.inputs[0], lambda op, *operands: b(_OWN_NAMES.get(op, op), *operands))
 
 
 def _choose(b: Builder, comparison: str) -> str:
@@ -66,42 +66,27 @@ def _bias_add(b: Builder) -> str:
     return b("Add", b.inputs[0], b("Reshape", b.inputs[1], [-1, *[1] * trailing]))
 
 
-def _exponentials(b: Builder, op: str) -> str:
-    return b("Mul", b(op, b("Exp", b.inputs[0]), b("Exp", b("Neg", b.inputs[0]))), 0.5)
-
-
-def _leaky(b: Builder) -> str:
-    x = b.inputs[0]
-    return b("Select", b("Greater", x, 0.0), x, b("Mul", x, float(b.get("alpha", 0.2))))
-
-
-def _squared_difference(b: Builder) -> str:
-    return b("Mul", *[b("Sub", *b.inputs)] * 2)
-
-
 def _sign(b: Builder) -> str:
     return b("Sub", *(b.cast(b(op, b.inputs[0], 0.0), _BOOL, b.dtype) for op in ("Greater", "Less")))
 
 
 _SPELLED: dict[str, Rewrite] = {
+    **dict.fromkeys(FORMULAS, lambda b: FORMULAS[b.node.op](_x(b)).name),
     "Abs": lambda b: b("Maximum", b.inputs[0], b("Neg", b.inputs[0])),
     "Add": lambda b: b("Sub", b.inputs[0], b("Neg", b.inputs[1])),
     "AddN": lambda b: b("Identity", b.total(b.inputs)),
     "AddV2": lambda b: b("Add", *b.inputs),
     "BiasAdd": _bias_add,
-    "Ceil": lambda b: b("Neg", b("Floor", b("Neg", b.inputs[0]))),
     "ClipByValue": lambda b: b("Maximum", b("Minimum", b.inputs[0], b.inputs[2]), b.inputs[1]),
-    "Cosh": lambda b: _exponentials(b, "Add"),
     "DivNoNan": lambda b: _zero_where_zero(b, 1, "RealDiv"),
-    "Elu": lambda b: _elu(b, 1.0, 1.0),
+    "Elu": lambda b: elu(_x(b)).name,
     "Erf": lambda b: b("Sub", 1.0, b("Erfc", b.inputs[0])),
     "Erfc": lambda b: b("Sub", 1.0, b("Erf", b.inputs[0])),
-    "Floor": lambda b: b("Neg", b("Ceil", b("Neg", b.inputs[0]))),
     "FloorDiv": _floored,
     "FloorMod": lambda b: b("Sub", b.inputs[0], b("Mul", b("FloorDiv", *b.inputs), b.inputs[1])),
     "Greater": lambda b: b("Less", *b.inputs[::-1]),
     "GreaterEqual": lambda b: b("LessEqual", *b.inputs[::-1]),
-    "LeakyRelu": _leaky,
+    "LeakyRelu": lambda b: leaky_relu(_x(b), b.get("alpha", 0.2)).name,
     "Less": lambda b: b("Greater", *b.inputs[::-1]),
     "LessEqual": lambda b: b("GreaterEqual", *b.inputs[::-1]),
     "Maximum": lambda b: _choose(b, "Greater"),
@@ -109,7 +94,6 @@ _SPELLED: dict[str, Rewrite] = {
     "Mod": lambda b: b("Sub", b.inputs[0], b("Mul", _truncated(b), b.inputs[1])),
     "MulNoNan": lambda b: _zero_where_zero(b, 1, "Mul"),
     "Neg": lambda b: b("Mul", b.inputs[0], -1.0),
-    "Reciprocal": lambda b: b("RealDiv", 1.0, b.inputs[0]),
     "RealDiv": lambda b: b("Mul", b.inputs[0], b("Reciprocal", b.inputs[1])),
     "Relu": lambda b: b("Maximum", b.inputs[0], 0.0),
     "Relu6": lambda b: b("Minimum", b("Maximum", b.inputs[0], 0.0), 6.0),
@@ -117,18 +101,14 @@ _SPELLED: dict[str, Rewrite] = {
     "Round": lambda b: b("Rint" if is_float(b.dtype) else "Identity", b.inputs[0]),
     "Rsqrt": lambda b: b("RealDiv", 1.0, b("Sqrt", b.inputs[0])),
     "SelectV2": _select,
-    "Selu": lambda b: _elu(b, 1.0507009873554805, 1.6732632423543772),
-    "Sigmoid": lambda b: b("RealDiv", 1.0, b("Add", b("Exp", b("Neg", b.inputs[0])), 1.0)),
+    "Selu": lambda b: (elu(_x(b), 1.6732632423543772) * 1.0507009873554805).name,
     "Sign": _sign,
-    "Sinh": lambda b: _exponentials(b, "Sub"),
+    "Sinh": lambda b: ((_x(b).Exp() - (-_x(b)).Exp()) * 0.5).name,
     "Softplus": _softplus,
-    "Softsign": lambda b: b("RealDiv", b.inputs[0], b("Add", b("Abs", b.inputs[0]), 1.0)),
     "Sqrt": lambda b: b("Pow", b.inputs[0], 0.5),
     "Square": lambda b: b("Mul", b.inputs[0], b.inputs[0]),
-    "SquaredDifference": _squared_difference,
+    "SquaredDifference": lambda b: b("Mul", *[b("Sub", *b.inputs)] * 2),
     "Sub": lambda b: b("Add", b.inputs[0], b("Neg", b.inputs[1])),
-    "Tan": lambda b: b("RealDiv", b("Sin", b.inputs[0]), b("Cos", b.inputs[0])),
-    "Tanh": lambda b: b("Sub", b("Mul", b("Sigmoid", b("Mul", b.inputs[0], 2.0)), 2.0), 1.0),
     "TruncateDiv": _truncated,
     "TruncateMod": lambda b: b("Sub", b.inputs[0], b("Mul", _truncated(b), b.inputs[1])),
     "Xdivy": lambda b: _zero_where_zero(b, 0, "RealDiv"),

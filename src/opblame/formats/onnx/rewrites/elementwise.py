@@ -8,6 +8,7 @@ from functools import reduce
 
 import numpy as np
 
+from opblame.formats.activations import FORMULAS, elu, leaky_relu, sigmoid, tanh_gelu
 from opblame.formats.onnx.rewrites.explicit import common_dims
 from opblame.formats.onnx.rewrites.quantized import half_to_even
 from opblame.formats.onnx.rewrites.rewrite import Op, Result, rewrite
@@ -21,32 +22,11 @@ def _softplus(x: Tensor) -> Tensor:
     return x.Max(0) + ((-x.Abs()).Exp() + 1).Log()
 
 
-def _sigmoid(x: Tensor) -> Tensor:
-    small = (-x.Abs()).Exp()
-    return (x < 0).where(small, 1) / (small + 1)
-
-
-def _exp_minus_one(x: Tensor) -> Tensor:
-    """For x <= 0. Through tanh it does not cancel near zero."""
-    half = (x * 0.5).Tanh()
-    return half * 2 / (1 - half)
-
-
-def _elu(x: Tensor, alpha: float) -> Tensor:
-    return (x < 0).where(_exp_minus_one(x.Min(0)) * alpha, x)
-
-
-def _tanh(x: Tensor) -> Tensor:
-    small, square = (x.Abs() * -2).Exp(), x * x
-    series = x * (1 - square * (1 / 3 - square * (2 / 15 - square * (17 / 315 - square * (62 / 2835)))))
-    return (square < 0.06).where(series, x.Sign() * (1 - small) / (1 + small))
-
-
 def _gelu(x: Tensor, approximate: bool) -> Tensor:
     """Grouped otherwise than exporters do, which optimisers would fuse again."""
-    half = x * 0.5
     if approximate:
-        return half + half * ((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).Tanh()
+        return tanh_gelu(x)
+    half = x * 0.5
     return half + half * (x * math.sqrt(0.5)).Erf()
 
 
@@ -59,34 +39,26 @@ def sign(x: Tensor) -> Tensor:
 
 
 _OF_FLOATS: dict[str, Formula] = {
+    **dict.fromkeys(FORMULAS, lambda x, op: FORMULAS[op.type](x)),
     "BiasGelu": lambda x, op: _gelu(_biased(x, op), False),
-    "Ceil": lambda x, op: -(-x).Floor(),
-    "Celu": lambda x, op: (x < 0).where(_elu(x / op.get("alpha"), op.get("alpha")), x),
-    "Cosh": lambda x, op: (x.Exp() + (-x).Exp()) * 0.5,
-    "Elu": lambda x, op: _elu(x, op.get("alpha")),
+    "Celu": lambda x, op: (x < 0).where(elu(x / op.get("alpha"), op.get("alpha")), x),
+    "Elu": lambda x, op: elu(x, op.get("alpha")),
     "FastGelu": lambda x, op: _gelu(_biased(x, op), True),
-    "Floor": lambda x, op: -(-x).Ceil(),
     "Gelu": lambda x, op: _gelu(x, op.get("approximate") == "tanh"),
     "HardSigmoid": lambda x, op: (x * op.get("alpha") + op.get("beta")).Max(0).Min(1),
-    "HardSwish": lambda x, op: x * (x * (1 / 6) + 0.5).Max(0).Min(1),
     "IsInf": lambda x, op: (
         x * sign(x).Max(-op.get("detect_negative")).Min(op.get("detect_positive")) > np.finfo(x.dtype).max
     ),
     "IsNaN": lambda x, op: ~x.Equal(x),
-    "LeakyRelu": lambda x, op: x.Max(0) + x.Min(0) * op.get("alpha"),
+    "LeakyRelu": lambda x, op: leaky_relu(x, op.get("alpha")),
     "Mish": lambda x, op: x * _mish_gate(x.Min(20).Exp()),
-    "QuickGelu": lambda x, op: x * _sigmoid(x * op.get("alpha", 1.702)),
-    "Reciprocal": lambda x, op: 1 / x,
+    "QuickGelu": lambda x, op: x * sigmoid(x * op.get("alpha", 1.702)),
     "Round": lambda x, op: half_to_even(x),
-    "Selu": lambda x, op: _elu(x, op.get("alpha")) * op.get("gamma"),
+    "Selu": lambda x, op: elu(x, op.get("alpha")) * op.get("gamma"),
     "Shrink": lambda x, op: (x.Abs() > op.get("lambd")).where(x - sign(x) * op.get("bias"), 0),
-    "Sigmoid": lambda x, op: _sigmoid(x),
     "Softplus": lambda x, op: _softplus(x),
-    "Softsign": lambda x, op: x / (x.Abs() + 1),
     "Sqrt": lambda x, op: x.Pow(x.like(0.5)),
-    "Swish": lambda x, op: x * _sigmoid(x * op.get("alpha")),
-    "Tan": lambda x, op: x.Sin() / x.Cos(),
-    "Tanh": lambda x, op: _tanh(x),
+    "Swish": lambda x, op: x * sigmoid(x * op.get("alpha")),
     "ThresholdedRelu": lambda x, op: (x > op.get("alpha")).where(x, 0),
 }
 

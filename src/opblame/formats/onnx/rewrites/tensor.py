@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
 from onnx import helper
 
+from opblame.formats.activations import Term
 from opblame.formats.onnx.rewrites.facts import Facts, Shape
 from opblame.model.values import Array, is_float
 from opblame.remedies.rule import Declined
@@ -51,7 +52,7 @@ class Emitter(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class Tensor(Term):
     builder: Emitter
     name: str
     known_dtype: np.dtype[Any] | None
@@ -59,10 +60,8 @@ class Tensor:
 
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
-    def __getattr__(self, op: str) -> Callable[..., Tensor]:
-        if not op[0].isupper():
-            raise AttributeError(op)
-        return partial(getattr(self.builder, op), self)
+    def apply(self, op: str, /, *operands: Any, **parameters: Any) -> Tensor:
+        return self.builder.emit(op, operands, parameters)[0]
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -166,36 +165,6 @@ class Tensor:
         axes = sorted(axis % self.rank for axis in axes)
         return getattr(self, f"Reduce{kind}")(axes=axes, keepdims=int(keep)) if axes else self
 
-    def where(self, chosen: Any, otherwise: Any) -> Tensor:
-        return self.Where(chosen, otherwise)
-
-    def __add__(self, other: Any) -> Tensor:
-        return self.Add(other)
-
-    def __sub__(self, other: Any) -> Tensor:
-        return self.Sub(other)
-
-    def __rsub__(self, other: Any) -> Tensor:
-        return self.builder.Sub(other, self)
-
-    def __mul__(self, other: Any) -> Tensor:
-        return self.Mul(other)
-
-    def __truediv__(self, other: Any) -> Tensor:
-        return self.Div(other)
-
-    def __rtruediv__(self, other: Any) -> Tensor:
-        return self.builder.Div(other, self)
-
-    def __neg__(self) -> Tensor:
-        return self.Neg()
-
-    def __lt__(self, other: Any) -> Tensor:
-        return self.Less(other)
-
-    def __gt__(self, other: Any) -> Tensor:
-        return self.Greater(other)
-
     def __and__(self, other: Any) -> Tensor:
         return self.And(other)
 
@@ -204,12 +173,6 @@ class Tensor:
 
     def __invert__(self) -> Tensor:
         return self.Not()
-
-    def __radd__(self, other: Any) -> Tensor:
-        return self.Add(other)
-
-    def __rmul__(self, other: Any) -> Tensor:
-        return self.Mul(other)
 
     def __floordiv__(self, other: Any) -> Tensor:
         """For sizes, which are never negative."""

@@ -4,97 +4,89 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from opblame.formats.activations import FORMULAS, Named, elu, leaky_relu, tanh_gelu
 from opblame.formats.tflite.ops.use import CLAMPS
+from opblame.formats.tflite.parts import Tensor
 from opblame.formats.tflite.rewrites.rewrite import FLOAT, Rewrite, rewrites
 from opblame.formats.tflite.rewrites.shapes import reduced_axes
 from opblame.remedies.rule import Declined, Rank
 
-
-def _with(r: Rewrite, op: str, x: str, number: float) -> str:
-    return r.op(op, x, r.number(number))
-
-
-def _clamp(r: Rewrite, x: str, low: float, high: float | None) -> str:
-    x = _with(r, "MAXIMUM", x, low)
-    return x if high is None else _with(r, "MINIMUM", x, high)
+_OWN_NAMES = {"Max": "MAXIMUM", "Min": "MINIMUM", "Sigmoid": "LOGISTIC", "Where": "SELECT"}
+_SHARED = {"CEIL": "Ceil", "HARD_SWISH": "HardSwish", "LOGISTIC": "Sigmoid", "TANH": "Tanh"}
 
 
-def _leaky(r: Rewrite, x: str, slope: str) -> str:
-    return r.op("ADD", _with(r, "MAXIMUM", x, 0), r.op("MUL", _with(r, "MINIMUM", x, 0), slope))
+def _emit(r: Rewrite, op: str, *operands: str | float) -> str:
+    if op == "Abs":  # Old releases have no ABS.
+        return r.op("MAXIMUM", operands[0], r.op("NEG", operands[0]))
+    names = (each if isinstance(each, str) else r.number(each) for each in operands)
+    return r.op(_OWN_NAMES.get(op, op.upper()), *names, like=Tensor("", "BOOL", ()) if op == "Less" else None)
 
 
-def _square(r: Rewrite, x: str) -> str:
-    return r.op("MUL", x, x)
+def _clamp(x: Named, low: float, high: float | None) -> Named:
+    return x.Max(low) if high is None else x.Max(low).Min(high)
 
 
-def _over_last(r: Rewrite, op: str, x: str) -> str:
-    return r.op(op, x, [len(r.shape(x)) - 1], keep_dims=True)
+def _square(x: Named) -> Named:
+    return x * x
 
 
-def _shifted(r: Rewrite, x: str) -> str:
-    return r.op("SUB", x, _over_last(r, "REDUCE_MAX", x))
+def _over_last(r: Rewrite, op: str, x: Named) -> Named:
+    return replace(x, name=r.op(op, x.name, [len(r.shape(x.name)) - 1], keep_dims=True))
 
 
-def _softmax(r: Rewrite, x: str) -> str:
-    raised = r.op("EXP", _shifted(r, _with(r, "MUL", x, r.options["beta"])))
-    return r.op("DIV", raised, _over_last(r, "SUM", raised))
+def _softmax(r: Rewrite, x: Named) -> Named:
+    x = x * float(r.options["beta"])
+    raised = (x - _over_last(r, "REDUCE_MAX", x)).Exp()
+    return raised / _over_last(r, "SUM", raised)
 
 
-def _log_softmax(r: Rewrite, x: str) -> str:
-    shifted = _shifted(r, x)
-    return r.op("SUB", shifted, r.op("LOG", _over_last(r, "SUM", r.op("EXP", shifted))))
+def _log_softmax(r: Rewrite, x: Named) -> Named:
+    shifted = x - _over_last(r, "REDUCE_MAX", x)
+    return shifted - _over_last(r, "SUM", shifted.Exp()).Log()
 
 
-def _logistic(r: Rewrite, x: str) -> str:
-    return r.op("DIV", r.number(1), _with(r, "ADD", r.op("EXP", _with(r, "MINIMUM", r.op("NEG", x), 87)), 1))
-
-
-def _gelu(r: Rewrite, x: str) -> str:
+def _gelu(r: Rewrite, x: Named) -> Named:
     if not r.options.get("approximate"):
         raise Declined("TFLite has no error function")
-    inner = r.op("MUL", x, _with(r, "ADD", _with(r, "MUL", _square(r, x), 0.044715), 1))
-    return r.op("MUL", x, r.op("LOGISTIC", _with(r, "MUL", inner, 2 * math.sqrt(2 / math.pi))))
+    return tanh_gelu(x)
 
 
-_FORMULAS: dict[str, Callable[..., str]] = {
-    **{name: lambda r, x: _clamp(r, x, *CLAMPS[r.kind]) for name in CLAMPS},
-    "ABS": lambda r, x: r.op("MAXIMUM", x, r.op("NEG", x)),
-    "ADD": lambda r, a, b: r.op("SUB", a, r.op("NEG", b)),
-    "ADD_N": lambda r, *terms: reduce(lambda a, b: r.op("ADD", a, b), terms),
-    "CEIL": lambda r, x: r.op("NEG", r.op("FLOOR", r.op("NEG", x))),
-    "DIV": lambda r, a, b: r.op("MUL", a, _with(r, "POW", b, -1)),
-    "ELU": lambda r, x: r.op("ADD", r.op("RELU", x), _with(r, "SUB", r.op("EXP", _with(r, "MINIMUM", x, 0)), 1)),
-    "FLOOR_DIV": lambda r, a, b: r.op("FLOOR", r.op("DIV", a, b)),
-    "FLOOR_MOD": lambda r, a, b: r.op("SUB", a, r.op("MUL", r.op("FLOOR", r.op("DIV", a, b)), b)),
+_FORMULAS: dict[str, Callable[..., Named]] = {
+    **dict.fromkeys(CLAMPS, lambda r, x: _clamp(x, *CLAMPS[r.kind])),
+    **dict.fromkeys(_SHARED, lambda r, x: FORMULAS[_SHARED[r.kind]](x)),
+    "ABS": lambda r, x: x.Abs(),
+    "ADD": lambda r, a, b: a - -b,
+    "ADD_N": lambda r, first, *others: sum(others, first),
+    "DIV": lambda r, a, b: a * b.Pow(-1),
+    "ELU": lambda r, x: elu(x),
+    "FLOOR_DIV": lambda r, a, b: (a / b).Floor(),
+    "FLOOR_MOD": lambda r, a, b: a - (a / b).Floor() * b,
     "GELU": _gelu,
-    "HARD_SWISH": lambda r, x: r.op("MUL", x, _clamp(r, _with(r, "ADD", _with(r, "MUL", x, 1 / 6), 0.5), 0, 1)),
-    "L2_NORMALIZATION": lambda r, x: r.op(
-        "DIV", x, _with(r, "MAXIMUM", r.op("SQRT", _over_last(r, "SUM", _square(r, x))), 1e-6)
-    ),
-    "LEAKY_RELU": lambda r, x: _leaky(r, x, r.number(r.options["alpha"])),
-    "LOGISTIC": _logistic,
+    "L2_NORMALIZATION": lambda r, x: x / _over_last(r, "SUM", x * x).Sqrt().Max(1e-6),
+    "LEAKY_RELU": lambda r, x: leaky_relu(x, r.options["alpha"]),
     "LOG_SOFTMAX": _log_softmax,
-    "MAXIMUM": lambda r, a, b: r.op("NEG", r.op("MINIMUM", r.op("NEG", a), r.op("NEG", b))),
-    "MINIMUM": lambda r, a, b: r.op("NEG", r.op("MAXIMUM", r.op("NEG", a), r.op("NEG", b))),
-    "NEG": lambda r, x: _with(r, "MUL", x, -1),
-    "PRELU": _leaky,
-    "RSQRT": lambda r, x: r.op("DIV", r.number(1), r.op("SQRT", x)),
+    "MAXIMUM": lambda r, a, b: -(-a).Min(-b),
+    "MINIMUM": lambda r, a, b: -(-a).Max(-b),
+    "NEG": lambda r, x: x * -1,
+    "PRELU": lambda r, x, slope: leaky_relu(x, slope),
+    "RSQRT": lambda r, x: 1 / x.Sqrt(),
     "SOFTMAX": _softmax,
-    "SQRT": lambda r, x: _with(r, "POW", x, 0.5),
-    "SQUARE": _square,
-    "SQUARED_DIFFERENCE": lambda r, a, b: _square(r, r.op("SUB", a, b)),
-    "SUB": lambda r, a, b: r.op("ADD", a, r.op("NEG", b)),
-    "TANH": lambda r, x: _with(r, "SUB", _with(r, "MUL", _logistic(r, _with(r, "MUL", x, 2)), 2), 1),
+    "SQRT": lambda r, x: x.Pow(0.5),
+    "SQUARE": lambda r, x: x * x,
+    "SQUARED_DIFFERENCE": lambda r, a, b: _square(a - b),
+    "SUB": lambda r, a, b: a + -b,
 }
 
 
 @rewrites("formula", Rank.LOWER, "spell it out in simpler ops", *_FORMULAS)
 def formula(r: Rewrite) -> str:
-    return r.activated(_FORMULAS[r.kind](r, *r.floats(*r.inputs)))
+    operands = (Named(name, partial(_emit, r)) for name in r.floats(*r.inputs))
+    return r.activated(_FORMULAS[r.kind](r, *operands).name)
 
 
 @rewrites("sum-and-scale", Rank.LOWER, "trade the mean for a sum, or the reverse", "MEAN", "SUM")
@@ -102,7 +94,7 @@ def sum_and_scale(r: Rewrite) -> str:
     axes = reduced_axes(r)
     count = math.prod(r.fixed(r.x, axes)[axis] for axis in axes)
     other, factor = ("SUM", 1 / count) if r.kind == "MEAN" else ("MEAN", count)
-    return _with(r, "MUL", r.op(other, *r.floats(r.x), axes, **r.options), factor)
+    return r.op("MUL", r.op(other, *r.floats(r.x), axes, **r.options), r.number(factor))
 
 
 @rewrites("spelled-quantization", Rank.LOWER, "convert by a cast and plain arithmetic", "DEQUANTIZE", "QUANTIZE")
