@@ -81,8 +81,13 @@ def sigmoid(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
+def tanh_gate(x: Array) -> Array:
+    """What the tanh approximation of GELU has in place of erf(x / sqrt(2))."""
+    return np.asarray(np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
 def gelu(x: Array, approximate: str = "none") -> Array:
-    inner = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)) if approximate == "tanh" else erf(x / math.sqrt(2))
+    inner = tanh_gate(x) if approximate == "tanh" else erf(x / math.sqrt(2))
     return np.asarray(0.5 * x * (1 + inner))
 
 
