@@ -12,7 +12,7 @@ from support.networks import Network, noise
 
 from opblame.formats.onnx import porting as rewrites
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.knowledge.platforms.blockers import blockers_of
+from opblame.knowledge.platforms.blockers import blockers_of, subject_of
 from opblame.remedies.porting.equivalence import Unported
 from opblame.remedies.rule import Candidate
 from opblame.runtimes.tensorrt.platforms.catalog import platform_named
@@ -88,7 +88,9 @@ def test_a_limit_is_found_and_rewritten(network, release, rule, takes_it, check,
     ],
 )
 def test_a_limit_is_named_with_its_node(network, release, rule):
-    found = blockers_of(OnnxGraph.from_proto(network.model()), platform_named(f"tensorrt-{release}", "onnx"))
+    found = blockers_of(
+        subject_of(OnnxGraph.from_proto(network.model())), platform_named(f"tensorrt-{release}", "onnx")
+    )
     assert [(each.rule.id, each.node.name) for each in found] == [(rule, "n0")]
 
 

@@ -11,7 +11,7 @@ from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.protos import GraphDef
 from opblame.formats.graphdef.tensors import code_of, from_array, placeholder
 from opblame.judge.replay import Replay
-from opblame.remedies.rule import Declined, Site, rules_for
+from opblame.remedies.rule import Declined, Site, rule_named, rules_for
 
 
 @dataclass
@@ -108,3 +108,11 @@ def lowered_dilation(seed, op="Conv2D", dynamic=False):
     convolved = net.add(op, folded, filters, strides=[1] * 4, padding="VALID")
     net.add("BatchToSpaceND", convolved, rates.tolist(), edges[1])
     return net.graph(), net.feeds
+
+
+def without_space_to_batch(graph, *, channels_first=False):
+    """Native dilated convolutions where they are safe, and Pad, Reshape and Transpose elsewhere."""
+    for name, choice in (("native-dilation", int(channels_first)), ("space-to-batch-by-reshaping", 0)):
+        if found := list(rule_named("graphdef", name).propose(Site(graph, graph.nodes))):
+            graph = found[choice].graph
+    return graph

@@ -8,7 +8,7 @@ from support.environments import TENSORRT_RTX, python_with
 
 from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.knowledge.platforms.blockers import blockers_of
+from opblame.knowledge.platforms.blockers import blockers_of, subject_of
 from opblame.request import Side
 from opblame.runtimes.tensorrt.platforms.catalog import platform_named
 from opblame.targets.connect import connect
@@ -50,7 +50,9 @@ def _fed(model, feeds):
 
 def rules_broken(model, feeds):
     graph, feeds = _fed(model, feeds)
-    return sorted({blocker.rule.id for blocker in blockers_of(graph, platform_named(PLATFORM, "onnx"), feeds)})
+    return sorted(
+        {blocker.rule.id for blocker in blockers_of(subject_of(graph, feeds), platform_named(PLATFORM, "onnx"))}
+    )
 
 
 def with_constants(case):

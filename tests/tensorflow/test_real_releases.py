@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from support import environments as pinned
 from support.graphdef_ops import FAMILIES, draw
-from support.graphdefs import Fed, Net, replayed, rewrites_of, true_outputs
+from support.graphdefs import Fed, Net, replayed, rewrites_of, true_outputs, without_space_to_batch
 
 from opblame.clock import Clock
 from opblame.errors import TargetError, UsageError
 from opblame.formats.graphdef.load import read
-from opblame.formats.graphdef.rewrites.space_to_batch import without_space_to_batch
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Truth
 from opblame.model.load import load_model

@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.graphdef_ops import FAMILIES, draw
-from support.graphdefs import Fed, Net, lowered_dilation, replayed, rewrites_of, true_outputs
+from support.graphdefs import Fed, Net, lowered_dilation, replayed, rewrites_of, true_outputs, without_space_to_batch
 
 from opblame.formats.graphdef.load import read
-from opblame.formats.graphdef.rewrites.space_to_batch import without_space_to_batch
 from opblame.remedies.rule import rules_for
 
 ERFNET = Path(__file__).parents[1] / "cases" / "tf19-erfnet"

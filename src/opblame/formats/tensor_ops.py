@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from opblame.model.values import Array, Calculator, InvalidOperands, NotReplayable, Value
+from opblame.model.values import MOST_ITERATIONS, Array, Calculator, InvalidOperands, NotReplayable, Value, open_if
 
+Body = Callable[[list[Value]], list[Value]]
 Pairs = Sequence[Sequence[int]]
 # "SAME", "VALID", or what goes before and after each spatial axis.
 Padding = str | Pairs
+# A strided slice's masks, in the order in which `slice_index` takes them.
+MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 def moved(function: Callable[[Array], Any], x: Value) -> Value:
@@ -139,15 +142,7 @@ def slice_index(
     return tuple(index)
 
 
-def strided_slice(
-    c: Calculator, x: Value, begin: Sequence[int], end: Sequence[int], strides: Sequence[int], *masks: int
-) -> Value:
-    """The masks are in the order of `slice_index`."""
-    index = slice_index(begin, end, strides, *masks)
-    return moved(lambda array: array[index], x)
-
-
-def space_to_batch(c: Calculator, x: Value, block: Sequence[int], pads: Pairs) -> Value:
+def space_to_batch(x: Value, block: Sequence[int], pads: Pairs) -> Value:
     def fold(array: Array) -> Array:
         count, rest = len(block), array.shape[1 + len(block) :]
         array = np.pad(array, [(0, 0), *map(tuple, pads), *[(0, 0)] * len(rest)])
@@ -158,7 +153,7 @@ def space_to_batch(c: Calculator, x: Value, block: Sequence[int], pads: Pairs) -
     return moved(fold, x)
 
 
-def batch_to_space(c: Calculator, x: Value, block: Sequence[int], crops: Pairs) -> Value:
+def batch_to_space(x: Value, block: Sequence[int], crops: Pairs) -> Value:
     def unfold(array: Array) -> Array:
         count, rest = len(block), array.shape[1 + len(block) :]
         sizes = [size * step for size, step in zip(array.shape[1:], block, strict=False)]
@@ -169,7 +164,7 @@ def batch_to_space(c: Calculator, x: Value, block: Sequence[int], crops: Pairs) 
     return moved(unfold, x)
 
 
-def space_to_depth(c: Calculator, x: Value, block: int) -> Value:
+def space_to_depth(x: Value, block: int) -> Value:
     def fold(array: Array) -> Array:
         batch, height, width, channels = array.shape
         split = array.reshape(batch, height // block, block, width // block, block, channels)
@@ -178,10 +173,28 @@ def space_to_depth(c: Calculator, x: Value, block: int) -> Value:
     return moved(fold, x)
 
 
-def depth_to_space(c: Calculator, x: Value, block: int) -> Value:
+def depth_to_space(x: Value, block: int) -> Value:
     def unfold(array: Array) -> Array:
         batch, height, width, _ = array.shape
         split = array.reshape(batch, height, width, block, block, -1)
         return split.swapaxes(2, 3).reshape(batch, height * block, width * block, -1)
 
     return moved(unfold, x)
+
+
+def reverse_sequence(x: Array, lengths: Sequence[int], batch_axis: int, time_axis: int) -> Array:
+    rows = np.moveaxis(x, (batch_axis, time_axis), (0, 1)).copy()
+    for row, length in zip(rows, lengths, strict=True):
+        row[:length] = row[:length][::-1].copy()
+    return np.moveaxis(rows, (0, 1), (batch_axis, time_axis))
+
+
+def repeat_while(condition: Body, body: Body, state: list[Value]) -> list[Value]:
+    tied = False
+    for _ in range(MOST_ITERATIONS):
+        (more,) = condition(state)
+        tied |= more.radius is not None
+        if not more.array.item():
+            return open_if(tied, state)
+        state = body(state)
+    raise NotReplayable(f"it loops more than {MOST_ITERATIONS:,} times")

@@ -38,6 +38,16 @@ class Input:
     dtype: np.dtype[Any] | None
     shape: tuple[int | str | None, ...] | None
 
+    @property
+    def sizes(self) -> tuple[int | None, ...] | None:
+        """The shape, with None for each size that is free."""
+        return None if self.shape is None else tuple(size if isinstance(size, int) else None for size in self.shape)
+
+    def takes(self, shape: Sequence[int]) -> bool:
+        if (sizes := self.sizes) is None:
+            return True
+        return len(sizes) == len(shape) and all(size in (None, given) for size, given in zip(sizes, shape, strict=True))
+
 
 @dataclass(frozen=True)
 class Sealed:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opblame.judge.replay import Replay
+from opblame.knowledge.platforms.evaluation import resized
 from opblame.model.graph import Graph
 from opblame.model.trace import trace_of
 from opblame.model.trial import Outcome, Piece
@@ -38,7 +39,9 @@ def agrees_on_other_sizes(bench: Bench, original: Piece, rewritten: Graph) -> bo
         lambda axis, size: size * 2 if size < _LARGE_AXIS else size // 2,
         lambda axis, size: size + (axis == 0),
     ]
-    draws = (feeds for resize in resizings if (feeds := _resized(original, resize)))
+    declared = [each for each in original.graph.inputs if each.shape]
+    tried = (resized(declared, original.feeds, resize) for resize in resizings)
+    draws = (feeds for feeds in tried if any(x is not original.feeds[name] for name, x in feeds.items()))
     return _first_answer(bench, original.graph, rewritten, draws)
 
 
@@ -102,15 +105,3 @@ def redrawn(feeds: Tensors, whole_numbers: bool) -> Tensors | None:
         if any(x is not feeds[name] and x.tobytes() != feeds[name].tobytes() for name, x in fresh.items())
         else None
     )
-
-
-def _resized(piece: Piece, resize: Callable[[int, int], int]) -> Tensors | None:
-    feeds, changed = dict(piece.feeds), False
-    for declared in piece.graph.inputs:
-        for axis, stated in enumerate(declared.shape or ()):
-            x = feeds.get(declared.name)
-            if isinstance(stated, int) or not isinstance(x, np.ndarray) or not x.size:
-                continue
-            if (size := resize(axis, x.shape[axis])) != x.shape[axis]:
-                feeds[declared.name], changed = np.take(x, np.arange(size), axis, mode="wrap"), True
-    return feeds if changed else None

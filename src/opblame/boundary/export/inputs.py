@@ -88,11 +88,7 @@ def _fitting(wanted: Input, name: str, feeds: Tensors) -> Iterator[Wire]:
     if wanted.dtype is not None and is_float(array.dtype) and not is_float(wanted.dtype):
         return
     for order in channel_moves(array.ndim):
-        shape = array.transpose(order).shape
-        if wanted.shape is None or (
-            len(shape) == len(wanted.shape)
-            and all(not isinstance(size, int) or size == given for size, given in zip(wanted.shape, shape, strict=True))
-        ):
+        if wanted.takes(array.transpose(order).shape):
             yield Wire(name, order, wanted.dtype)
 
 

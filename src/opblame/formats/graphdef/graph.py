@@ -138,7 +138,7 @@ class GraphDefGraph:
         for name in (name for name in (*read, *declared) if name not in made):
             if name in constants:
                 edges[name], weights[name] = constant(name, constants[name], code_for(self.defs, name, constants[name]))
-            elif name in feeds and name in declared and _fits(declared[name], feeds[name]):
+            elif name in feeds and name in declared and declared[name].takes(feeds[name].shape):
                 edges[name] = self.defs[name]
             elif name in feeds:
                 edges[name] = placeholder(name, code_for(self.defs, name, feeds[name]), feeds[name].shape)
@@ -198,13 +198,6 @@ def _as_input(node: NodeDef, header: GraphDef) -> Input:
         shape = None
     sizes = None if shape is None else tuple(None if size < 0 else size for size in shape)
     return Input(node.name, dtype_of(node.attr["dtype"].type), sizes)
-
-
-def _fits(declared: Input, array: Array) -> bool:
-    if declared.shape is None:
-        return True
-    sizes = zip(declared.shape, array.shape, strict=False)
-    return len(declared.shape) == array.ndim and all(size in (None, actual) for size, actual in sizes)
 
 
 def _is_flag(array: Array) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from opblame.formats.graphdef.nodes import Functions
 from opblame.formats.graphdef.ops.use import MEANINGS, Use
 from opblame.formats.graphdef.protos import NodeDef
 from opblame.formats.graphdef.tokens import Dataflow
+from opblame.formats.tensor_ops import repeat_while
 from opblame.model.topology import in_order
-from opblame.model.values import MOST_ITERATIONS, Calculator, InvalidOperands, NotReplayable, Tensors, Value, open_if
+from opblame.model.values import Calculator, InvalidOperands, NotReplayable, Tensors, Value, open_if
 
 # Inside a function an output goes by its argument's name. These ops have several, in this order.
 _ARGUMENTS = {
@@ -80,7 +82,9 @@ class Interpreter:
             chosen = branches[index if 0 <= index < len(branches) else -1]
             return open_if(inputs[0].radius is not None, self._call(chosen, inputs[1:]))
         if op == "While":
-            return self._while(attributes["cond"], attributes["body"], list(inputs))
+            return repeat_while(
+                partial(self._call, attributes["cond"]), partial(self._call, attributes["body"]), list(inputs)
+            )
         return self._plain(Use(node, attributes, inputs, self.calculator))
 
     def _plain(self, use: Use) -> list[Value]:
@@ -99,16 +103,6 @@ class Interpreter:
         if any(value.dtype.kind == "c" for value in results):
             raise NotReplayable(_COMPLEX)
         return open_if(use.is_open or any(value.any_shape for value in use.inputs), results)
-
-    def _while(self, condition: str, body: str, state: list[Value]) -> list[Value]:
-        tied = False
-        for _ in range(MOST_ITERATIONS):
-            (more,) = self._call(condition, state)
-            tied |= more.radius is not None
-            if not more.array.item():
-                return open_if(tied, state)
-            state = self._call(body, state)
-        raise NotReplayable(f"it loops more than {MOST_ITERATIONS:,} times")
 
     def _call(self, name: str, inputs: Sequence[Value]) -> list[Value]:
         function = self.functions.get(name)

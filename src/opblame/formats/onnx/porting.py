@@ -39,10 +39,6 @@ def _whole_shape(op: Op) -> Result:
     return op.x.Shape().Slice(starts=[op.get("start", 0)], ends=[op.get("end", END)], axes=[0])
 
 
-def narrow_bounds(subject: OnnxSubject, site: Site, platform: Platform) -> Iterator[Candidate]:
-    yield from _narrow_bounds.propose(site)
-
-
 def lower_opset(subject: OnnxSubject, site: Site, platform: Platform) -> Iterator[Candidate]:
     assert platform.opsets
     opset = platform.opsets[1]
@@ -107,7 +103,7 @@ def _narrow(tensor: TensorProto) -> None:
 REWRITES = {
     "inline-functions": inline_functions,
     "lower-opset": lower_opset,
-    "narrow-bounds": narrow_bounds,
+    "narrow-bounds": lambda subject, site, platform: _narrow_bounds.propose(site),
     "narrow-float64": narrow_float64,
 }
 # Tried on every blocker, after those that its rule names.

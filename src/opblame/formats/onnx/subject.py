@@ -11,7 +11,7 @@ from onnx import AttributeProto, NodeProto, ValueInfoProto, defs, helper
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import attribute_value, called, domain_of, subgraphs
 from opblame.formats.onnx.types import as_input
-from opblame.knowledge.platforms.subject import Shape, Subject, fixed_sizes
+from opblame.knowledge.platforms.subject import Shape, Subject
 from opblame.model.graph import Node
 
 
@@ -22,7 +22,7 @@ class OnnxSubject(Subject):
         if tensor in self.graph.constants or tensor not in self.graph.types:
             return super().stated(tensor)
         known = as_input(ValueInfoProto(type=self.graph.types[tensor]))
-        return known.dtype, fixed_sizes(known)
+        return known.dtype, known.sizes
 
     def attribute(self, node: Node, name: str) -> Any:
         if name in node.attributes or not defs.has(node.op, self.opset):

@@ -62,9 +62,4 @@ def exposed_type(name: str, known: TypeProto | None) -> ValueInfoProto:
 
 
 def fits(info: ValueInfoProto, array: Any) -> bool:
-    shape = as_input(info).shape
-    if shape is None or not isinstance(array, np.ndarray):
-        return True
-    return len(shape) == array.ndim and all(
-        not isinstance(a, int) or a == b for a, b in zip(shape, array.shape, strict=True)
-    )
+    return not isinstance(array, np.ndarray) or as_input(info).takes(array.shape)

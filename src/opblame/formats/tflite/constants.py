@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-
 from opblame.formats.tflite.parts import Operator, Subgraph
+from opblame.model.stored import Arrays
 from opblame.model.values import Array
 
 
-class Constants(Mapping[str, Array]):
+class Constants(Arrays):
     """Weights and variables by name, decoded when asked for.
 
     A float16 or sparse weight is an op on a constant. Delegates take that op as part of the weight and never write its
@@ -18,7 +17,8 @@ class Constants(Mapping[str, Array]):
     def __init__(self, subgraph: Subgraph) -> None:
         written = {*subgraph.inputs, *(name for operator in subgraph.operators for name in operator.outputs)}
         self._tensors = subgraph.tensors
-        self._sources = {name: name for name in subgraph.used() if name not in written}
+        self._sources = {name: subgraph.tensors[name] for name in subgraph.used() if name not in written}
+        super().__init__(self._sources)
         self.unpackers: dict[str, Operator] = {}
         for operator in subgraph.operators:
             if self._unpacks(operator) and operator.outputs[0] not in subgraph.outputs:
@@ -37,14 +37,5 @@ class Constants(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._decoded:
-            self._decoded[name] = self._tensors[self._sources[name]].array.astype(self._tensors[name].dtype, copy=False)
+            self._decoded[name] = self._sources[name].array.astype(self._tensors[name].dtype, copy=False)
         return self._decoded[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._sources
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._sources)
-
-    def __len__(self) -> int:
-        return len(self._sources)

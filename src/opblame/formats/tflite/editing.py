@@ -10,17 +10,11 @@ import numpy as np
 
 from opblame.formats.tflite.graph import TfliteGraph
 from opblame.formats.tflite.parts import Operator, Subgraph, Tensor
+from opblame.formats.tflite.schema import REDUCTIONS
 from opblame.model import editing
 from opblame.model.graph import Graph, Node
 from opblame.model.values import Tensors
 
-_REDUCTIONS = (
-    "ARG_MAX",
-    "ARG_MIN",
-    "MEAN",
-    "SUM",
-    *(f"REDUCE_{kind}" for kind in ("ALL", "ANY", "MAX", "MIN", "PROD")),
-)
 # By op, the inputs that hold sizes, and the others that steer it.
 _SIZES = {
     **dict.fromkeys(("CONV_3D_TRANSPOSE", "FILL", "TRANSPOSE_CONV"), (0,)),
@@ -29,8 +23,8 @@ _SIZES = {
     **dict.fromkeys(("SCATTER_ND", "SLICE", "STRIDED_SLICE"), (2,)),
 }
 _STEERING = {
-    **dict.fromkeys((*_REDUCTIONS, "CUMSUM", "EXPAND_DIMS", "REVERSE_V2", "SLICE", "TILE", "TRANSPOSE"), (1,)),
-    **dict.fromkeys(("MIRROR_PAD", "PAD", "PADV2"), (1,)),
+    **dict.fromkeys((*REDUCTIONS, "CUMSUM", "EXPAND_DIMS", "REVERSE_V2", "SLICE", "TILE", "TRANSPOSE"), (1,)),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "MIRROR_PAD", "PAD", "PADV2"), (1,)),
     **dict.fromkeys(("BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND"), (1, 2)),
     **dict.fromkeys(("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"), (2, 3, 4, 5)),
     "RANGE": (0, 1, 2),

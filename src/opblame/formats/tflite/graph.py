@@ -15,7 +15,7 @@ from opblame.formats.tflite.meaning import meaning
 from opblame.formats.tflite.parts import Document, Operator, Subgraph, Tensor
 from opblame.formats.tflite.writing import file_parts
 from opblame.model.graph import Input, Node
-from opblame.model.package import Blob, Package
+from opblame.model.package import Package, write_parts
 from opblame.model.values import Calculator, Tensors, Value
 
 _RANDOM = {"MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "STABLEHLO_RNG_BIT_GENERATOR"}
@@ -94,8 +94,7 @@ class TfliteGraph:
 
     def save(self, stem: Path) -> Path:
         path = stem.with_name(stem.name + ".tflite")
-        with path.open("wb") as file:
-            file.writelines(part.data if isinstance(part, Blob) else part for part in file_parts(self.document))
+        write_parts(path, file_parts(self.document))
         if self.document.attachments:
             with zipfile.ZipFile(path, "a") as archive:
                 for name, data in self.document.attachments.items():

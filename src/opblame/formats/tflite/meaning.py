@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 
+from opblame.formats.tensor_ops import repeat_while
 from opblame.formats.tflite.ops.use import MEANINGS, Use
 from opblame.formats.tflite.parts import Document, Operator, Subgraph
 from opblame.formats.tflite.quantization import stored_as
-from opblame.model.values import Calculator, InvalidOperands, NotReplayable, Value
-
-_MOST_ITERATIONS = 100_000
+from opblame.model.values import Calculator, InvalidOperands, NotReplayable, Value, open_if
 
 
 def meaning(
@@ -34,7 +33,7 @@ def meaning(
         stored_as(calculator, operator.op, value, subgraph.tensors[output]) if output else value
         for value, output in zip(results, operator.outputs, strict=False)
     ]
-    return [replace(value, any_shape=True) for value in values] if open_ended else values
+    return open_if(open_ended, values)
 
 
 def _control_flow(document: Document, operator: Operator, inputs: list[Value], calculator: Calculator) -> list[Value]:
@@ -44,19 +43,8 @@ def _control_flow(document: Document, operator: Operator, inputs: list[Value], c
     if operator.op == "STABLEHLO_COMPOSITE":
         return run("decomposition", inputs)
     if operator.op == "IF":
-        tied = inputs[0].radius is not None
-        results = run("then" if inputs[0].array.item() else "else", inputs[1:])
-    else:
-        tied, results = False, inputs
-        for _ in range(_MOST_ITERATIONS):
-            (condition,) = run("cond", results)
-            tied |= condition.radius is not None
-            if not condition.array.item():
-                break
-            results = run("body", results)
-        else:
-            raise NotReplayable(f"it loops more than {_MOST_ITERATIONS:,} times")
-    return [replace(value, any_shape=True) for value in results] if tied else results
+        return open_if(inputs[0].radius is not None, run("then" if inputs[0].array.item() else "else", inputs[1:]))
+    return repeat_while(partial(run, "cond"), partial(run, "body"), inputs)
 
 
 def _walk(document: Document, subgraph: Subgraph, inputs: Sequence[Value], calculator: Calculator) -> list[Value]:

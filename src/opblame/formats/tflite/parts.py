@@ -84,10 +84,6 @@ class Tensor:
         given = self.quantization
         return given is not None and self.dtype.kind in "iu" and bool(given.scale.any() or given.details[0])
 
-    @property
-    def is_dynamic(self) -> bool:
-        return self.signature is not None and -1 in self.signature
-
     def is_scaled_like(self, other: Tensor) -> bool:
         if not (self.is_quantized and self.quantization and other.is_quantized and other.quantization):
             return self.is_quantized == other.is_quantized

@@ -62,6 +62,7 @@ def options_table(kind: str, options: Mapping[str, Any]) -> Any:
     return table
 
 
+REDUCTIONS = ("MEAN", "SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
 _KINDS = {
     "AVERAGE_POOL_2D": "Pool2D",
     "CONV_3D_TRANSPOSE": "Conv3D",
@@ -69,7 +70,7 @@ _KINDS = {
     "L2_POOL_2D": "Pool2D",
     "MAX_POOL_2D": "Pool2D",
     "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
-    **dict.fromkeys(("MEAN", "SUM", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "Reducer"),
+    **dict.fromkeys(REDUCTIONS, "Reducer"),
 }
 
 

@@ -15,7 +15,7 @@ from opblame.formats.torch.kernels.table import Kernel, cast
 from opblame.formats.torch.kernels.transformer import BLOCKS
 from opblame.formats.torch.nested import lengths_in, padded
 from opblame.formats.torch.program import Layout, Program, Step, dtype_of
-from opblame.model.values import Array, Calculator, InvalidOperands, NotReplayable, Value, is_float
+from opblame.model.values import Array, Calculator, InvalidOperands, NotReplayable, Value, is_float, open_if
 from opblame.runtimes.torch.remote.layouts import written_through
 
 _SINGLE, _TF32 = 2.0**-23, 2.0**-10
@@ -53,8 +53,7 @@ class Interpreter:
                 results = self._by_twin(step, inputs)
             except NotReplayable as failure:
                 raise (error if isinstance(error, InvalidOperands) else failure) from None
-        if any(value.any_shape for value in inputs):
-            results = [replace(value, any_shape=True) for value in results]
+        results = open_if(any(value.any_shape for value in inputs), results)
         return [self._stored(value, self.layouts[name]) for name, value in zip(step["outputs"], results, strict=True)]
 
     def _by_body(self, step: Step, scope: Mapping[str, Value]) -> list[Value]:

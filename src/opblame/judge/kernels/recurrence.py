@@ -16,7 +16,7 @@ from opblame.model.values import Array, NotReplayable, Value
 Activation = Callable[[Array], Array]
 
 _PROBES = 2
-_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _PLAIN = ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus")
 # Each function, and the parameters that it takes from the node's lists.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
@@ -96,10 +96,10 @@ class Cell:
 
 
 def _activations(call: Call, directions: int) -> list[list[Activation]]:
-    each = len(_DEFAULTS[call.name])
+    each = len(DEFAULT_ACTIVATIONS[call.name])
     unused = {name: list(call.get(f"activation_{name}") or ()) for name in ("alpha", "beta")}
     functions: list[Activation] = []
-    for name in call.get("activations") or _DEFAULTS[call.name] * directions:
+    for name in call.get("activations") or DEFAULT_ACTIVATIONS[call.name] * directions:
         if name.lower() not in _ACTIVATIONS:
             raise NotReplayable(f"{call.name} has no activation {name!r}")
         function, parameters = _ACTIVATIONS[name.lower()]

@@ -66,9 +66,9 @@ def subject_of(graph: Graph, feeds: Tensors | None = None) -> Subject:
     return declared.get()(graph, feeds) if declared else Subject(graph, feeds)
 
 
-def blockers_of(graph: Graph, platform: Platform, feeds: Tensors | None = None) -> list[Blocker]:
-    """In graph order. With a sample in `feeds`, rules also see the shapes that the file does not state."""
-    return [each for each in objections(subject_of(graph, feeds), platform) if not each.rule.warning]
+def blockers_of(subject: Subject, platform: Platform) -> list[Blocker]:
+    """In graph order."""
+    return [each for each in objections(subject, platform) if not each.rule.warning]
 
 
 def objections(subject: Subject, platform: Platform) -> list[Blocker]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from opblame.judge.calculator import Float64Calculator
-from opblame.model.graph import Graph, Node
+from opblame.model.graph import Graph, Input, Node
 from opblame.model.values import NotReplayable, Tensors, Value
 
 _LARGE_AXIS = 64
@@ -47,13 +47,17 @@ def other_sizes(graph: Graph, feeds: Tensors) -> Sequence[Tensors]:
     """The sample with its dynamic axes changed, the boldest change first. Empty for a model of fixed shapes."""
     found: dict[object, Tensors] = {tuple(np.shape(array) for array in feeds.values()): feeds}
     for resize in _RESIZINGS:
-        resized = dict(feeds)
-        for each in graph.inputs:
-            array = feeds.get(each.name)
-            if isinstance(array, np.ndarray) and array.size:
-                for axis, stated in enumerate([None] * array.ndim if each.shape is None else each.shape):
-                    if not isinstance(stated, int):
-                        array = np.take(array, np.arange(resize(axis, array.shape[axis])), axis, mode="wrap")
-                resized[each.name] = array
-        found.setdefault(tuple(np.shape(array) for array in resized.values()), resized)
+        other = resized(graph.inputs, feeds, resize)
+        found.setdefault(tuple(np.shape(array) for array in other.values()), other)
     return list(found.values())[1:]
+
+
+def resized(inputs: Iterable[Input], feeds: Tensors, resize: Callable[[int, int], int]) -> Tensors:
+    """With `resize(axis, size)` elements along each free axis of these inputs. What keeps its shape is not copied."""
+    found = dict(feeds)
+    for each in inputs:
+        if isinstance(array := feeds.get(each.name), np.ndarray) and array.size:
+            for axis, stated in enumerate([None] * array.ndim if each.sizes is None else each.sizes):
+                if stated is None and (size := resize(axis, array.shape[axis])) != array.shape[axis]:
+                    found[each.name] = array = np.take(array, np.arange(size), axis, mode="wrap")
+    return found

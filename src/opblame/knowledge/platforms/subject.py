@@ -9,16 +9,12 @@ from typing import Any
 import numpy as np
 
 from opblame.knowledge.platforms.evaluation import evaluate, other_sizes
-from opblame.model.graph import Graph, Input, Node
+from opblame.model.graph import Graph, Node
 from opblame.model.topology import Topology
 from opblame.model.values import Array, Tensors
 
 Shape = tuple[int | None, ...]
 Seen = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]
-
-
-def fixed_sizes(declared: Input) -> Shape | None:
-    return None if declared.shape is None else tuple(n if isinstance(n, int) else None for n in declared.shape)
 
 
 class Probe:
@@ -58,7 +54,7 @@ class Subject:
             return self.graph.constants[tensor].dtype, self.graph.constants[tensor].shape
         for each in self.graph.inputs:
             if each.name == tensor:
-                return each.dtype, fixed_sizes(each)
+                return each.dtype, each.sizes
         return None, None
 
     def attribute(self, node: Node, name: str) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from opblame.clock import Clock
-from opblame.knowledge.platforms.blockers import Blocker, objections
+from opblame.knowledge.platforms.blockers import Blocker, blockers_of
 from opblame.knowledge.platforms.platform import Platform
 from opblame.knowledge.platforms.subject import Probe, Subject
 from opblame.model.plugins import format_named
@@ -51,7 +51,7 @@ class Porter:
 
     def port(self, subject: Subject) -> tuple[Ported, Agreement | None]:
         """The result is compared with the original once. Only if that fails is every step compared."""
-        start = Ported(subject, self._blockers(subject))
+        start = Ported(subject, blockers_of(subject, self.platform))
         for check_each in (False, True):
             self._check_each = check_each
             ported = self._cure_all(start)
@@ -62,9 +62,6 @@ class Porter:
             if agreement.differing is None:
                 return ported, agreement
         return start, None
-
-    def _blockers(self, subject: Subject) -> list[Blocker]:
-        return [each for each in objections(subject, self.platform) if not each.rule.warning]
 
     def _cure_all(self, state: Ported) -> Ported:
         hopeless = {each.key for each in state.blockers if each.rule.by_hand}
@@ -85,7 +82,7 @@ class Porter:
         for candidate in self._candidates(state.subject, group):
             assert candidate.graph
             subject = state.subject.rewritten(candidate.graph)
-            blockers = self._blockers(subject)
+            blockers = blockers_of(subject, self.platform)
             left = {each.key for each in blockers}
             cured = [each for each in state.blockers if each.key not in left]
             new = [each for each in blockers if each.key not in before and each.rule.id not in tolerated]

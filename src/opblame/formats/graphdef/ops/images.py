@@ -10,6 +10,7 @@ import numpy as np
 from opblame.formats import tensor_ops
 from opblame.formats.graphdef.ops.use import Use, meaning, number
 from opblame.formats.tensor_ops import moved
+from opblame.judge.kernels.resize import cubic_weight
 from opblame.model.values import Array, NotReplayable, Value
 
 _FLOAT = np.dtype("float32")
@@ -44,11 +45,6 @@ def _step(use: Use, size: int, count: int) -> float:
     return (size - 1) / (count - 1) if use.get("align_corners") and count > 1 else size / count
 
 
-def _cubic(distance: Array, a: float = -0.5) -> Array:
-    d = np.abs(distance)
-    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0.0))
-
-
 @meaning("ResizeBicubic")
 def bicubic(use: Use) -> Value:
     centred = use.get("half_pixel_centers", False)
@@ -58,7 +54,7 @@ def bicubic(use: Use) -> Value:
         rounded = (np.arange(count, dtype=np.float32) + half) * np.float32(_step(use, size, count)) - half
         positions = np.rint(rounded.astype(np.float64) * _TABLE_STEPS)[:, None] / _TABLE_STEPS
         places = np.floor(positions).astype(np.intp) + np.arange(-1, 3)
-        taps = _cubic(places - positions, -0.5 if centred else -0.75)
+        taps = cubic_weight(places - positions, -0.5 if centred else -0.75)
         if centred:
             taps *= (places >= 0) & (places < size)
             taps /= taps.sum(axis=1, keepdims=True)
@@ -91,7 +87,7 @@ def _mitchell(d: Array) -> Array:
 _FILTERS: dict[str, Callable[[Array], Array]] = {
     "box": lambda d: np.where(d < 0.5, 1.0, (d == 0.5) / 2),
     "gaussian": lambda d: np.where(d < 1.5, np.exp(-2 * d * d), 0.0),
-    "keyscubic": _cubic,
+    "keyscubic": partial(cubic_weight, a=-0.5),
     "mitchellcubic": _mitchell,
     "triangle": lambda d: np.maximum(1 - d, 0),
     **{f"lanczos{radius}": partial(_lanczos, radius) for radius in (1, 3, 5)},

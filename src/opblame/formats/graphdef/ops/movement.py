@@ -14,12 +14,6 @@ from opblame.formats.graphdef.ops.use import MEANINGS, Use, meaning
 from opblame.formats.tensor_ops import moved
 from opblame.model.values import Array, NotReplayable, Value
 
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
-
-
-def _reshape(use: Use, x: Array) -> Array:
-    return x.reshape(use.integers(1))
-
 
 def _slice(use: Use, x: Array) -> Any:
     index = []
@@ -32,7 +26,7 @@ def _slice(use: Use, x: Array) -> Any:
 
 
 def _strided_index(use: Use) -> tuple[Any, ...]:
-    masks = [use.get(name, 0) for name in _MASKS]
+    masks = [use.get(name, 0) for name in tensor_ops.MASKS]
     masks[0] &= ~masks[-1]  # an axis that is dropped starts at `begin` all the same
     return tensor_ops.slice_index(use.integers(1), use.integers(2), use.integers(3), *masks)
 
@@ -66,14 +60,6 @@ def _diagonal_of(use: Use, x: Array) -> Array:
     return np.diagonal(x, 0, -2, -1)
 
 
-def _reverse_sequence(use: Use, x: Array) -> Array:
-    axes = (use.get("batch_dim", 0), use.attributes["seq_dim"])
-    result = np.moveaxis(x, axes, (0, 1)).copy()
-    for row, length in zip(result, use.integers(1), strict=True):
-        row[:length] = row[:length][::-1].copy()
-    return np.moveaxis(result, (0, 1), axes)
-
-
 _MOVES: dict[str, Callable[[Use, Array], Any]] = {
     "BroadcastTo": lambda use, x: np.broadcast_to(x, use.integers(1)),
     "ConjugateTranspose": lambda use, x: x.transpose(use.integers(1)),
@@ -84,9 +70,11 @@ _MOVES: dict[str, Callable[[Use, Array], Any]] = {
     **dict.fromkeys(("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3"), _diagonal_matrix),
     **dict.fromkeys(("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3"), _diagonal_of),
     "MirrorPad": _mirror_pad,
-    "Reshape": _reshape,
+    "Reshape": lambda use, x: x.reshape(use.integers(1)),
     "Reverse": lambda use, x: np.flip(x, tuple(np.flatnonzero(use.exactly(1)))),
-    "ReverseSequence": _reverse_sequence,
+    "ReverseSequence": lambda use, x: tensor_ops.reverse_sequence(
+        x, use.integers(1), use.get("batch_dim", 0), use.attributes["seq_dim"]
+    ),
     "ReverseV2": lambda use, x: np.flip(x, tuple(use.integers(1))),
     "Roll": lambda use, x: np.roll(x, use.integers(1), use.integers(2)),
     "Slice": _slice,
@@ -183,13 +171,13 @@ def set_diagonal(use: Use) -> Value:
 def between_space_and_batch(use: Use) -> Value:
     block = use.integers(1) if use.name.endswith("ND") else [use.attributes["block_size"]] * 2
     function = tensor_ops.space_to_batch if use.name.startswith("Space") else tensor_ops.batch_to_space
-    return function(use.calculator, use[0], block, use.exactly(-1).reshape(-1, 2).tolist())
+    return function(use[0], block, use.exactly(-1).reshape(-1, 2).tolist())
 
 
 @meaning("SpaceToDepth", "DepthToSpace")
 def between_space_and_depth(use: Use) -> Value:
     function = tensor_ops.space_to_depth if use.name == "SpaceToDepth" else tensor_ops.depth_to_space
-    return use.in_layout(function(use.calculator, use.channels_last(0), use.attributes["block_size"]))
+    return use.in_layout(function(use.channels_last(0), use.attributes["block_size"]))
 
 
 @meaning("LinSpace")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from opblame.formats.graphdef.attributes import strip
 from opblame.formats.graphdef.graph import GraphDefGraph
-from opblame.formats.graphdef.protos import GraphDef, copied
+from opblame.formats.graphdef.protos import copied
 from opblame.remedies.rule import Candidate, Rank, Site, rule
 
 
@@ -15,8 +15,7 @@ def strip_defaults(site: Site) -> Iterator[Candidate]:
     graph = site.graph
     assert isinstance(graph, GraphDefGraph)
     members = {name: copied(graph.defs[name]) for node in site.nodes for name in graph.units[node]}
-    header = GraphDef()
-    header.CopyFrom(graph.header)
+    header = copied(graph.header)
     inner = (node for function in header.library.function for node in function.node_def)
     if [name for node in (*members.values(), *inner) for name in strip(node)]:
         defs = {**graph.defs, **members}

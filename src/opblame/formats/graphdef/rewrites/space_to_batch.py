@@ -10,6 +10,7 @@ import numpy as np
 from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.graph import GraphDefGraph
 from opblame.formats.graphdef.rewrites.builder import INT, Builder, graph_at, rewritten
+from opblame.formats.tensor_ops import same_pads
 from opblame.model.graph import Node
 from opblame.model.topology import Topology
 from opblame.remedies.rule import Candidate, Declined, Rank, Site, rule
@@ -22,13 +23,6 @@ class _Lowered:
     folding: Node
     convolution: Node
     unfolding: Node
-
-
-def without_space_to_batch(graph: GraphDefGraph, *, channels_first: bool = False) -> GraphDefGraph:
-    """Native dilated convolutions where they are safe, and Pad, Reshape and Transpose elsewhere. Raises Declined."""
-    graph = _native(graph, list(_lowered_convolutions(graph)), channels_first)
-    rest = [node for node in graph.nodes if node.op in _ENDS]
-    return rewritten(Site(graph, rest), rest, "space_to_batch", _by_reshaping) or graph
 
 
 @rule("native-dilation", Rank.RESPELL)
@@ -87,12 +81,11 @@ def _native(graph: GraphDefGraph, found: list[_Lowered], channels_first: bool) -
         else:
             y = b.like(x, filters, dilations=[1, *rates, 1], padding=padding)
         editor.replace(each.unfolding, y if net is not None else _cropped(b, y, _edges(b, each.unfolding)))
-    return editor.finish() if found else graph
+    return editor.finish()
 
 
 def _same_pads(kernel: tuple[int, ...], rates: list[int]) -> list[list[int]]:
-    totals = ((width - 1) * rate for width, rate in zip(kernel, rates, strict=True))
-    return [[total // 2, total - total // 2] for total in totals]
+    return [list(same_pads(1, width, 1, rate)) for width, rate in zip(kernel, rates, strict=True)]
 
 
 def _edges(b: Builder, node: Node) -> str:

@@ -136,8 +136,7 @@ class Builder(Emitter):
 
     def _typed(self, name: str, known: TypeProto) -> Tensor:
         stated = as_input(ValueInfoProto(type=known))
-        shape = None if stated.shape is None else tuple(s if isinstance(s, int) else None for s in stated.shape)
-        return Tensor(self, name, stated.dtype, shape)
+        return Tensor(self, name, stated.dtype, stated.sizes)
 
     def _fresh(self, what: str) -> str:
         stem = f"{self._stem}/{what}"

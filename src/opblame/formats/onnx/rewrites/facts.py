@@ -97,9 +97,7 @@ class Facts:
         if name not in self.graph.types:
             return None, None
         stated = as_input(ValueInfoProto(type=self.graph.types[name]))
-        if stated.shape is None:
-            return stated.dtype, None
-        return stated.dtype, tuple(size if isinstance(size, int) else None for size in stated.shape)
+        return stated.dtype, stated.sizes
 
     @cached_property
     def _settled(self) -> tuple[set[str], set[str]]:

@@ -14,7 +14,7 @@ from opblame.formats.onnx.rewrites.selection import positions
 from opblame.formats.onnx.rewrites.tensor import END, Tensor, concat, product
 from opblame.formats.onnx.rewrites.windows import bordered
 from opblame.judge.calculator import Float64Calculator
-from opblame.model.values import NotReplayable, Value
+from opblame.model.values import Value
 from opblame.remedies.rule import Declined, Rank
 
 _LARGEST_TABLE = 2**22
@@ -142,12 +142,9 @@ def table_lookup(op: Op) -> Result:
     for place, each in enumerate(op.inputs[len(moved) :], len(moved)):
         inputs.append(None if each is None or (op.type, place) == ("Pad", 2) else Value.exact(each.constant))
     attributes = {name: value for name, value in op.node.attributes.items() if name != "value"}
-    try:
-        tables = Float64Calculator(bounded=False).apply(
-            op.type, inputs, attributes, outputs=len(op.outputs), opset=op.opset
-        )
-    except NotReplayable as error:
-        raise Declined(str(error)) from error
+    tables = Float64Calculator(bounded=False).apply(
+        op.type, inputs, attributes, outputs=len(op.outputs), opset=op.opset
+    )
     fill = op.x.like(np.ravel(op.get("value", 0)))
     flat = concat([fill, *(each.reshape([-1]) for each in moved)], 0)
     return [flat.Gather(table.array.astype(np.int32), axis=0) for table in tables]

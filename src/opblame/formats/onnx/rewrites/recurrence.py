@@ -9,17 +9,17 @@ import numpy as np
 
 from opblame.formats.onnx.rewrites.rewrite import Op, Result, rewrite
 from opblame.formats.onnx.rewrites.tensor import Tensor, concat
+from opblame.judge.kernels.recurrence import DEFAULT_ACTIVATIONS
 from opblame.remedies.rule import Declined, Rank
 
 Activation = Callable[[Tensor], Tensor]
 
-_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _PARAMETERS = {"HardSigmoid": 2, "Elu": 1, "LeakyRelu": 1, "ThresholdedRelu": 1}
 
 
 def _activations(op: Op, sides: int) -> Iterator[Activation]:
     listed = {"alpha": iter(op.get("activation_alpha", ())), "beta": iter(op.get("activation_beta", ()))}
-    for name in op.node.attributes.get("activations") or _DEFAULTS[op.type] * sides:
+    for name in op.node.attributes.get("activations") or DEFAULT_ACTIVATIONS[op.type] * sides:
         keys = ("alpha", "beta")[: _PARAMETERS.get(name, 0)]
         if name in ("Affine", "ScaledTanh"):
             raise Declined(f"it uses the activation {name}")
@@ -68,7 +68,7 @@ class _Direction:
 
 @rewrite("unroll", Rank.COSTLY, "GRU LSTM RNN", "unroll the {op}")
 def unroll(op: Op) -> Result:
-    layout, direction, each = op.get("layout", 0), op.get("direction"), len(_DEFAULTS[op.type])
+    layout, direction, each = op.get("layout", 0), op.get("direction"), len(DEFAULT_ACTIVATIONS[op.type])
     sides, steps = 1 + (direction == "bidirectional"), range(op.x.size(layout))
     functions, lengths = list(_activations(op, sides)), op.optional(4)
     results = []

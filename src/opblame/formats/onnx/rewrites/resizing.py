@@ -9,7 +9,7 @@ from opblame.formats.onnx.rewrites.tensor import Tensor, total
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.kernels.call import Call
 from opblame.judge.kernels.resize_axes import Stretch, stretches
-from opblame.model.values import Array, NotReplayable, Value
+from opblame.model.values import Array, Value
 from opblame.remedies.rule import Declined, Rank
 
 _LONGEST_AXIS = 4096
@@ -111,10 +111,7 @@ def _with_kept_aspect(op: Op, stretch: Stretch, calculator: Float64Calculator, a
 def resize_by_taps(op: Op) -> Result:
     nearest = op.get("mode") == "nearest"
     x = op.x if nearest or op.x.dtype == np.float64 else op.x.cast(np.float32)
-    try:
-        matrices = [(stretch, _weights(op, stretch)) for stretch in _stretches(op)]
-    except NotReplayable as error:
-        raise Declined(str(error)) from error
+    matrices = [(stretch, _weights(op, stretch)) for stretch in _stretches(op)]
     for stretch, matrix in matrices:
         count = max(1, np.count_nonzero(matrix, axis=1).max())
         taps = np.argsort(-np.abs(matrix), axis=1, kind="stable")[:, :count]

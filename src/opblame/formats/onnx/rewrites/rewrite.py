@@ -20,6 +20,7 @@ from opblame.formats.onnx.rewrites.builder import Builder, input_names, schema_o
 from opblame.formats.onnx.rewrites.facts import Facts
 from opblame.formats.onnx.rewrites.tensor import Tensor
 from opblame.model.graph import Node
+from opblame.model.values import NotReplayable
 from opblame.remedies.rule import Candidate, Declined, Rule, Site
 
 Result = Tensor | Sequence[Tensor | None] | None
@@ -142,7 +143,10 @@ def _propose(rule: NodeRule, site: Site) -> Iterator[Candidate]:
 
 def substitute(builder: Builder, node: Node, way: Way) -> bool:
     builder.begin(node)
-    result = way(Op(builder, node))
+    try:
+        result = way(Op(builder, node))
+    except NotReplayable as error:
+        raise Declined(str(error)) from error
     if result is not None:
         builder.replace(node, [result] if isinstance(result, Tensor) else result)
     return result is not None

@@ -11,7 +11,7 @@ from opblame.formats.onnx.rewrites.rewrite import Op, Result, rewrite
 from opblame.formats.onnx.rewrites.selection import positions
 from opblame.formats.onnx.rewrites.tensor import Tensor, total
 from opblame.judge.calculator import Float64Calculator
-from opblame.model.values import NotReplayable, Value
+from opblame.model.values import Value
 from opblame.remedies.rule import Declined, Rank
 
 _WIDEST_UNPACKED = 4096
@@ -70,11 +70,8 @@ def unpack_weights(op: Op) -> Result:
         raise Declined(f"its input is wider than {_WIDEST_UNPACKED}")
     stored = [None if each is None else Value.exact(each.constant) for each in op.inputs[1:5]]
     inputs = [Value.exact(np.eye(op.get("K"), dtype=op.x.dtype)), *stored]
-    try:
-        (weights,) = Float64Calculator(bounded=False).apply(
-            op.type, inputs, {**op.node.attributes, "accuracy_level": 0}, domain=op.domain
-        )
-    except NotReplayable as error:
-        raise Declined(str(error)) from error
+    (weights,) = Float64Calculator(bounded=False).apply(
+        op.type, inputs, {**op.node.attributes, "accuracy_level": 0}, domain=op.domain
+    )
     y = op.x.MatMul(weights.wide)
     return y + op[5] if op.optional(5) else y

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +15,6 @@ from opblame.formats.tensor_ops import moved
 from opblame.formats.tflite.ops.use import Use, means
 from opblame.formats.tflite.quantization import parameters
 from opblame.model.values import Array, InvalidOperands, Value
-
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 def _zero(use: Use) -> Array:
@@ -25,24 +26,44 @@ def _padded(use: Use, x: Value, pairs: list[tuple[int, int]], fill: Value | Arra
     return use.c.op("Pad", x, np.array(pairs, np.int64).T.ravel(), fill)
 
 
-@means("RESHAPE")
-def reshape(use: Use) -> Value:
+def _reshape(use: Use, x: Array) -> Array:
     if use.has(1) and use.raw(1).array.ndim == 1 and use.raw(1).dtype == np.int32:
-        shape = use.integers(1)
-    else:  # Old converters wrote a scalar's shape as [0].
-        shape = [] if use.get("new_shape") == [0] else use.get("new_shape") or []
-    return moved(lambda array: array.reshape(shape), use.copied(0))
+        return x.reshape(use.integers(1))
+    # Old converters wrote a scalar's shape as [0].
+    return x.reshape([] if use.get("new_shape") == [0] else use.get("new_shape") or [])
 
 
-@means("SQUEEZE")
-def squeeze(use: Use) -> Value:
-    axes = tuple({axis % use.raw(0).array.ndim for axis in use.get("squeeze_dims") or ()})
-    return moved(lambda array: array.squeeze(axes or None), use.copied(0))
+def _slice(use: Use, x: Array) -> Any:
+    bounds = zip(use.integers(1), use.integers(2), x.shape, strict=True)
+    return x[tuple(slice(start, length if size == -1 else start + size) for start, size, length in bounds)]
 
 
-@means("EXPAND_DIMS")
-def expand_dims(use: Use) -> Value:
-    return moved(lambda array: np.expand_dims(array, use.integers(1)[0]), use.copied(0))
+def _strided_slice(use: Use, x: Array) -> Any:
+    begin, end, strides = (use.integers(index) for index in (1, 2, 3))
+    if use.get("offset"):
+        end = [first + length for first, length in zip(begin, end, strict=True)]
+    return x[tensor_ops.slice_index(begin, end, strides, *map(use.get, tensor_ops.MASKS))]
+
+
+_MOVES: dict[str, Callable[[Use, Array], Any]] = {
+    "EXPAND_DIMS": lambda use, x: np.expand_dims(x, use.integers(1)[0]),
+    "MIRROR_PAD": lambda use, x: np.pad(x, use.pairs(1), "symmetric" if use.get("mode") else "reflect"),
+    "RESHAPE": _reshape,
+    "REVERSE_SEQUENCE": lambda use, x: tensor_ops.reverse_sequence(
+        x, use.integers(1), use.get("batch_dim"), use.get("seq_dim")
+    ),
+    "REVERSE_V2": lambda use, x: np.flip(x, tuple(use.integers(1))),
+    "SLICE": _slice,
+    "SQUEEZE": lambda use, x: x.squeeze(tuple({axis % x.ndim for axis in use.get("squeeze_dims") or ()}) or None),
+    "STRIDED_SLICE": _strided_slice,
+    "TILE": lambda use, x: np.tile(x, use.integers(1)),
+    "TRANSPOSE": lambda use, x: x.transpose(use.integers(1)),
+}
+
+
+@means(*_MOVES)
+def move(use: Use) -> Value:
+    return moved(partial(_MOVES[use.op], use), use.copied(0))
 
 
 @means("DENSIFY")
@@ -50,53 +71,10 @@ def densify(use: Use) -> Value:
     return use.raw(0)
 
 
-@means("TRANSPOSE")
-def transpose(use: Use) -> Value:
-    return moved(lambda array: array.transpose(use.integers(1)), use.copied(0))
-
-
-@means("REVERSE_V2")
-def reverse(use: Use) -> Value:
-    return moved(lambda array: np.flip(array, tuple(use.integers(1))), use.copied(0))
-
-
-@means("REVERSE_SEQUENCE")
-def reverse_sequence(use: Use) -> Value:
-    axes = (use.get("batch_dim"), use.get("seq_dim"))
-
-    def reversed_rows(array: Array) -> Array:
-        rows = np.moveaxis(array, axes, (0, 1)).copy()
-        for row, length in zip(rows, use.integers(1), strict=True):
-            row[:length] = row[:length][::-1].copy()
-        return np.moveaxis(rows, (0, 1), axes)
-
-    return moved(reversed_rows, use.copied(0))
-
-
-@means("TILE")
-def tile(use: Use) -> Value:
-    return moved(lambda array: np.tile(array, use.integers(1)), use.copied(0))
-
-
 @means("BROADCAST_TO", "FILL")
 def broadcast(use: Use) -> Value:
     data, shape = (1, 0) if use.op == "FILL" else (0, 1)
     return moved(lambda array: np.broadcast_to(array, use.integers(shape)), use.copied(data))
-
-
-@means("SLICE")
-def plain_slice(use: Use) -> Value:
-    bounds = zip(use.integers(1), use.integers(2), use.raw(0).shape, strict=True)
-    index = tuple(slice(start, length if size == -1 else start + size) for start, size, length in bounds)
-    return moved(lambda array: array[index], use.copied(0))
-
-
-@means("STRIDED_SLICE")
-def strided_slice(use: Use) -> Value:
-    begin, end, strides = (use.integers(index) for index in (1, 2, 3))
-    if use.get("offset"):
-        end = [first + length for first, length in zip(begin, end, strict=True)]
-    return tensor_ops.strided_slice(use.c, use.copied(0), begin, end, strides, *map(use.get, _MASKS))
 
 
 @means("DYNAMIC_UPDATE_SLICE")
@@ -112,13 +90,6 @@ def update_slice(use: Use) -> Value:
 @means("PAD", "PADV2")
 def pad(use: Use) -> Value:
     return _padded(use, use.copied(0), use.pairs(1), use.copied(2) if use.has(2) else _zero(use))
-
-
-@means("MIRROR_PAD")
-def mirror_pad(use: Use) -> Value:
-    if use.get("mode"):
-        return moved(lambda array: np.pad(array, use.pairs(1), "symmetric"), use.copied(0))
-    return moved(lambda array: np.pad(array, use.pairs(1), "reflect"), use.copied(0))
 
 
 @means("CONCATENATION")
@@ -157,18 +128,18 @@ def split(use: Use) -> list[Value]:
 def space_to_batch(use: Use) -> Value:
     block = use.integers(1)
     padded = _padded(use, use.copied(0), [(0, 0), *use.pairs(2)], _zero(use))
-    return tensor_ops.space_to_batch(use.c, padded, block, [(0, 0)] * len(block))
+    return tensor_ops.space_to_batch(padded, block, [(0, 0)] * len(block))
 
 
 @means("BATCH_TO_SPACE_ND")
 def batch_to_space(use: Use) -> Value:
-    return tensor_ops.batch_to_space(use.c, use.copied(0), use.integers(1), use.pairs(2))
+    return tensor_ops.batch_to_space(use.copied(0), use.integers(1), use.pairs(2))
 
 
 @means("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
 def shuffle_pixels(use: Use) -> Value:
     function = tensor_ops.space_to_depth if use.op == "SPACE_TO_DEPTH" else tensor_ops.depth_to_space
-    return function(use.c, use.copied(0), use.get("block_size"))
+    return function(use.copied(0), use.get("block_size"))
 
 
 @means("GATHER")

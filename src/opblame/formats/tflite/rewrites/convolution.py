@@ -42,6 +42,13 @@ def zero_bias(r: Rewrite, count: int) -> str:
     return r.constant(np.zeros(count, np.int64 if x.type == "INT16" else np.int32), scales)
 
 
+def plain_convolution(r: Rewrite, x: str, w: str, bias: int) -> str:
+    """With no padding or strides, and the operator's own activation and bias, which is its input at that place."""
+    added = r.inputs[bias] if r.has(bias) else zero_bias(r, r.shape(w)[0])
+    fused = {"fused_activation_function": r.options.get("fused_activation_function", "NONE")}
+    return r.op("CONV_2D", x, w, added, like=r.tensors[r.y], padding="VALID", stride_h=1, stride_w=1, **fused)
+
+
 def _padded(r: Rewrite) -> str:
     if r.options["padding"] == "VALID":
         return r.x

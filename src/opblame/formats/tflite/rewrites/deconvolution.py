@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from opblame.formats.tensor_ops import pads_of, same_pads
-from opblame.formats.tflite.rewrites.convolution import spatial, strides_of, zero_bias, zeros_like
+from opblame.formats.tflite.rewrites.convolution import plain_convolution, spatial, strides_of, zeros_like
 from opblame.formats.tflite.rewrites.rewrite import Rewrite, rewrites
 from opblame.remedies.rule import Declined, Rank
 
@@ -53,14 +53,4 @@ def zero_insertion(r: Rewrite) -> str:
     x = r.reshape(x, [-1, *spread, channels])
     axes = zip(r.fixed(r.y)[1:3], spread, w.shape[1:3], _leading_pads(r), strict=True)
     x = r.pad(x, spatial([(k - 1 - before, size + before - n) for size, n, k, before in axes]))
-    return r.op(
-        "CONV_2D",
-        x,
-        r.changed(w, np.flip(w.array, (1, 2))),
-        r.inputs[3] if r.has(3) else zero_bias(r, w.shape[0]),
-        like=r.tensors[r.y],
-        padding="VALID",
-        stride_h=1,
-        stride_w=1,
-        fused_activation_function=r.options["fused_activation_function"],
-    )
+    return plain_convolution(r, x, r.changed(w, np.flip(w.array, (1, 2))), bias=3)

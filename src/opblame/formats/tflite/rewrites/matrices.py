@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from opblame.formats.tflite.rewrites.convolution import zero_bias
+from opblame.formats.tflite.rewrites.convolution import plain_convolution
 from opblame.formats.tflite.rewrites.rewrite import Rewrite, rewrites
 from opblame.formats.tflite.rewrites.shapes import spread
 from opblame.remedies.rule import Declined, Rank
@@ -22,16 +22,8 @@ def pointwise_convolution(r: Rewrite) -> str:
     w = r.weight(1)
     if r.options.get("weights_format"):
         raise Declined("its weights are shuffled")
-    convolved = r.op(
-        "CONV_2D",
-        r.reshape(r.x, [-1, 1, 1, w.shape[1]]),
-        r.changed(w, w.array[:, None, None]),
-        r.inputs[2] if r.has(2) else zero_bias(r, w.shape[0]),
-        like=r.tensors[r.y],
-        padding="VALID",
-        stride_h=1,
-        stride_w=1,
-        fused_activation_function=r.options.get("fused_activation_function", "NONE"),
+    convolved = plain_convolution(
+        r, r.reshape(r.x, [-1, 1, 1, w.shape[1]]), r.changed(w, w.array[:, None, None]), bias=2
     )
     return r.reshape_like(convolved, r.y)
 

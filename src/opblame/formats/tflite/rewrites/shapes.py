@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from opblame.formats.tflite.rewrites.rewrite import Rewrite, rewrites
+from opblame.formats.tflite.schema import REDUCTIONS
 from opblame.remedies.rule import Declined, Rank
 
 _MIRRORED = {"GREATER": "LESS", "GREATER_EQUAL": "LESS_EQUAL", "LESS": "GREATER", "LESS_EQUAL": "GREATER_EQUAL"}
 _SYMMETRIC = ("ADD", "EQUAL", "LOGICAL_AND", "LOGICAL_OR", "MAXIMUM", "MINIMUM", "MUL", "NOT_EQUAL")
 BINARY = (*_MIRRORED, *_SYMMETRIC, "DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "PRELU", "SQUARED_DIFFERENCE", "SUB")
-_REDUCTIONS = ("MEAN", "SUM", *(f"REDUCE_{kind}" for kind in ("ALL", "ANY", "MAX", "MIN", "PROD")))
 _PER_IMAGE = ("AVERAGE_POOL_2D", "CONV_2D", "DEPTHWISE_CONV_2D", "L2_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR")
 
 
@@ -65,12 +65,12 @@ def reduced_axes(r: Rewrite) -> list[int]:
     return sorted({axis % rank for axis in r.integers(1)})
 
 
-@rewrites("plain-axes", Rank.RESPELL, "give its axes in order, counted from the front", *_REDUCTIONS)
+@rewrites("plain-axes", Rank.RESPELL, "give its axes in order, counted from the front", *REDUCTIONS)
 def plain_axes(r: Rewrite) -> str | None:
     return None if reduced_axes(r) == r.integers(1) else r.again(r.x, reduced_axes(r))
 
 
-@rewrites("reduce-rows", Rank.REARRANGE, "reduce the rows of a matrix", *_REDUCTIONS, "ARG_MAX", "ARG_MIN")
+@rewrites("reduce-rows", Rank.REARRANGE, "reduce the rows of a matrix", *REDUCTIONS, "ARG_MAX", "ARG_MIN")
 def reduce_rows(r: Rewrite) -> str:
     axes = reduced_axes(r)
     shape = r.fixed(r.x, axes)

@@ -50,9 +50,22 @@ def unequal(c: TorchCall, input: Value, other: Any) -> Value:
     return c.op("Not", _compared("Equal", c, input, other))
 
 
-def _binary(op: str, c: TorchCall, a: Any, b: Any) -> Value:
+def _binary(op: str, c: TorchCall, input: Any, other: Any) -> Value:
     decline(c.dtype == np.bool_ or (op in ("Div", "Pow") and not is_float(c.dtype)), "releases round integers apart")
-    return c.op(op, c.operand(a), c.operand(b))
+    return c.op(op, c.operand(input), c.operand(other))
+
+
+def _reversed(op: str, c: TorchCall, input: Any, other: Any) -> Value:
+    return _binary(op, c, other, input)
+
+
+mul = kernel("mul", "__mul__", "__rmul__", "__imul__")(partial(_binary, "Mul"))
+div = kernel("div", "true_divide", "__div__", "__idiv__", "__truediv__", "__itruediv__")(partial(_binary, "Div"))
+maximum = kernel("maximum")(partial(_binary, "Max"))
+minimum = kernel("minimum")(partial(_binary, "Min"))
+kernel("remainder", "__mod__")(partial(_binary, "Mod"))
+kernel("rsub", "__rsub__")(partial(_reversed, "Sub"))
+kernel("__rdiv__", "__rtruediv__")(partial(_reversed, "Div"))
 
 
 @kernel("add", "__add__", "__radd__", "__iadd__")
@@ -63,26 +76,6 @@ def add(c: TorchCall, input: Any, other: Any, *, alpha: Any = 1) -> Value:
 @kernel("sub", "__sub__", "__isub__")
 def sub(c: TorchCall, input: Any, other: Any, *, alpha: Any = 1) -> Value:
     return _binary("Sub", c, input, other if alpha == 1 else mul(c, other, alpha))
-
-
-@kernel("rsub", "__rsub__")
-def reversed_sub(c: TorchCall, input: Any, other: Any) -> Value:
-    return _binary("Sub", c, other, input)
-
-
-@kernel("mul", "__mul__", "__rmul__", "__imul__")
-def mul(c: TorchCall, input: Any, other: Any) -> Value:
-    return _binary("Mul", c, input, other)
-
-
-@kernel("div", "true_divide", "__div__", "__idiv__", "__truediv__", "__itruediv__")
-def div(c: TorchCall, input: Any, other: Any) -> Value:
-    return _binary("Div", c, input, other)
-
-
-@kernel("__rdiv__", "__rtruediv__")
-def reversed_div(c: TorchCall, input: Any, other: Any) -> Value:
-    return _binary("Div", c, other, input)
 
 
 @kernel("pow", "__pow__", "__ipow__")
@@ -101,16 +94,6 @@ def square(c: TorchCall, input: Value) -> Value:
 @kernel("rsqrt")
 def rsqrt(c: TorchCall, input: Value) -> Value:
     return c.op("Reciprocal", c.op("Sqrt", c.operand(input)))
-
-
-@kernel("maximum")
-def maximum(c: TorchCall, input: Value, other: Value) -> Value:
-    return _binary("Max", c, input, other)
-
-
-@kernel("minimum")
-def minimum(c: TorchCall, input: Value, other: Value) -> Value:
-    return _binary("Min", c, input, other)
 
 
 @kernel("clamp", "clip", "clamp_min")
@@ -197,11 +180,6 @@ def quantized_add_relu(c: TorchCall, a: Value, b: Value, scale: float, zero_poin
 @kernel("quantized.mul")
 def quantized_mul(c: TorchCall, a: Value, b: Value, scale: float, zero_point: int) -> Value:
     return mul(c, a, b)
-
-
-@kernel("remainder", "__mod__")
-def remainder(c: TorchCall, input: Any, other: Any) -> Value:
-    return _binary("Mod", c, input, other)
 
 
 @kernel("fmod")
