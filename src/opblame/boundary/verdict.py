@@ -145,7 +145,7 @@ def _explain_outputs(
         cause="unknown",
         summary=f"{which} agree and the outputs do not." if result.blames_runtime else "The outputs differ.",
         deviation=output_deviation(wrong[0], is_half) if ours.shape == theirs.shape else None,
-        evidence=(f"It is {spell(theirs)}, and the good one is {spell(ours)}.",) * (ours.shape != theirs.shape),
+        evidence=() if ours.shape == theirs.shape else (f"It is {spell(theirs)}, and the good one is {spell(ours)}.",),
         exhibit=Exhibit(tensor=wrong[0].name, expected=ours, actual=theirs),
     )
     result.findings.append(finding)

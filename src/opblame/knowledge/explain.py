@@ -82,8 +82,8 @@ def _machine(facts: Mapping[str, str]) -> dict[str, str]:
 def _summary(reading: Reading, failures: int) -> str:
     lines, unknown = counted(reading.lines, "line"), len(reading.unrecognised)
     if failures or unknown:
-        parts = [f"{counted(failures, 'failure')} explained"] * bool(failures)
-        parts += [f"{counted(unknown, 'error message')} not recognised"] * bool(unknown)
+        parts = [f"{counted(failures, 'failure')} explained"] if failures else []
+        parts += [f"{counted(unknown, 'error message')} not recognised"] if unknown else []
         return f"{' and '.join(parts)} in {lines}."
     return f"No sign of a failure in {lines}." + ("" if reading.events or reading.facts else " None was recognised.")
 
@@ -94,4 +94,5 @@ def _next_step(reading: Reading, failures: int) -> str:
     if reading.unrecognised:
         return "`opblame diagnose` finds the node behind a refusal or a crash, whatever the message."
     gpu = " On a GPU, run the program under compute-sanitizer or cuda-memcheck, and explain that."
-    return f"Wrong values seldom show in a log: `opblame diagnose` looks at the values.{gpu * ('gpu' in reading.facts)}"
+    more = gpu if "gpu" in reading.facts else ""
+    return f"Wrong values seldom show in a log: `opblame diagnose` looks at the values.{more}"

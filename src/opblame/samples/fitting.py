@@ -33,7 +33,7 @@ def fit(given: Given, wanted: Input) -> tuple[list[Array], list[str]]:
             f"{given.origin} is {spell(array)}, but the model takes {spell_input(wanted)}. {_remedy(array, wanted)}"
         )
     changed = spell(parts[0]) != spell(array) and array.dtype.kind not in "SU"
-    notes = [f"Input {wanted.name!r} was given as {spell(array)} and fed as {spell(parts[0])}."] * changed
+    notes = [f"Input {wanted.name!r} was given as {spell(array)} and fed as {spell(parts[0])}."] if changed else []
     return [np.asarray(part, order="C") for part in parts], notes
 
 
@@ -108,7 +108,7 @@ def _remedy(array: Array, wanted: Input) -> str:
         if array.ndim in (3, 4):
             batched = array if array.ndim == 4 else array[np.newaxis]
             if _matches(batched.transpose(order).shape, sizes_of(wanted)):
-                code = f"array{'[None]' * (array.ndim == 3)}.transpose{order}"
+                code = f"array{'[None]' if array.ndim == 3 else ''}.transpose{order}"
                 return f"It seems to have its channels {meaning}: save {code}."
     return "Save it in that shape."
 
@@ -124,6 +124,6 @@ def _from_raw(data: bytes, wanted: Input, origin: str) -> Array:
     shape = None if spare else _solve(sizes, count)
     if shape is None:
         step = math.prod(size for size in sizes if size is not None) * wanted.dtype.itemsize
-        takes = f"{'a multiple of ' * (None in sizes)}{step:,}"
+        takes = f"a multiple of {step:,}" if None in sizes else f"{step:,}"
         raise UsageError(f"{origin} has {len(data):,} bytes, but input {spell_input(wanted)} takes {takes}. {remedy}")
     return np.frombuffer(data, wanted.dtype).reshape(shape).copy()

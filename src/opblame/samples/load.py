@@ -179,4 +179,4 @@ def _samples(bundle: Bundle, inputs: Sequence[Input]) -> Iterator[Sample]:
         raise UsageError(f"The arrays in {bundle.origin} have different batch sizes. Save one sample to a file.")
     for row in range(count):
         feeds = {name: column[row % len(column)] for name, column in columns.items()}
-        yield Sample(bundle.origin + f"[{row}]" * (count > 1), feeds, tuple(notes))
+        yield Sample(f"{bundle.origin}[{row}]" if count > 1 else bundle.origin, feeds, tuple(notes))

@@ -111,12 +111,12 @@ def _grouped(blockers: Sequence[Blocker]) -> list[list[Blocker]]:
 def _warning(group: Sequence[Blocker]) -> str:
     rule, nodes = group[0].rule, [each.node.name for each in group if each.node]
     where = f"At {listed(nodes, _MOST_NAMED)}." if nodes else ""
-    return " ".join(filter(None, ["Inferred:" * rule.inferred, group[0].reason, rule.instead, where]))
+    return " ".join(filter(None, ["Inferred:" if rule.inferred else "", group[0].reason, rule.instead, where]))
 
 
 def _finding(group: Sequence[Blocker]) -> Finding:
     rule, nodes = group[0].rule, [each.node for each in group if each.node]
-    evidence = ["This rule is inferred, and not documented."] * rule.inferred
+    evidence = ["This rule is inferred, and not documented."] if rule.inferred else []
     if rule.issue:
         evidence += rule.issue.releases()
     return Finding(
@@ -175,7 +175,8 @@ def _fix(name: str, ported: Ported, agreement: Agreement, original: Unported, *,
     nodes = Counter[str]()
     for step in ported.steps:
         nodes[step.summary] += sum(each.node is not None for each in step.cured)
-    steps = [f"{text[0].upper()}{text[1:]}{f' ({count:,} blockers)' * (count > 1)}." for text, count in nodes.items()]
+    texts = (f"{text} ({count:,} blockers)" if count > 1 else text for text, count in nodes.items())
+    steps = [f"{text[0].upper()}{text[1:]}." for text in texts]
     return Fix(model=name, summary=f"{summary} It has not been run on the device.", evidence=(*steps, compared))
 
 

@@ -78,7 +78,7 @@ def _concluded(
     if tally.doubts or not tally.agreeing:
         report = _report("inconclusive", tally.doubts[0], *models[0], [*tally.doubts[1:], *tally.notes])
         return replace(report, next_step="Run both applications on the same file, and record them again.")
-    seen = " and ".join(["inputs"] * tally.saw_inputs + ["outputs"] * tally.saw_outputs)
+    seen = " and ".join(word for word, saw in (("inputs", tally.saw_inputs), ("outputs", tally.saw_outputs)) if saw)
     report = _report("agrees", f"The {seen} agree in {counted(tally.agreeing, 'call')}.", *models[0], tally.notes)
     after = "If the results still differ, look at what the application does with the outputs."
     return replace(report, next_step=after if tally.saw_outputs else "Compare the outputs, or run `opblame diagnose`.")

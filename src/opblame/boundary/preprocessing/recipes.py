@@ -31,7 +31,7 @@ class Normalization:
 
     def __str__(self) -> str:
         pixels = {1.0: "", 255.0: ", on pixels that are 255 times too large"}.get(self.factor, ", on pixels / 255")
-        return self.name + " with the constants in reverse order" * self.backwards + pixels
+        return self.name + (" with the constants in reverse order" if self.backwards else "") + pixels
 
 
 def _of_unit_range(name: str, mean: tuple[float, ...], deviation: tuple[float, ...]) -> Normalization:

@@ -135,7 +135,8 @@ def _values(fit: Fit, good: Array, bad: Array) -> _Told:
         return "input-normalization", phrase, evidence, [], details
     size = abs(story.factor)
     phrase = f"is {max(size, 1 / size):.5g} times {'larger' if size > 1 else 'smaller'}"
-    phrase += " and negated" * (story.factor < 0)
+    if story.factor < 0:
+        phrase += " and negated"
     if story.offset.any() and not story.early_swap:
         phrase += " before it is normalised"
     elif not story.early_swap:
@@ -158,4 +159,4 @@ def _constant(values: Array, frame: Frame) -> str:
     spelled = _numbers(values, 7)
     if not spelled.startswith("["):
         return f"{float(spelled)}"
-    return f"np.float32({spelled})" + "[:, None, None]" * (frame.order == "NCHW")
+    return f"np.float32({spelled})" + ("[:, None, None]" if frame.order == "NCHW" else "")

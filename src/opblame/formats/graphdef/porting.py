@@ -32,7 +32,8 @@ def _rewrite(name: str, summary: str) -> Callable[[Change], Change]:
             editor, changed, refusal = GraphEdit(subject.graph, name.replace("-", "_")), [], None
             for node in site.nodes:
                 try:
-                    changed += [node.op] * change(subject, editor, node)
+                    if change(subject, editor, node):
+                        changed.append(node.op)
                 except Declined as declined:
                     refusal = declined
             if changed:

@@ -68,7 +68,7 @@ def new_name(name: str, names: Mapping[str, str]) -> str:
     """A tensor or control input after nodes, or single tensors, are renamed."""
     if name in names:
         return names[name]
-    mark, (node, colon, port) = "^" * name.startswith("^"), name.lstrip("^").partition(":")
+    mark, (node, colon, port) = "^" if name.startswith("^") else "", name.lstrip("^").partition(":")
     return f"{mark}{names.get(node, node)}{colon}{port}"
 
 

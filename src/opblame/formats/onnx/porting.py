@@ -42,8 +42,8 @@ def _whole_shape(op: Op) -> Result:
 def lower_opset(subject: OnnxSubject, site: Site, platform: Platform) -> Iterator[Candidate]:
     assert platform.opsets
     opset = platform.opsets[1]
-    first = [_plain_reshape] * (opset < 14) + [_whole_shape] * (opset < 15)
-    first += [rule_named("onnx", "explicit-axes")] * (opset < _NEGATIVE_AXES_SINCE)
+    before = ((14, _plain_reshape), (15, _whole_shape), (_NEGATIVE_AXES_SINCE, rule_named("onnx", "explicit-axes")))
+    first = [rule for since, rule in before if opset < since]
     if subject.graph.functions:
         site = replace(site, graph=_inlined(subject.graph))
     for rule in first:

@@ -106,7 +106,7 @@ def running_sum_as_product(b: Builder) -> str:
     order = [*range(axis), *range(axis + 1, rank), axis]
     x, size = b.transposed(b.inputs[0], order), b.sizes(b.inputs[0], [axis])
     places = b("Range", 0, b.ints("Sum", size, [0]), 1, T=None)
-    comparison = ("Greater" if b.get("reverse") else "Less") + "Equal" * (not b.get("exclusive"))
+    comparison = ("Greater" if b.get("reverse") else "Less") + ("" if b.get("exclusive") else "Equal")
     triangle = b.cast(b.ints(comparison, b.ints("ExpandDims", places, 1), places), np.dtype(bool), b.dtype)
     sums = b("MatMul", b("Reshape", x, b.vector([-1], size)), triangle)
     return b.transposed(b("Reshape", sums, b("Shape", x)), np.argsort(order).tolist())

@@ -66,7 +66,8 @@ def spell_power(op: Op) -> Result:
         return None
     factors, square = [x.Sqrt()] if power % 1 else [], x
     for bit in reversed(f"{int(abs(power)):b}"):
-        factors += [square] * int(bit)
+        if bit == "1":
+            factors.append(square)
         square = square * square
     y = reduce(Tensor.__mul__, factors) if factors else x.like(1).expand(x.dims)
     return (y.Reciprocal() if power < 0 else y).cast(op.x.dtype)

@@ -73,7 +73,7 @@ def between(site: Site) -> Iterator[Candidate]:
     for node, name in sorted(single, key=lambda edge: facts.is_constant(edge[1]))[:_MOST_SINGLE_CUTS]:
         pair = f"between the {facts.topology.producers[name].op} and the {node.op}"
         seen[pair] += 1
-        which = f" (pair {seen[pair]})" * (seen[pair] > 1)
+        which = f" (pair {seen[pair]})" if seen[pair] > 1 else ""
         yield from _separated(facts, {node: [name]}, plain, f"put a Max(x, x) {pair}{which}, so that they stay apart")
     if len(single) > 1:
         yield from _separated(facts, edges, plain, "put a Max(x, x) between all of the nodes, so that they stay apart")

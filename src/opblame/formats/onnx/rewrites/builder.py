@@ -140,7 +140,7 @@ class Builder(Emitter):
 
     def _fresh(self, what: str) -> str:
         stem = f"{self._stem}/{what}"
-        names = (stem + f"_{number}" * (number > 0) for number in self._numbers[stem])
+        names = (f"{stem}_{number}" if number else stem for number in self._numbers[stem])
         return next(name for name in names if name not in self._taken)
 
     def begin(self, node: Node) -> None:

@@ -48,7 +48,7 @@ def spell_layer_norm(op: Op) -> Result:
     centred = "Simplified" not in op.type and "RMS" not in op.type
     if not op.type.startswith("Skip"):
         y, mean, inverse = standardised(op.x, _layer_axes(op), op.get("epsilon", 1e-5), centred)
-        return [affine(y, op.y, op[1], op.optional(2)), *[mean] * centred, inverse]
+        return [affine(y, op.y, op[1], op.optional(2)), *([mean, inverse] if centred else [inverse])]
     x, bias = op.x + op[1], op.optional(4 if centred else 3)
     x = x if bias is None else x + bias
     y, mean, inverse = standardised(x, [-1], op.get("epsilon", 1e-12), centred)

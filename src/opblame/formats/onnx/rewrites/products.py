@@ -57,7 +57,7 @@ def unfuse(op: Op) -> Result:
 def as_matrices(op: Op) -> tuple[Tensor, Tensor, list[int]]:
     """With the axes that the result then has too many."""
     a, b = op.x, op[1]
-    extra = [-2] * (a.rank == 1) + [-1] * (b.rank == 1)
+    extra = [axis for axis, operand in ((-2, a), (-1, b)) if operand.rank == 1]
     return a.unsqueeze(0) if a.rank == 1 else a, b.unsqueeze(1) if b.rank == 1 else b, extra
 
 

@@ -131,7 +131,8 @@ def _propose(rule: NodeRule, site: Site) -> Iterator[Candidate]:
         builder, replaced = Builder(facts, rule.name), []
         for node in nodes:
             try:
-                replaced += [node.op] * substitute(builder, node, way)
+                if substitute(builder, node, way):
+                    replaced.append(node.op)
             except Declined as declined:
                 refusal = declined
         if replaced:

@@ -71,7 +71,7 @@ def gather_and_mix(r: Rewrite) -> str:
         if r.options.get("align_corners"):
             positions = places * (size - 1) / max(count - 1, 1)
         else:
-            offset = 0.5 * bool(r.options.get("half_pixel_centers"))
+            offset = 0.5 if r.options.get("half_pixel_centers") else 0.0
             positions = np.clip((places + offset) * size / count - offset, 0, size - 1)
         share, front = (positions % 1).reshape(-1, 1, 1, 1), r.to_front(x, axis)
         low, high = (

@@ -48,7 +48,8 @@ def plain_gather(r: Rewrite) -> str | None:
 @rewrites("gather-by-table", Rank.LOWER + 5, "move the elements by a table of indices", *_MOVERS)
 def gather_by_table(r: Rewrite) -> list[str]:
     """The table is the op's own result on the elements' numbers. With a dynamic batch it is for one sample."""
-    moved = list(dict.fromkeys(r.inputs)) if r.kind in _JOINS else [r.x, *r.inputs[2:3] * (r.kind == "PADV2")]
+    fill = r.inputs[2:3] if r.kind == "PADV2" else ()
+    moved = list(dict.fromkeys(r.inputs)) if r.kind in _JOINS else [r.x, *fill]
     if not all(r.tensors[name].is_scaled_like(r.tensors[r.y]) for name in moved):
         raise Declined("its operands are quantised differently")
     if r.options.get("fused_activation_function", "NONE") != "NONE":

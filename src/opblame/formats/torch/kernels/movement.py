@@ -167,9 +167,9 @@ def stack(c: TorchCall, tensors: Sequence[Value], dim: int = 0) -> Value:
 @kernel("split", "split_with_sizes")
 def split(c: TorchCall, tensor: Value, split_size_or_sections: Any, dim: int = 0) -> list[Value]:
     size, given = tensor.shape[dim], split_size_or_sections
-    sizes = (
-        each(given, 1) if isinstance(given, Sequence) else [given] * (size // given) + [size % given][: size % given]
-    )
+    sizes = each(given, 1) if isinstance(given, Sequence) else [given] * (size // given)
+    if not isinstance(given, Sequence) and size % given:
+        sizes.append(size % given)
     if sum(sizes) != size:
         raise InvalidOperands(f"parts of {sizes} do not make {size}")
     ends = np.cumsum(sizes)

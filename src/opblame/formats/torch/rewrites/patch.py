@@ -94,7 +94,7 @@ def source(lines: Sequence[str]) -> str:
         needed |= used
         pending += [text for name, text in _functions().items() if name in used]
     imports = "".join(f"import {name}\n" for name in ("contextlib", "functools", "itertools", "math") if name in needed)
-    head = "\n".join(filter(None, [f"{_HEAD}\n", imports, "import torch\n" * ("torch" in needed)])).rstrip()
+    head = "\n".join(filter(None, [f"{_HEAD}\n", imports, "import torch\n" if "torch" in needed else ""])).rstrip()
     return "\n\n\n".join([head, *(text for name, text in _functions().items() if name in needed), apply]) + "\n"
 
 

@@ -15,9 +15,10 @@ _BY_SAMPLE = re.compile(r"^conv|^linear$|_norm$|pixel_")
 
 def _sizes(culprit: Culprit, axis: int, size: int, tensor: int = 0) -> list[int]:
     """The largest size that was seen right, then blind guesses."""
-    name = (culprit.call or culprit.step)["inputs"][tensor]
-    known = [max(each.right) for each in culprit.site.limits if (each.tensor, each.axis) == (name, axis)]
-    return [each for each in dict.fromkeys([*known, (size + 1) // 2, *[1] * (axis == tensor == 0)]) if each < size]
+    limits, inputs = culprit.site.limits, (culprit.call or culprit.step)["inputs"]
+    known = [max(each.right) for each in limits if (each.tensor, each.axis) == (inputs[tensor], axis)]
+    guesses = [(size + 1) // 2, 1] if axis == tensor == 0 else [(size + 1) // 2]
+    return [each for each in dict.fromkeys([*known, *guesses]) if each < size]
 
 
 @rule("split", Rank.REARRANGE)
