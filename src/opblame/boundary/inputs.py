@@ -22,10 +22,11 @@ _MODE_SWITCH = re.compile(r"train|learning_phase|keep_?prob|drop", re.IGNORECASE
 
 @dataclass
 class Inputs:
-    """`corrected` has the bad side's inputs by their names, with what could be undone undone.
+    """Two calls' inputs, compared.
 
-    `unrelated` says why the calls may simply be of different samples, and is empty where they are of one.
-    `batches` has the good and the bad side's numbers of samples, where those differ.
+    `corrected` has the bad side's inputs by their names, with what could be undone undone. `unrelated` says why the
+    calls may simply be of different samples, and is empty where they are of one. `batches` has the good and the bad
+    side's numbers of samples, where those differ.
     """
 
     good: RecordedCall

@@ -21,7 +21,7 @@ from opblame.targets.connect import connect
 
 
 class Replayer:
-    """`obstacle` says why the last question had no answer."""
+    """A runner of recorded models. `obstacle` says why the last question had no answer."""
 
     def __init__(self, python: str | None, clock: Clock, progress: Progress) -> None:
         self._python, self._clock, self._progress = python, clock, progress

@@ -20,7 +20,7 @@ from opblame.text import listed
 
 @dataclass
 class Judgement:
-    """`blames_runtime` says that the inputs and the weights are cleared, as far as could be seen."""
+    """What two calls show. With `blames_runtime`, the inputs and weights are cleared, as far as could be seen."""
 
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

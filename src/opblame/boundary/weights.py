@@ -24,7 +24,7 @@ _MOST_NAMED = 20
 
 @dataclass(frozen=True)
 class Weights:
-    """`are_comparable` is False for two different networks, or formats, whose weights do not pair up."""
+    """Two models' weights, compared. Those of different networks or formats do not pair up, and are not comparable."""
 
     are_comparable: bool
     changed: tuple[str, ...] = ()

@@ -59,7 +59,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Reading:
-    """`unrecognised` holds lines that tell of a failure which no pattern explains."""
+    """What a log says. `unrecognised` holds lines that tell of a failure which no pattern explains."""
 
     lines: int
     facts: Mapping[str, str]

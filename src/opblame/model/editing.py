@@ -18,7 +18,7 @@ Places = Mapping[str, tuple[int, ...]]
 
 
 class Editor:
-    """As it stands it changes only the feeds, which is all that a format with no file can do."""
+    """A format's edits. As it stands it changes only the feeds, which is all that a format with no file can do."""
 
     # Whether `rebuilt` takes constants and attributes.
     edits_weights = False

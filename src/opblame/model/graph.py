@@ -32,7 +32,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Input:
-    """A dimension is a size, a symbol's name, or None. `shape` or `dtype` is None where the model does not say."""
+    """A declared input. A dimension is a size, a symbol's name, or None. `shape` or `dtype` is None if not stated."""
 
     name: str
     dtype: np.dtype[Any] | None

@@ -18,11 +18,12 @@ LARGEST_TOTAL = 4 * 2**30
 
 @dataclass(frozen=True, eq=False)
 class Given:
-    """`data` is an array, the bytes of a raw dump, or a picture. `origin` is how messages refer to it.
+    """A tensor from the user.
 
-    `name` must be an input's name if it is `binding`; otherwise it is only a hint, such as a file's stem.
-    A tensor that is `numbered` (`arr_1`, `input_1.pb`) may be matched by its place among the others.
-    One that is `written_out` was read from text, which keeps no type and at most two axes.
+    `data` is an array, the bytes of a raw dump, or a picture. `origin` is how messages refer to it. `name` must be an
+    input's name if it is `binding`; otherwise it is only a hint, such as a file's stem. A tensor that is `numbered`
+    (`arr_1`, `input_1.pb`) may be matched by its place among the others. One that is `written_out` was read from text,
+    which keeps no type and at most two axes.
     """
 
     data: Array | bytes | Image

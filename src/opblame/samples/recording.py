@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, eq=False)
 class RecordedTensor:
-    """`array` has the recorded strides. `dtype` is the application's, which numpy may lack."""
+    """An input or output. `array` has the recorded strides. `dtype` is the application's, which numpy may lack."""
 
     name: str
     array: Array
@@ -36,7 +36,7 @@ class RecordedTensor:
 
 @dataclass(frozen=True, eq=False)
 class RecordedCall:
-    """`outputs` is None where the call never returned, or its results are not known."""
+    """One call of a model. `outputs` is None where the call never returned, or its results are not known."""
 
     inputs: tuple[RecordedTensor, ...]
     outputs: tuple[RecordedTensor, ...] | None = None
@@ -74,7 +74,7 @@ class Recorded:
 
 @dataclass(frozen=True, kw_only=True)
 class Recording:
-    """`exit` is the application's status: negative for a signal, None where it was not seen to end."""
+    """One run of an application. `exit` is its status: negative for a signal, None where it was not seen to end."""
 
     models: tuple[Recorded, ...]
     notes: tuple[str, ...] = ()

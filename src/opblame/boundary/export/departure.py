@@ -20,10 +20,11 @@ _MOST_RETRACED = 30
 
 @dataclass(frozen=True)
 class Departure:
-    """`nodes` and `exported` lead from tensors that both models agree on to `twins`, on which they do not.
+    """Where the two models part.
 
-    With `skipped`, the export does nothing in place of the nodes. With `goes_on`, it has the original's output right,
-    and computes more from it.
+    `nodes` and `exported` lead from tensors that both models agree on to `twins`, on which they do not. With `skipped`,
+    the export does nothing in place of the nodes. With `goes_on`, it has the original's output right, and computes more
+    from it.
     """
 
     twins: Twins

@@ -57,9 +57,10 @@ class Yardstick:
 
 @dataclass(frozen=True)
 class Pair:
-    """`given` is the input in real numbers, and `words` name it. `inner_outputs` may not be the model's own.
+    """Both models replayed on one input.
 
-    `namesakes` has the original's and the exported output for each name that both models use.
+    `given` is the input in real numbers, and `words` name it. `inner_outputs` may not be the model's own. `namesakes`
+    has the original's and the exported output for each name that both models use.
     """
 
     original: Truth

@@ -16,7 +16,7 @@ from opblame.samples.load import Sample, load_samples
 
 @dataclass(frozen=True)
 class RealSample(Sample):
-    """`real` is what was given, before it was rounded and clipped to the model's levels."""
+    """A quantised sample. `real` is what was given, before it was rounded and clipped to the model's levels."""
 
     real: Tensors = field(default_factory=dict)
 

@@ -24,7 +24,7 @@ from opblame.targets.target import Target
 
 @dataclass(frozen=True)
 class OpenedOriginal:
-    """`replay.target` runs the original, and refuses everything if the original is a file that needs no framework."""
+    """The original, loaded. `replay.target` runs it, or refuses everything if it needs no framework."""
 
     model: Model
     replay: Replay

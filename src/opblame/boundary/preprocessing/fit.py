@@ -22,10 +22,11 @@ _RELATED = 0.55  # in likeness
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """The steps are undone in this order: the reading, the flips (rows, columns), the channels, the values.
+    """An account of how the good input became the bad one.
 
-    `corrected` is the bad tensor after that, where it has the good one's shape. `misfit` is None for an exact fit.
-    `remainder` says how the two still differ, where that is no resize.
+    The steps are undone in this order: the reading, the flips (rows, columns), the channels, the values. `corrected` is
+    the bad tensor after that, where it has the good one's shape. `misfit` is None for an exact fit. `remainder` says
+    how the two still differ, where that is no resize.
     """
 
     frame: Frame
@@ -41,7 +42,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class NoFit:
-    """`reason` completes "The inputs ...". Only `unrelated` ones may simply be other samples."""
+    """Why nothing fits. `reason` completes "The inputs ...". Only `unrelated` ones may simply be other samples."""
 
     kind: Literal["photographs", "unrelated", "unexplained"]
     reason: str

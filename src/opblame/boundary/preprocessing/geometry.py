@@ -17,7 +17,7 @@ _SAME_RESIZE = "Resize both sides with the same function, size and options."
 
 @dataclass(frozen=True)
 class Change:
-    """`phrase` completes "The input is ..."."""
+    """One difference in geometry. `phrase` completes "The input is ..."."""
 
     kind: str
     phrase: str

@@ -12,7 +12,7 @@ from opblame.model.values import Array
 
 @dataclass(frozen=True)
 class Normalization:
-    """`factor` multiplies the pixels first: 255 where a division by 255 is forgotten, 1/255 where it is done twice."""
+    """A recipe. `factor` scales the pixels first: 255 where a division by 255 is forgotten, 1/255 if done twice."""
 
     name: str
     mean: tuple[float, ...]

@@ -20,7 +20,7 @@ _NARROWEST = 0.28
 
 @dataclass(frozen=True)
 class AxisFit:
-    """The place `u` across the bad picture is `scale * u + shift` across the good one. Each runs from 0 to 1."""
+    """A map of one axis, from 0 to 1: `u` across the bad picture is `scale * u + shift` across the good one."""
 
     scale: float = 1.0
     shift: float = 0.0

@@ -19,9 +19,10 @@ _MOST_CHECKED = 64
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """`rows` and `columns` span the whole frames, and the boxes hold what is not padding.
+    """How two pictures line up.
 
-    `lines` is empty unless the pictures show one scene and interpolation can explain all that is left.
+    `rows` and `columns` span the whole frames, and the boxes hold what is not padding. `lines` is empty unless the
+    pictures show one scene and interpolation can explain all that is left.
     """
 
     likeness: float

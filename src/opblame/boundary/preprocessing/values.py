@@ -15,9 +15,10 @@ _USUAL_FACTORS = (255, 256, 127.5, 128, 2, 65535, 32768, 32767, 255 * 255, 256 /
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """One entry for each good channel, which the bad side holds as its channel `order[channel]`.
+    """A fitted map of values.
 
-    `ends` (2 x channels) bounds the good values, and `slack` is how far from the line the data allows another to lie.
+    One entry for each good channel, which the bad side holds as its channel `order[channel]`. `ends` (2 x channels)
+    bounds the good values, and `slack` is how far from the line the data allows another to lie.
     """
 
     order: tuple[int, ...]
@@ -37,7 +38,7 @@ class Line:
 
 @dataclass(frozen=True, eq=False)
 class Story:
-    """`early_swap` says that the channels were exchanged before a normalisation which both sides share."""
+    """An account of a line. With `early_swap`, channels were exchanged before a normalisation that both share."""
 
     kind: Literal["same", "scale", "normalization"]
     slope: Array

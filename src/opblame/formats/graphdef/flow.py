@@ -53,7 +53,7 @@ def behind(defs: Mapping[str, NodeDef], names: Iterable[str]) -> set[str]:
 
 @dataclass
 class Flow:
-    """`order` can run, given that loops close by themselves. `taken` is the live side of each decided Switch."""
+    """A graph's branches and loops. `order` can run if loops close by themselves; `taken` is a Switch's live side."""
 
     defs: Mapping[str, NodeDef]
     predicate: Predicate

@@ -25,10 +25,11 @@ _PASS_A_FLAG_ON = ("Identity", "LogicalNot", "PlaceholderWithDefault", "Squeeze"
 
 
 class GraphDefGraph:
-    """`header` is the GraphDef without its nodes, which are in `defs`; a Const's value is in `weights`.
+    """A frozen graph.
 
-    None of them is ever changed. A node's first output has the node's name, and later ones are such as "split:1".
-    `flags` are the values of boolean inputs that decide branches. `finals` are the outputs of the model as a whole.
+    `header` is the GraphDef without its nodes, which are in `defs`; a Const's value is in `weights`. None of them is
+    ever changed. A node's first output has the node's name, and later ones are such as "split:1". `flags` are the
+    values of boolean inputs that decide branches. `finals` are the outputs of the model as a whole.
     """
 
     format = "graphdef"

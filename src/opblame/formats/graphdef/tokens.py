@@ -26,7 +26,7 @@ class _Frame:
 
 @dataclass
 class Dataflow:
-    """`tied` is set once a predicate was within rounding of going the other way."""
+    """One run of a loop or branch. `tied` is set once a predicate was within rounding of going the other way."""
 
     defs: Mapping[str, NodeDef]
     given: Mapping[str, Value]

@@ -23,7 +23,7 @@ def versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Interpreter:
-    """`arguments` are the attributes of the function call that is being walked."""
+    """A walker of nodes and bodies. `arguments` are the attributes of the function call that is being walked."""
 
     calculator: Calculator
     opsets: Mapping[str, int]

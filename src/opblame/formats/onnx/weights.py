@@ -16,7 +16,7 @@ from opblame.model.values import Array
 
 
 class Weight:
-    """`header` is the tensor without its raw bytes, which are in `blob`. Strings stay in the header."""
+    """An initializer. `header` is the tensor without its raw bytes, which are in `blob`. Strings stay in the header."""
 
     def __init__(self, header: TensorProto, raw: bytes | memoryview) -> None:
         self.header = header

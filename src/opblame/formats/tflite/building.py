@@ -25,7 +25,7 @@ def data_input(op: str) -> int:
 
 
 class Builder:
-    """New names begin with `prefix`. `example` gives a value for each of the `tensors` that is not a constant."""
+    """A maker of operators, whose names begin with `prefix`. `example` gives values for `tensors` that have none."""
 
     def __init__(
         self,

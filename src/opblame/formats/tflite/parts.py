@@ -29,9 +29,10 @@ _UNUSUAL_TYPES: dict[str, Any] = {
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
-    """A real value is `scale * (stored - zero_point)`, with one of each or one for every index along `axis`.
+    """A tensor's levels.
 
-    `ranges` and `details` are the schema's other fields. The tensors that `details` refers to are in `companions`.
+    A real value is `scale * (stored - zero_point)`, with one of each or one for every index along `axis`. `ranges` and
+    `details` are the schema's other fields. The tensors that `details` refers to are in `companions`.
     """
 
     scale: Array
@@ -56,7 +57,7 @@ class Quantization:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """`name` is unique in its subgraph; `label` is the name in the file where that is not. `type` is the schema's."""
+    """A tensor, of the schema's `type`. `name` is unique in its subgraph; `label` is the file's, where that is not."""
 
     name: str
     type: str
@@ -117,7 +118,7 @@ def type_of(dtype: np.dtype[Any]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """`op` is a builtin's name, or CUSTOM. `options` are the fields of the schema's table `options_kind`."""
+    """An operator. `op` is a builtin's name, or CUSTOM. `options` are the fields of the table `options_kind`."""
 
     key: str
     op: str
@@ -154,7 +155,7 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class Signature:
-    """`inputs` and `outputs` map the signature's own names to its subgraph's tensors."""
+    """A way to call a subgraph. `inputs` and `outputs` map the signature's own names to its subgraph's tensors."""
 
     key: bytes
     subgraph: int

@@ -23,11 +23,12 @@ from opblame.model.values import Calculator, Tensors, Value
 
 @dataclass(frozen=True, eq=False)
 class TorchGraph:
-    """`live` are the constants that the worker takes from the model itself; the others are sent.
+    """A traced model, or a cut of one.
 
-    While `forward` is set the graph is the whole model, and a trial calls it as its user does. It then holds the
-    inputs' names, and each output's place in the result. `patch` is the source of a patch file to apply first.
-    `named_outputs` are the outputs by their keys or fields in the result, and `parameters` are those of its forward.
+    `live` are the constants that the worker takes from the model itself; the others are sent. While `forward` is set
+    the graph is the whole model, and a trial calls it as its user does. It then holds the inputs' names, and each
+    output's place in the result. `patch` is the source of a patch file to apply first. `named_outputs` are the outputs
+    by their keys or fields in the result, and `parameters` are those of its forward.
     """
 
     program: Program

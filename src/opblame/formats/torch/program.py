@@ -24,7 +24,7 @@ Layout = Mapping[str, Any]
 
 @dataclass
 class Program:
-    """`description` is the target's account of the built model."""
+    """A model's code, and where it runs. `description` is the target's account of the built model."""
 
     path: Path
     function: str | None

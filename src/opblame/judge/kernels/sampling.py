@@ -20,7 +20,7 @@ from opblame.model.values import Array, NotReplayable, Value, is_float
 
 @dataclass(frozen=True)
 class Sampler:
-    """Linear and nearest sampling bring an outside position into the image; cubic sampling pads each tap instead."""
+    """A reader of images. Linear and nearest bring an outside position into the image; cubic pads each tap instead."""
 
     mode: str = "linear"
     padding: str = "zeros"

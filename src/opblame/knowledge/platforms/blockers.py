@@ -50,7 +50,7 @@ class Restriction:
 
 @dataclass(frozen=True)
 class Blocker:
-    """`node` is None for the model as a whole."""
+    """A rule that a node breaks. `node` is None for the model as a whole."""
 
     rule: Restriction
     node: Node | None

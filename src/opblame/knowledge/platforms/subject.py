@@ -34,7 +34,7 @@ class Probe:
 
 
 class Subject:
-    """`feeds` is None where no sample could be made."""
+    """The graph that is checked. `feeds` is None where no sample could be made."""
 
     def __init__(self, graph: Graph, feeds: Tensors | None = None) -> None:
         self.graph, self.feeds = graph, feeds

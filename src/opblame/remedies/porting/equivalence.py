@@ -19,7 +19,7 @@ _MOST_SAMPLES = 3
 
 @dataclass(frozen=True)
 class Agreement:
-    """`unreached` are new nodes behind one that cannot be replayed, or that is random: nothing is known of them."""
+    """How two graphs compare. `unreached` are new nodes behind a random or unreplayable one, so nothing is known."""
 
     samples: int
     largest: float

@@ -30,7 +30,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Ported:
-    """`blockers` are those that are left."""
+    """A graph after some rewrites. `blockers` are those that are left."""
 
     subject: Subject
     blockers: Sequence[Blocker]
@@ -39,7 +39,7 @@ class Ported:
 
 @dataclass
 class Porter:
-    """`declined` keeps, by rule, why a rewrite that was meant for it could not be used."""
+    """A search for rewrites. `declined` keeps, by rule, why a rewrite that was meant for it could not be used."""
 
     platform: Platform
     original: Unported

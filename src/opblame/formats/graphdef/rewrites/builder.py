@@ -21,7 +21,7 @@ class Unneeded(Exception):
 
 
 class Builder:
-    """`dtype` is the type that new nodes compute in unless they are told another."""
+    """A maker of one node's replacement. New nodes compute in `dtype` unless they are told another."""
 
     def __init__(self, site: Site, editor: GraphEdit, node: Node) -> None:
         self.site, self.editor, self.node = site, editor, node

@@ -19,7 +19,7 @@ _PER_AXIS = ("strides", "dilations", "ksize")
 
 
 class Window:
-    """All lists are over the spatial axes, which are at `axes`."""
+    """A convolution's or pool's geometry. All lists are over the spatial axes, which are at `axes`."""
 
     def __init__(self, b: Builder, filters: int = 1) -> None:
         self.b, self.rank = b, len(b.get("strides", ()))

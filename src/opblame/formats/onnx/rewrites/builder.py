@@ -47,10 +47,11 @@ def input_names(schema: defs.OpSchema) -> list[str]:
 
 
 class Builder(Emitter):
-    """`builder.Pad(x, pads=[...])` makes `pads` an attribute or a constant input, as the opset has it.
+    """A maker of new nodes.
 
-    Plain numbers and arrays become constants of the type that the schema asks for. What the opset cannot say raises
-    Declined. The graph itself is never changed.
+    `builder.Pad(x, pads=[...])` makes `pads` an attribute or a constant input, as the opset has it. Plain numbers and
+    arrays become constants of the type that the schema asks for. What the opset cannot say raises Declined. The graph
+    itself is never changed.
     """
 
     def __init__(self, facts: Facts, label: str, opset: int | None = None) -> None:

@@ -96,7 +96,7 @@ Way = Callable[[Op], Result]
 
 @dataclass(frozen=True, eq=False)
 class NodeRule(Rule):
-    """`ways` maps each summary, in which {op} is the op's type, to what it makes of a node."""
+    """A rule on single nodes. `ways` maps each summary, where {op} is the op's type, to what it makes of a node."""
 
     ops: str
     ways: Mapping[str, Way]

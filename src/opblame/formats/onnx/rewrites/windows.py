@@ -16,7 +16,7 @@ _MOST_TAPS = 256
 
 @dataclass(frozen=True)
 class Window:
-    """`overhang` is the padding after `after` that gives, without ceil_mode, the windows that ceil_mode gives."""
+    """A sliding window. `overhang` is the padding after `after` that gives ceil_mode's windows without it."""
 
     kernel: Sequence[int]
     strides: Sequence[int]

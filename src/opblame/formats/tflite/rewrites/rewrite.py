@@ -22,7 +22,7 @@ Pairs = Sequence[Sequence[int]]
 
 
 class Rewrite(Builder):
-    """`x` is the operator's data and `y` its first output. The other methods add operators and return a name."""
+    """An operator being replaced. `x` is its data and `y` its first output. Methods add operators and return a name."""
 
     def __init__(self, site: Site, graph: TfliteGraph, operator: Operator) -> None:
         super().__init__(Float64Calculator(bounded=False), graph.tensors, f"{operator.key}/fixed/", self._seen)

@@ -19,9 +19,10 @@ KERNELS: dict[str, Kernel] = {}
 
 @dataclass(frozen=True)
 class TorchCall:
-    """`dtype` is the first result's, as traced. `release` is torch's major and minor version.
+    """One use of a function.
 
-    `lengths` are those of the sequences, where the step reads or makes a nested tensor.
+    `dtype` is the first result's, as traced. `release` is torch's major and minor version. `lengths` are those of the
+    sequences, where the step reads or makes a nested tensor.
     """
 
     calculator: Calculator

@@ -29,7 +29,7 @@ class Code(str):
 
 @dataclass(frozen=True)
 class Culprit:
-    """`call` is its one function, if it has just one."""
+    """The step to work around. `call` is its one function, if it has just one."""
 
     site: Site
     graph: TorchGraph
