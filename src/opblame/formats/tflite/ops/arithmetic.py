@@ -29,10 +29,13 @@ _PLAIN = {
     "LOGICAL_NOT": "Not",
     "LOGICAL_OR": "Or",
     "LOGISTIC": "Sigmoid",
+    "LOG_SOFTMAX": "LogSoftmax",
     "MUL": "Mul",
     "NEG": "Neg",
     "POW": "Pow",
     "PRELU": "PRelu",
+    "QUANTIZE": "Identity",
+    "RANGE": "Range",
     "ROUND": "Round",
     "SIGN": "Sign",
     "SIN": "Sin",
@@ -144,11 +147,6 @@ def cast(use: Use) -> Value:
     return use.c.op("CastLike", use.raw(0), np.zeros((), use.output.dtype))
 
 
-@means("QUANTIZE")
-def quantize(use: Use) -> Value:
-    return use[0]
-
-
 @means("DEQUANTIZE")
 def dequantize(use: Use) -> Value:
     if not use.tensor(0).is_quantized:
@@ -205,11 +203,6 @@ def top_k(use: Use) -> list[Value]:
 def running_total(use: Use) -> Value:
     options = {option: int(use.get(option)) for option in ("exclusive", "reverse")}
     return use.c.op("CumSum", use[0], use.integers(1)[0], **options)
-
-
-@means("RANGE")
-def arange(use: Use) -> Value:
-    return use.c.op("Range", use[0], use[1], use[2])
 
 
 @means("SEGMENT_SUM", "UNSORTED_SEGMENT_SUM", "UNSORTED_SEGMENT_PROD", "UNSORTED_SEGMENT_MAX", "UNSORTED_SEGMENT_MIN")

@@ -58,11 +58,6 @@ def softmax(use: Use) -> Value:
     return result
 
 
-@means("LOG_SOFTMAX")
-def log_softmax(use: Use) -> Value:
-    return use.c.op("LogSoftmax", use[0], axis=-1)
-
-
 @means("L2_NORMALIZATION")
 def l2_normalization(use: Use) -> Value:
     op = use.c.op
