@@ -2,14 +2,18 @@
 
 import numpy as np
 import pytest
+from support import environments as pinned
 from support.graphdefs import Fed, Net
 from support.networks import Network
 from support.tflite_cases import Case
 
+from opblame.clock import Clock
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.judge.calculator import Float64Calculator
 from opblame.model.values import Value
 from opblame.remedies.rule import Site, rule_named
+from opblame.request import Side
+from opblame.targets.connect import connect
 
 SIZES = [1e-20, 1e-5, 1e-3, 0.24, 0.25, 1, 5, 30, 1e20]
 X = np.array([0, *SIZES, *np.negative(SIZES)], np.float32)
@@ -53,3 +57,14 @@ def test_a_spelled_out_activation_is_accurate(build, op):
     (candidate,) = rule_named(graph.format, rule).propose(Site(graph, graph.nodes))
     assert graph.nodes[0].op not in {node.op for node in candidate.graph.nodes}
     np.testing.assert_allclose(in_float32(candidate.graph), TRUE[op](X.astype(np.float64)), rtol=1e-6, atol=0)
+
+
+@pytest.mark.slow
+def test_tensorflow_1_9_runs_them():
+    python = pinned.python_with(*pinned.TENSORFLOW_1_9_PYTHON_2)
+    with connect(Side(spec="tensorflow", python=str(python)), Clock(300)) as target:
+        for op, true in TRUE.items():
+            graph, rule = graphdef(op)
+            (candidate,) = rule_named(graph.format, rule).propose(Site(graph, graph.nodes))
+            (found,) = target.run(candidate.graph, {graph.inputs[0].name: X}).tensors.values()
+            np.testing.assert_allclose(found, true(X.astype(np.float64)), rtol=2e-6, atol=0, err_msg=op)
