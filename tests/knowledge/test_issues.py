@@ -65,6 +65,23 @@ def test_symptom_release_and_attributes_must_fit():
     assert not issues.matching(old, "kernel", nodes("AveragePool", ceil_mode=1))
 
 
+@pytest.mark.parametrize(
+    ("cause", "blamed", "wrong", "right"),
+    [
+        ("kernel", nodes("AveragePool", ceil_mode=1, count_include_pad=1), "1.12.0 1.28.0", "1.29.0"),
+        ("crash", nodes("ConvInteger"), "1.9.0 1.21.1", "1.22.0"),
+        ("optimizer", nodes("ReduceMean", "Pow", "Sqrt", "Div"), "1.9.0 1.15.1", "1.16.0"),
+        ("kernel", nodes("LayerNormalization"), "1.12.0 1.26.0", "1.27.0"),
+        ("optimizer", nodes("DequantizeLinear", "Gemm", alpha=2.0), "1.11.0 1.27.0", "1.10.0 1.28.0"),
+        ("unwritten", nodes("Resize", mode="linear"), "1.10.0 1.11.1", "1.12.0"),
+    ],
+)
+def test_a_bisected_issue_ends_where_the_fault_does(cause, blamed, wrong, right):
+    releases = f"{wrong} {right}".split()
+    matched = [each for each in releases if issues.matching({"runtime": f"onnxruntime {each}"}, cause, blamed)]
+    assert matched == wrong.split()
+
+
 def refused_model(folder):
     network = Network(x=noise(1, 1, 8, 8))
     network.add("Conv", "x", noise(1, 1, 3, 3), dilations=[2, 2], auto_pad="SAME_UPPER")
