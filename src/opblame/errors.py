@@ -14,4 +14,4 @@ class TargetError(OpblameError):
 
 
 class OutOfTime(Exception):
-    """The time budget ran out. What has been proven so far stands."""
+    """The time ran out. What has been proven so far stands."""

@@ -11,7 +11,7 @@ from support.networks import Network, noise
 
 import opblame
 from opblame.causes import explain
-from opblame.knowledge.switches import Switch
+from opblame.model.learnt import Switch
 from opblame.remedies import choice
 from opblame.remedies.rule import Candidate, Rank, Rule
 

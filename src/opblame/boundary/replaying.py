@@ -41,7 +41,7 @@ class Replayer:
                     return not any(map(output_deviation, map(_as_recorded, pairs)))
                 self.obstacle = "the two models' outputs do not pair up"
             except OutOfTime:
-                self.obstacle = "the time budget ran out"
+                self.obstacle = "the time ran out"
             except OpblameError as error:
                 self.obstacle = str(error).rstrip(".")
         return None

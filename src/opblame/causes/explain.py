@@ -10,8 +10,8 @@ from opblame.causes import alternatives, crash, error_shape, race, second_opinio
 from opblame.causes.experiments import Explanation, in_full, kind_of, share_of, survived
 from opblame.clock import Clock
 from opblame.findings import Finding
-from opblame.knowledge.switches import Switch, switches
-from opblame.model.learnt import Learnt
+from opblame.knowledge.switches import switches
+from opblame.model.learnt import Learnt, Switch
 from opblame.search.case import Case
 from opblame.search.recheck import Recheck
 from opblame.search.symptom import Fault

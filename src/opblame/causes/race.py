@@ -8,7 +8,7 @@ from dataclasses import replace
 from opblame.causes.describe import summary_of
 from opblame.causes.experiments import Explanation
 from opblame.errors import UsageError
-from opblame.knowledge.switches import Switch
+from opblame.model.learnt import Switch
 from opblame.search.recheck import Recheck
 
 _LOADS = 6

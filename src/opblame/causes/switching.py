@@ -8,7 +8,8 @@ from typing import Literal
 from opblame.causes.experiments import Explanation
 from opblame.clock import Clock
 from opblame.errors import UsageError
-from opblame.knowledge.switches import Switch, combined
+from opblame.knowledge.switches import combined
+from opblame.model.learnt import Switch
 from opblame.search.recheck import Recheck
 
 Effect = Literal["cures", "none", "breaks"]

@@ -11,9 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opblame.judge.thresholds import FORGIVEN as FORGIVEN
-from opblame.judge.thresholds import MARGIN as MARGIN
-from opblame.judge.thresholds import SINGLE as SINGLE
+from opblame.judge.thresholds import FORGIVEN, SINGLE
 from opblame.model.values import is_float
 
 EPSILONS = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7, "six printed digits": 1e-5}

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from opblame.findings import Deviation
-from opblame.judge.arithmetic import MARGIN, limits, real_type
+from opblame.judge.arithmetic import limits, real_type
 from opblame.judge.masks import masked
-from opblame.judge.thresholds import L2_MARGIN_OF_A_REGION, L2_MARGIN_OF_ONE_OP, NEARLY
+from opblame.judge.thresholds import L2_MARGIN_OF_A_REGION, L2_MARGIN_OF_ONE_OP, MARGIN, NEARLY
 from opblame.model.values import Array, Value, is_float
 
 

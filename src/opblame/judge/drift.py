@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN
 from opblame.judge.compare import Comparison, compare, relative_error
-from opblame.judge.thresholds import SLICE_DRIFT
+from opblame.judge.thresholds import MARGIN, SLICE_DRIFT
 from opblame.model.values import Array, Tensors, Value, is_float
 from opblame.request import ALLOW
 

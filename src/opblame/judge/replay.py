@@ -11,11 +11,12 @@ import numpy as np
 
 from opblame.clock import Clock
 from opblame.judge.alterations import Alteration, as_asked, in_float32, is_index
-from opblame.judge.arithmetic import SINGLE, Arithmetic
+from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import Comparison, compare
 from opblame.judge.lookalikes import sharpened
 from opblame.judge.sizes import TooLarge
+from opblame.judge.thresholds import SINGLE
 from opblame.model.graph import Graph, Node
 from opblame.model.trial import Runner
 from opblame.model.values import InvalidOperands, NotReplayable, Tensors, Value, is_float

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opblame.model.learnt import Kind as Kind
-from opblame.model.learnt import Switch as Switch
+from opblame.model.learnt import Kind, Switch
 from opblame.model.plugins import runtime_named
 from opblame.targets.target import Target
 

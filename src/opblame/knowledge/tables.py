@@ -9,4 +9,6 @@ from typing import Any
 
 @cache
 def table(name: str) -> Mapping[str, Any]:
-    return tomllib.loads((files("opblame.knowledge") / "data" / f"{name}.toml").read_text(encoding="utf-8"))
+    """What stands under `usual.KEY` holds for each entry of the list KEY that does not say otherwise."""
+    found = tomllib.loads((files("opblame.knowledge") / "data" / f"{name}.toml").read_text(encoding="utf-8"))
+    return found | {key: [usual | entry for entry in found[key]] for key, usual in found.pop("usual", {}).items()}

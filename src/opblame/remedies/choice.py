@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from opblame.errors import TargetError, UsageError
-from opblame.knowledge.switches import Switch, switches
+from opblame.knowledge.switches import switches
 from opblame.model.graph import Graph
+from opblame.model.learnt import Switch
 from opblame.model.plugins import runtime_named
 from opblame.remedies.fresh import agrees_on_other_values
 from opblame.remedies.plan import Remedy, Task
@@ -35,7 +36,7 @@ class Chooser:
     bench: Bench
     target: Target
     dropped: list[str] = field(default_factory=list)
-    shown: set[tuple[Task, str]] = field(default_factory=set)
+    shown: set[tuple[Task, Remedy]] = field(default_factory=set)
     _rechecks: dict[Task, Recheck] = field(default_factory=dict)
 
     def drop(self, what: str, why: str) -> None:
@@ -49,18 +50,18 @@ class Chooser:
                 yield from (remedy for remedy in postponed if self.cures(task, remedy))
                 postponed = []
             for candidate, on_piece in self._proposals(task, rule):
-                remedy = Remedy(rule, candidate.summary)
+                remedy = Remedy(rule.name, candidate.variant, rule, candidate.summary)
                 if not on_piece:
                     yield remedy
                 elif _may_only_hide_a_race(task, candidate):
                     postponed.append(remedy)
-                elif self._tried(task, candidate, fresh=True):
+                elif self._tried(task, remedy, candidate, fresh=True):
                     yield remedy
         yield from (remedy for remedy in postponed if self.cures(task, remedy))
 
     def cures(self, task: Task, remedy: Remedy) -> bool:
         try:
-            return self._tried(task, remedy.at(task.site(task.fault.piece.graph)), fresh=False)
+            return self._tried(task, remedy, remedy.at(task.site(task.fault.piece.graph)), fresh=False)
         except Declined:
             return False
 
@@ -94,7 +95,7 @@ class Chooser:
         if refusal is not None:
             self.drop(f"the rewrite {rule.name} does not apply", str(refusal))
 
-    def _tried(self, task: Task, candidate: Candidate, *, fresh: bool) -> bool:
+    def _tried(self, task: Task, remedy: Remedy, candidate: Candidate, *, fresh: bool) -> bool:
         self.bench.progress(f"Trying a fix: {candidate.summary}")
         original = task.fault.piece
         piece = original.with_graph(candidate.graph or original.graph)
@@ -114,7 +115,7 @@ class Chooser:
             self.drop(candidate.summary, "on fresh inputs it departs from the original")
             return False
         if recheck.shows:
-            self.shown.add((task, candidate.summary))
+            self.shown.add((task, remedy))
         return True
 
 

@@ -51,7 +51,7 @@ class FixSearch:
         self._diagnosed = len(self._tasks)
         self._cures: dict[Task, Iterator[Remedy]] = {}
         self._plan: dict[Task, Remedy] = {}
-        self._ruled_out: set[tuple[Task | tuple[str, ...], str]] = set()
+        self._ruled_out: set[tuple[Task | tuple[str, ...], Remedy]] = set()
         self._best: Solution | None = None
         self.stuck = "the model"
 
@@ -70,7 +70,7 @@ class FixSearch:
             cured = (
                 f"For {names([task])} alone this works: {remedy.summary}."
                 for task, remedy in self._plan.items()
-                if (task, remedy.summary) in self._chooser.shown
+                if (task, remedy) in self._chooser.shown
             )
             return Fix(summary=failure, evidence=tuple(cured), dropped=tuple(self._chooser.dropped))
         if hidden := [task for task in self._tasks[self._diagnosed :] if task in best.plan]:
@@ -91,7 +91,7 @@ class FixSearch:
         return True
 
     def _is_open(self, task: Task, remedy: Remedy) -> bool:
-        return self._ruled_out.isdisjoint([(task, remedy.summary), (task.kind, remedy.summary)])
+        return self._ruled_out.isdisjoint([(task, remedy), (task.kind, remedy)])
 
     def _try_plan(self) -> bool:
         """Whether the search is over."""
@@ -100,7 +100,7 @@ class FixSearch:
             fixed, fixes = for_each(plan, [sample.graph for sample in self._case.samples])
         except Unfit as unfit:
             self._chooser.drop(plan[unfit.task].summary, str(unfit))
-            self._ruled_out.add((unfit.task, self._plan.pop(unfit.task).summary))
+            self._ruled_out.add((unfit.task, self._plan.pop(unfit.task)))
             return False
         self._case.bench.progress("Verifying the fix on the whole model")
         one_kind = len({task.kind for task in plan}) == 1
@@ -136,5 +136,5 @@ class FixSearch:
             return
         if why is not None:
             self._chooser.drop(remedy.summary, why)
-        self._ruled_out.add((task.kind, remedy.summary))
+        self._ruled_out.add((task.kind, remedy))
         self._plan = {t: r for t, r in self._plan.items() if self._is_open(t, r)}

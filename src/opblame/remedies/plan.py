@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,16 +44,18 @@ class Task:
 class Remedy:
     """One of a rule's candidates, apart from any graph."""
 
-    rule: Rule
-    summary: str
+    name: str
+    variant: Hashable
+    rule: Rule = field(compare=False)
+    summary: str = field(compare=False)
 
     @property
     def is_setting(self) -> bool:
-        return self.rule.name == SETTING
+        return self.name == SETTING
 
     def at(self, site: Site) -> Candidate:
         for candidate in candidates(self.rule.propose, site):
-            if candidate.summary == self.summary:
+            if candidate.variant == self.variant:
                 return candidate
         raise Declined("it does not fit the whole model")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import pkgutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
@@ -59,12 +59,12 @@ class Site:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One proposed change.
+    """One proposed change. `summary` is an imperative clause with no node names: "give the pads explicitly".
 
-    `summary` is an imperative clause with no node names: "give the pads explicitly". It also identifies the candidate
-    among its rule's, so that what cured a small piece is found again for the whole model and for alike faults. `graph`
-    keeps the inputs, the outputs and the keys of the nodes that it leaves alone. With a `patch`, that source is the
-    deliverable and `graph` is only run; it includes any patch that the site's graph already carried.
+    `variant` tells it from its rule's other candidates, so that what cured a small piece is found again for the whole
+    model and for alike faults. `graph` keeps the inputs, the outputs and the keys of the nodes that it leaves alone.
+    With a `patch`, that source is the deliverable and `graph` is only run; it includes any patch that the site's
+    graph already carried.
     """
 
     summary: str
@@ -72,6 +72,7 @@ class Candidate:
     patch: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
+    variant: Hashable = None
 
 
 Proposer = Callable[[Site], Iterable[Candidate]]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from opblame.knowledge.switches import Switch
 from opblame.model.declarations import Runtime
+from opblame.model.learnt import Switch
 from opblame.remedies.rule import Candidate, Rank, Rule
 
 SETTING = "setting"
@@ -23,5 +23,6 @@ def setting_rules(cure: Switch | None, switches: Sequence[Switch], runtime: Runt
 
 def _rule(switch: Switch, runtime: Runtime) -> Rule:
     everything = any(switch.settings.get(key) == value for key, value in runtime.everything_off.items())
-    candidate = Candidate(f"run with {switch.name}", settings=switch.settings, env=switch.env)
+    variant = repr((switch.settings, switch.env))
+    candidate = Candidate(f"run with {switch.name}", settings=switch.settings, env=switch.env, variant=variant)
     return Rule(SETTING, Rank.EVERYTHING_OFF if everything else _RANKS[switch.kind], lambda site: [candidate])

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from opblame.findings import Finding
 from opblame.model.graph import Node
+from opblame.model.learnt import Learnt
 from opblame.model.trial import Piece
 from opblame.model.values import spell
 from opblame.reproducer.manifest import Manifest
@@ -19,7 +19,8 @@ _MOST_NODES, _LONGEST_OUTPUT = 20, 1500
 
 
 def bug_report(
-    finding: Finding,
+    summary: str,
+    learnt: Learnt,
     piece: Piece,
     manifest: Manifest,
     fingerprint: Mapping[str, str],
@@ -28,11 +29,11 @@ def bug_report(
 ) -> str:
     """It quotes nothing of the finding that holds one of the user's names. `unset` are variables left out."""
     setup = {**fingerprint, "settings": json.dumps(manifest.settings), "environment": json.dumps(manifest.env)}
-    facts = [f"The result is right with {finding.details['switch']['name']}."] if "switch" in finding.details else []
-    if "equals" in finding.details:
-        facts.append(f"In the full model, the result is that of {finding.details['equals']}.")
-    if finding.details.get("second_opinion", {}).get("sides_with") == "replay":
-        facts.append(f"{finding.details['second_opinion']['runtime']} gets it right.")
+    facts = [f"The result is right with {learnt.cure.name}."] if learnt.cure else []
+    if learnt.equals:
+        facts.append(f"In the full model, the result is that of {learnt.equals}.")
+    if learnt.right_on:
+        facts.append(f"{learnt.right_on} gets it right.")
     expected = (
         "The values in `expected` of `data.npz`, each to within `allowed`, which covers rounding."
         if manifest.symptom == "differs"
@@ -41,7 +42,7 @@ def bug_report(
     nodes = [_node(node, piece) for node in piece.graph.nodes[:_MOST_NODES]]
     held = " and ".join(manifest.holds)
     sections = [
-        f"# {manifest.runtime} {manifest.release}: {printable(finding.summary)}",
+        f"# {manifest.runtime} {manifest.release}: {printable(summary)}",
         "## Environment",
         _block(f"{key}: {value}" for key, value in setup.items() if value != "{}"),
         "## Steps",

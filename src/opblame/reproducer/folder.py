@@ -66,7 +66,8 @@ def write_reproducer(
             return _what_it_did(output)
     manifest.write(folder)
     unset = [key for key in env if key not in manifest.env]
-    (folder / "README.md").write_text(bug_report(finding, piece, manifest, target.fingerprint, unset, output), "utf-8")
+    told = bug_report(finding.summary, recheck.fault.learnt, piece, manifest, target.fingerprint, unset, output)
+    (folder / "README.md").write_text(told, "utf-8")
     return manifest
 
 

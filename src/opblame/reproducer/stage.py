@@ -14,7 +14,6 @@ from opblame.clock import Clock
 from opblame.findings import Finding
 from opblame.model.trial import Runner
 from opblame.reproducer.folder import write_reproducer
-from opblame.reproducer.loader import writer_for
 from opblame.reproducer.specimens import is_in_a_sequence, specimens
 from opblame.search.case import Case
 from opblame.search.recheck import Recheck
@@ -77,9 +76,6 @@ def _handed_over(
     case: Case, recheck: Recheck, shrinking: Shrinking | None, finding: Finding, number: int, notes: list[str]
 ) -> Finding:
     assert case.request.out is not None
-    if writer_for(case.target.runtime) is None:
-        notes.append(f"No reproducer was written: opblame has no script for {case.target.runtime}.")
-        return finding
     if is_in_a_sequence(recheck.fault.symptom):
         notes.append(f"Finding {number} has no reproducer: its wrong output is a sequence, and a script takes tensors.")
         return finding

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN, SINGLE, limits
+from opblame.judge.arithmetic import limits
 from opblame.judge.compare import Comparison, as_text
+from opblame.judge.thresholds import MARGIN, SINGLE
 from opblame.model.values import Array, is_float
 
 _WIDEST = 30.0

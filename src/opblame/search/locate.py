@@ -6,8 +6,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from opblame.findings import Verdict
-from opblame.judge.arithmetic import SINGLE
-from opblame.judge.thresholds import AMONG_KERNELS, NOTICEABLE
+from opblame.judge.thresholds import AMONG_KERNELS, NOTICEABLE, SINGLE
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opblame.judge.arithmetic import SINGLE
 from opblame.judge.compare import nearly_equal, norm
-from opblame.judge.thresholds import SKETCH_EPSILONS
+from opblame.judge.thresholds import SINGLE, SKETCH_EPSILONS
 from opblame.judge.truth import Truth
 from opblame.model.trial import Outcome, Piece
 from opblame.model.values import Tensors, is_float

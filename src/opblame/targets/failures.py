@@ -89,7 +89,7 @@ def not_started(place: Place, status: int | None, said: str) -> TargetError:
 
 def silent(place: Place) -> TargetError:
     return TargetError(
-        f"No answer came from {place.name} within the time budget. Check that `{_shell(place)}` gives a shell, "
+        f"No answer came from {place.name} within the time limit. Check that `{_shell(place)}` gives a shell, "
         "and that no start-up file there waits for input."
     )
 

@@ -58,7 +58,7 @@ def check(
                 fix = _fix(path.name, ported, agreement, porter.original, made_up=not inputs)
             findings = [_after(finding, group, ported, porter) for finding, group in zip(findings, groups, strict=True)]
         except OutOfTime:
-            cut_short = "The time budget ran out while rewriting, and no fix was written. Give a larger --budget."
+            cut_short = "The time ran out while rewriting, and no fix was written. Give a larger --budget."
         except (OSError, MemoryError) as error:
             if (lack := shortage(error, fix_into)) is None:
                 raise

@@ -29,7 +29,7 @@ def run(request: Request) -> Report:
             else:
                 _follow_up(found, dossier)
         except OutOfTime:
-            dossier.cut_short("The time budget ran out")
+            dossier.cut_short("The time ran out")
         except KeyboardInterrupt:
             dossier.cut_short("Interrupted", interrupted=True)
         except (OSError, MemoryError, TargetError) as error:  # A full disk must not cost the faults that were found.

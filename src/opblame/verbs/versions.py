@@ -52,7 +52,7 @@ def survey_releases(
         while release := next_to_try(releases, survey.wrong, Version(number[0]) if number else None, every):
             _try(survey, folder, release, clock, progress)
     except OutOfTime:
-        survey.stopped = "The time budget ran out"
+        survey.stopped = "The time ran out"
     except KeyboardInterrupt:
         survey.stopped = "Interrupted"
     return _report(survey, folder, clock)

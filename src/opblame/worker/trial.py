@@ -10,12 +10,9 @@ import numpy as np
 
 from . import markers, packing
 from .adapter import Built, Model, Refused
+from .hints import Any  # noqa: F401
 from .repeats import Repeats, copied
 from .sketch import Sketched, sketch
-
-MYPY = False
-if MYPY:
-    from typing import Any  # noqa: F401
 
 
 class Held(object):

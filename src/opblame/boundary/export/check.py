@@ -56,15 +56,18 @@ class ExportCheck:
 
 def check_export(
     dossier: Dossier, stack: ExitStack, model: Model, samples: Sequence[Sample], replay: Replay, home: Target | None
-) -> ExportCheck:
-    """Ends the diagnosis if the export is at fault. `home` is the worker that the user named for the original."""
+) -> ExportCheck | Ruling:
+    """A ruling if the export is at fault. `home` is the worker that the user named for the original."""
     assert dossier.target is not None
     source = open_source(dossier.request, dossier.target, home, dossier.clock, stack)
     if findings := source.model.findings:
         summary = "The original is in training mode, so it has no one result to compare the export with."
-        dossier.settle(Ruling("differs", summary, "Mend that, and run it again.", tuple(findings)))
+        return Ruling("differs", summary, "Mend that, and run it again.", tuple(findings))
     check = _Check(dossier, Matcher(dossier, source), replace(replay, readings={}, loans={}))
-    check.run(model, samples)
+    try:
+        check.run(model, samples)
+    except rulings.Ruled as ruled:
+        return ruled.ruling
     dossier.notes += check.doubts  # they hold whatever is then found on the target
     return ExportCheck(list(dict.fromkeys(check.doubts)), check.yardsticks)
 
@@ -133,7 +136,7 @@ class _Check:
             return doubts
         if pair.misnamed and not made_up:
             names = named_results(self.matcher.source.model, pair.original.piece.graph)
-            self.dossier.settle(rulings.misnamed_outputs(pair, names))
+            raise rulings.Ruled(rulings.misnamed_outputs(pair, names))
         is_coarse, tolerance = pair.dialect.is_quantized or pair.is_half, pair.tolerance
         if is_coarse:
             # Labels and indices flip at near ties, and do not drift.
@@ -170,7 +173,7 @@ class _Check:
                 "If that is meant, give as --original the wrapper that was exported."
             ]
         if not excuses.is_a_tie(pair, departure):
-            self.dossier.settle(rulings.departed(pair, output, departure, self.passed))
+            raise rulings.Ruled(rulings.departed(pair, output, departure, self.passed))
         self.dossier.notes.append(f"{apart}. Rounding decides the result of {departure.nodes[-1].name}.")
         return []
 
@@ -189,13 +192,13 @@ class _Check:
         live = pair.exported.topology.ancestors(pair.exported.piece.graph.outputs)
         random = [node for node in live if node.random]
         if random and not any(node.random for node in pair.original.piece.graph.nodes):
-            self.dossier.settle(rulings.left_random(pair, random))
+            raise rulings.Ruled(rulings.left_random(pair, random))
 
     def _require_a_result(self, pair: Pair) -> None:
         for node in pair.exported.survey.out_of_reach[:1]:
             loan = self.replay.loans.get(node)
             if loan is not None and loan.invalid and not excuses.target_runs(pair):
-                self.dossier.settle(rulings.cannot_compute(pair, node, loan.reason))
+                raise rulings.Ruled(rulings.cannot_compute(pair, node, loan.reason))
 
     def _require_little_drift(self, pair: Pair) -> None:
         rounded = replace(pair, exported=with_rounding(pair.exported))
@@ -203,7 +206,7 @@ class _Check:
         drift = worst_drift(found, pair.true, self.dossier.request.allow)
         if drift is not None and drift.excess > 1:
             self.dossier.request.progress("Finding the layers that lose the most")
-            self.dossier.settle(rulings.drifted(rounded, drift, losing_most(rounded, by_slice=drift.is_slice)))
+            raise rulings.Ruled(rulings.drifted(rounded, drift, losing_most(rounded, by_slice=drift.is_slice)))
         self.worst = max(self.worst, drift.error if drift else 0.0)
 
     def _uncompared(self, pair: Pair) -> list[str]:

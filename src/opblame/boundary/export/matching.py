@@ -82,7 +82,7 @@ class Matcher:
             if _error(exchanged) <= min(pair.tolerance, _error(pair) / 10):
                 sources = [wiring[name].source for name in names]
                 if any(plain_name(wiring[name].source) == plain_name(name) in own for name in names):
-                    self.dossier.settle(rulings.misnamed_inputs(pair, sources, exchanged))
+                    raise rulings.Ruled(rulings.misnamed_inputs(pair, sources, exchanged))
                 self.dossier.notes.append(f"The original takes {' and '.join(sources)} in the other order.")
                 self.wiring = other
                 return exchanged

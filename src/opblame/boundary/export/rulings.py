@@ -23,6 +23,13 @@ _BROKEN = "The export is at fault: with no runtime involved, the model does not 
 _AGAIN = "Export it again as advised above, and run this again to have the target judged."
 
 
+class Ruled(Exception):
+    """Ends the check of an export that is at fault."""
+
+    def __init__(self, ruling: Ruling) -> None:
+        self.ruling = ruling
+
+
 def departed(pair: Pair, output: Twins, departure: Departure, passed: Sequence[Pair]) -> Ruling:
     """`passed` are the inputs on which the export was right."""
     true, found = values_of(pair, departure.twins)

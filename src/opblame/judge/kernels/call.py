@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opblame.judge.arithmetic import SINGLE, Arithmetic
+from opblame.judge.arithmetic import Arithmetic
+from opblame.judge.thresholds import SINGLE
 from opblame.model.values import Array, Calculator, InvalidOperands, Value, is_float
 
 _MOST_SIZES = 8

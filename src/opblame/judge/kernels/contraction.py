@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from opblame.judge.arithmetic import SINGLE
 from opblame.judge.kernels.call import Call, kernel, radius_of, spread
 from opblame.judge.kernels.windows import Windows
+from opblame.judge.thresholds import SINGLE
 from opblame.model.values import Array, InvalidOperands, Value, is_float
 
 Bilinear = Callable[[Array, Array], Array]

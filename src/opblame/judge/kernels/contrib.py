@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import Call, kernel, radius_of
+from opblame.judge.thresholds import MARGIN
 from opblame.model.values import NotReplayable, Value
 
 

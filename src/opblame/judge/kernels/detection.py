@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.kernels.call import Call, kernel, radius_of, spread
+from opblame.judge.thresholds import MARGIN, SINGLE
 from opblame.model.values import Array, Value
 
 

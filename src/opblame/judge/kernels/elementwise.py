@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import KERNELS, Call, bounded_by, kernel
+from opblame.judge.thresholds import MARGIN
 from opblame.model.values import Array, NotReplayable, Value, is_float
 
 Function = Callable[..., Any]

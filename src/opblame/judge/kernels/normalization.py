@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from opblame.judge.arithmetic import FORGIVEN, MARGIN, SINGLE
 from opblame.judge.kernels.call import Call, kernel, radius_of, spread
 from opblame.judge.kernels.contraction import per_channel
 from opblame.judge.kernels.reduction import log_sum_exp
+from opblame.judge.thresholds import FORGIVEN, MARGIN, SINGLE
 from opblame.model.values import Array, NotReplayable, Value
 
 

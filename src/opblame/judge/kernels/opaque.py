@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN, SINGLE, is_rounded, real_type
+from opblame.judge.arithmetic import is_rounded, real_type
 from opblame.judge.kernels.call import Call, anything, bounded_by, radius_of, spread
+from opblame.judge.thresholds import MARGIN, SINGLE
 from opblame.model.values import Array, Value, is_float
 
 _PROBES = 2

@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of, spread
 from opblame.judge.kernels.windows import Windows
+from opblame.judge.thresholds import MARGIN
 from opblame.model.values import Array, Value, is_float
 
 

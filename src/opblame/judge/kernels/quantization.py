@@ -8,10 +8,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of
 from opblame.judge.kernels.casting import dtype_of
 from opblame.judge.kernels.tail import by_reference
+from opblame.judge.thresholds import MARGIN, SINGLE
 from opblame.model.values import Array, Value, is_float
 
 _FLOAT = np.dtype("float32")

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of, spread
 from opblame.judge.kernels.resize_axes import Stretch, stretches
+from opblame.judge.thresholds import MARGIN
 from opblame.model.values import Array, NotReplayable, Value, is_float
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.kernels.call import Call
+from opblame.judge.thresholds import MARGIN, SINGLE
 from opblame.model.values import Array, InvalidOperands, NotReplayable
 
 Divide = Callable[[Array, Any], Array]

@@ -10,11 +10,11 @@ from functools import reduce
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN
 from opblame.judge.kernels.call import Call, kernel, radius_of, spread
 from opblame.judge.kernels.contraction import contract, per_channel
 from opblame.judge.kernels.resize import cubic_weight
 from opblame.judge.kernels.windows import Windows
+from opblame.judge.thresholds import MARGIN
 from opblame.model.values import Array, NotReplayable, Value, is_float
 
 

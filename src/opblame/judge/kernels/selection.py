@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from opblame.judge.arithmetic import MARGIN, SINGLE
 from opblame.judge.compare import as_text
 from opblame.judge.kernels.call import Call, bounded_by, kernel, radius_of
+from opblame.judge.thresholds import MARGIN, SINGLE
 from opblame.model.values import Array, InvalidOperands, Value, is_float
 
 _INDEX = np.dtype("int64")

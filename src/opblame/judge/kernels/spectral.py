@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from opblame.judge.arithmetic import FORGIVEN, SINGLE
 from opblame.judge.kernels.call import Call, kernel, spread
+from opblame.judge.thresholds import FORGIVEN, SINGLE
 from opblame.model.values import Array, Value
 
 

@@ -91,7 +91,8 @@ def objections(subject: Subject, platform: Platform) -> list[Blocker]:
 @cache
 def bundled_rules() -> tuple[Restriction, ...]:
     rules = table("rules")
-    return tuple(Restriction(**{**e, "source": rules["sources"].get(e["source"], e["source"])}) for e in rules["rules"])
+    entries = ({"parser": parser, **entry} for parser in rules["parsers"] for entry in rules[parser])
+    return tuple(Restriction(**{**e, "source": rules["sources"].get(e["source"], e["source"])}) for e in entries)
 
 
 def _broken(rule: Restriction, subject: Subject, node: Node) -> dict[str, Any] | None:

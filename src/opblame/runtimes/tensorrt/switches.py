@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opblame.knowledge.switches import Switch
+from opblame.model.learnt import Switch
 from opblame.targets.target import Target
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opblame.knowledge.switches import Kind, Switch
+from opblame.model.learnt import Kind, Switch
 from opblame.targets.target import Target
 
 # Each is offered where the release has it and it stands otherwise.

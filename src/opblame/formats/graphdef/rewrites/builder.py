@@ -128,7 +128,7 @@ def rewrite(name: str, rank: int, ops: str, summary: str) -> Callable[[Rewrite],
             for op in dict.fromkeys(node.op for node in site.nodes if node.op in ops.split()):
                 nodes = [node for node in site.nodes if node.op == op]
                 if graph := rewritten(site, nodes, name.replace("-", "_"), function):
-                    yield Candidate(summary.format(op=op), graph)
+                    yield Candidate(summary.format(op=op), graph, variant=op)
 
         return Rule(name, rank, propose)
 

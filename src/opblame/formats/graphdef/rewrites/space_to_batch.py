@@ -33,7 +33,8 @@ def native_dilation(site: Site) -> Iterator[Candidate]:
     if found:
         yield Candidate("use a native dilated convolution", _native(graph, found, channels_first=False))
         if site.target is None or site.target.device != "cpu":
-            yield Candidate("use a native dilated convolution in NCHW", _native(graph, found, channels_first=True))
+            turned = _native(graph, found, channels_first=True)
+            yield Candidate("use a native dilated convolution in NCHW", turned, variant="NCHW")
 
 
 @rule("space-to-batch-by-reshaping", Rank.LOWER)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -43,7 +43,7 @@ def opaque(x: Tensor, source: Tensor | None = None) -> Tensor:
     return x.unsqueeze(0).Gather(zero, axis=0)
 
 
-def _separated(facts: Facts, cuts: Cuts, barrier: Barrier, summary: str) -> Iterator[Candidate]:
+def _separated(facts: Facts, cuts: Cuts, barrier: Barrier, summary: str, edge: Hashable = None) -> Iterator[Candidate]:
     builder = Builder(facts, "barrier")
     try:
         for node, names in cuts.items():
@@ -52,7 +52,7 @@ def _separated(facts: Facts, cuts: Cuts, barrier: Barrier, summary: str) -> Iter
     except Declined:
         return
     if cuts:
-        yield Candidate(summary, builder.finish())
+        yield Candidate(summary, builder.finish(), variant=(barrier, edge))
 
 
 def _inner_edges(facts: Facts, nodes: Sequence[Node]) -> dict[Node, list[str]]:
@@ -69,12 +69,12 @@ def between(site: Site) -> Iterator[Candidate]:
     facts = Facts(site)
     edges = _inner_edges(facts, site.nodes)
     single = [(node, name) for node, names in edges.items() for name in names]
-    seen: Counter[str] = Counter()
+    seen: Counter[tuple[str, str]] = Counter()
     for node, name in sorted(single, key=lambda edge: facts.is_constant(edge[1]))[:_MOST_SINGLE_CUTS]:
-        pair = f"between the {facts.topology.producers[name].op} and the {node.op}"
-        seen[pair] += 1
-        which = f" (pair {seen[pair]})" if seen[pair] > 1 else ""
-        yield from _separated(facts, {node: [name]}, plain, f"put a Max(x, x) {pair}{which}, so that they stay apart")
+        seen[ends := (facts.topology.producers[name].op, node.op)] += 1
+        which = f" (pair {seen[ends]})" if seen[ends] > 1 else ""
+        summary = f"put a Max(x, x) between the {ends[0]} and the {ends[1]}{which}, so that they stay apart"
+        yield from _separated(facts, {node: [name]}, plain, summary, (ends, seen[ends]))
     if len(single) > 1:
         yield from _separated(facts, edges, plain, "put a Max(x, x) between all of the nodes, so that they stay apart")
     yield from _separated(facts, edges, flattened, "flatten and restore the tensors between the nodes")

@@ -137,7 +137,7 @@ def _propose(rule: NodeRule, site: Site) -> Iterator[Candidate]:
                 refusal = declined
         if replaced:
             proposed = True
-            yield Candidate(summary.format(op=" and ".join(dict.fromkeys(replaced))), builder.finish())
+            yield Candidate(summary.format(op=" and ".join(dict.fromkeys(replaced))), builder.finish(), variant=way)
     if refusal is not None and not proposed:
         raise refusal
 

@@ -120,4 +120,4 @@ def older_version(site: Site) -> Iterator[Candidate]:
         return
     yield Candidate("state the oldest IR version that the model's opset allows", _with_oldest_ir(site.graph))
     for opset in range(site.graph.opsets.get("", 0) - 1, _OLDEST_OPSET - 1, -1):
-        yield Candidate(f"convert the model to opset {opset}", in_opset(site, opset))
+        yield Candidate(f"convert the model to opset {opset}", in_opset(site, opset), variant=opset)

@@ -82,7 +82,7 @@ class Culprit:
         spelled = [*map(ascii, (self.path, *args)), *(f"{key}={value!a}" for key, value in options.items())]
         earlier = self.graph.patch.rpartition(_APPLY)[2].splitlines()[:-1] if self.graph.patch else []
         patch = source(list(dict.fromkeys([*earlier, f"    {function}(model, {', '.join(spelled)})"])))
-        return Candidate(summary, replace(self.graph, patch=patch), patch)
+        return Candidate(summary, replace(self.graph, patch=patch), patch, variant=(function, *spelled[1:]))
 
 
 def source(lines: Sequence[str]) -> str:
