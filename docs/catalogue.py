@@ -72,7 +72,7 @@ def literals(node: ast.AST) -> Iterator[str]:
     match node:
         case ast.Raise():
             return
-        case ast.Assign(targets=[ast.Name(id=name)]) if name != "summary":
+        case ast.Assign(targets=[ast.Name(id=name)]) if name not in ("summary", "ways"):
             return
         case ast.Constant(value=str(text)):
             yield text

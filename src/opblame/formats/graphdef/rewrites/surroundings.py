@@ -10,7 +10,8 @@ import numpy as np
 from opblame.formats.graphdef.edit import GraphEdit
 from opblame.formats.graphdef.nodes import stated_type
 from opblame.formats.graphdef.protos import AttrValue, split
-from opblame.formats.graphdef.rewrites.builder import INT, Builder, graph_at
+from opblame.formats.graphdef.rewrites.builder import INT, Builder, Unneeded, graph_at, rewrite
+from opblame.formats.graphdef.rewrites.windows import CONVOLUTIONS
 from opblame.formats.graphdef.tensors import QUANTIZED, dtype_of
 from opblame.model.graph import Node
 from opblame.remedies.rule import Candidate, Rank, Site, rule
@@ -78,6 +79,33 @@ def barrier(site: Site) -> Iterator[Candidate]:
     for place, (summary, (barred, hides_shape)) in enumerate(ways.items()):
         if barred:
             yield Candidate(summary, _barred(site, barred, hides_shape=hides_shape).finish(), variant=place)
+
+
+@rewrite(
+    "split-batch",
+    Rank.REARRANGE,
+    f"{CONVOLUTIONS} AvgPool AvgPool3D BiasAdd DepthToSpace LRN MaxPool MaxPool3D ResizeBicubic ResizeBilinear "
+    "ResizeNearestNeighbor SpaceToDepth",
+    "run {op} on each half of the batch",
+)
+def split_batch(b: Builder) -> str:
+    x, rank = b.inputs[0], b.rank()
+    if b.seen(x)[0] < 2:
+        raise Unneeded
+    half, rest = b.ints("FloorDiv", b.sizes(x, [0]), 2), rank - 1
+    first = b("Slice", x, [0] * rank, b.vector(half, [-1] * rest), Index=INT)
+    second = b("Slice", x, b.vector(half, [0] * rest), [-1] * rank, Index=INT)
+    dtype = np.dtype("float32") if b.node.op in ("ResizeBicubic", "ResizeBilinear") else b.dtype
+    return b.concat([b.like(part, *b.inputs[1:]) for part in (first, second)], T=dtype)
+
+
+@rule("on-the-cpu", Rank.MOVE)
+def on_the_cpu(site: Site) -> Iterator[Candidate]:
+    if (nodes := _single(site)) and (site.target is None or site.target.device != "cpu"):
+        editor = GraphEdit(graph_at(site), "on_the_cpu")
+        for node in nodes:
+            editor.place(node, "/device:CPU:0")
+        yield Candidate("run it on the CPU", editor.finish())
 
 
 def _type_attribute(node: Node) -> str:
