@@ -48,7 +48,7 @@ def test_another_release_is_asked_with_the_targets_environment(runtime):
 
 def test_a_reproducer_that_fails_to_run_says_so(runtime, tmp_path, monkeypatch):
     def with_a_keyword_that_the_release_lacks(*given, **options):
-        return script(*given, **options).replace("ort.SessionOptions()", "ort.SessionOptions(absent=1)")
+        return script(*given, **options).replace("onnxruntime.SessionOptions()", "onnxruntime.SessionOptions(absent=1)")
 
     faulty = Faulty(runtime, lambda result, trial: result * 2)
     assert "it did not show the fault" in examine(faulty, exponential(2, 3), out=tmp_path)[1][-1]

@@ -220,7 +220,7 @@ def test_a_new_fault_cannot_hide_in_a_wide_budget(runtime):
 
 def test_a_fix_that_crashes_on_marked_memory_is_not_verified(runtime, monkeypatch):
     case, dossier = diagnosed(Faulty(runtime, ops_are_wrong("Softsign")), chain("Softsign", "Cos"))
-    dossier.findings[0] = replace(dossier.findings[0], details={"unwritten": {}})
+    case.search.faults[0].learnt.unwritten = True
     run = Faulty.run
 
     def crashing(self, graph, feeds, **how):

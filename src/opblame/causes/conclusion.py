@@ -14,7 +14,7 @@ from opblame.judge.thresholds import NEGLIGIBLE, SKETCH_EPSILONS
 from opblame.model.graph import Node
 from opblame.search.locate import Search
 from opblame.search.outputs import how_far, measured_error
-from opblame.text import counted
+from opblame.text import listed
 
 _FAMILIES = {
     "all": "everything",
@@ -95,6 +95,5 @@ def _blind_spots(search: Search) -> list[str]:
     return notes
 
 
-def _listed(nodes: Sequence[Node], most: int = 8) -> str:
-    names = ", ".join(f"{node.name} ({node.op})" for node in nodes[:most])
-    return names if len(nodes) <= most else f"{names} and {counted(len(nodes) - most, 'more node')}"
+def _listed(nodes: Sequence[Node]) -> str:
+    return listed(f"{node.name} ({node.op})" for node in nodes)

@@ -16,7 +16,7 @@ NEARLY, SKETCH_EPSILONS = 256 * SINGLE, 100
 # second, alone or against its conversion. ResNet-50's untouched and exposed runs are 3e-7 apart.
 NEGLIGIBLE, NOTICEABLE = 1e-4, 1e-3
 # Outputs are far beyond sound executions at BEYOND + SCATTER / sqrt(values) times the furthest one's distance. Two
-# sound runs of a uint8 ResNet-50 are 2.1% apart, so 8% is seen. One value in 500 is 8.5 times the largest of seven.
+# sound runs of a uint8 ResNet-50 are 2.1% apart, so 8% is seen. One value in 100,000 is 8.5 times the largest of seven.
 BEYOND, SCATTER = 2.5, 6.0
 # Chosen, not measured: a tenth of a half-precision output with no original, or of a slice of small values, is lost.
 HALF_PRECISION_DRIFT = SLICE_DRIFT = 0.1

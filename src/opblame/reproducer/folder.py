@@ -13,7 +13,7 @@ from opblame.judge.compare import as_text
 from opblame.model.plugins import runtime_named
 from opblame.model.trial import Piece
 from opblame.reproducer.bug_report import bug_report
-from opblame.reproducer.loader import Loader, writer_for
+from opblame.reproducer.loader import Loader, through_adapter
 from opblame.reproducer.manifest import Manifest
 from opblame.reproducer.script import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, script, telling_words
 from opblame.reproducer.tolerance import Tolerance, tolerance_for
@@ -42,7 +42,8 @@ def write_reproducer(
 ) -> Manifest | str:
     """Where the target does not reproduce the fault from these files, a clause that says what it did."""
     piece, symptom = specimen.piece, specimen.symptom
-    loader = writer_for(target.runtime)(piece, target, folder)
+    own = runtime_named(target.runtime).script
+    loader = (own.get() if own else through_adapter)(piece, target, folder)
     tolerance = tolerance_for(symptom.comparison) if symptom.comparison else None
     env = {**runtime_named(target.runtime).env, **target.env}
     manifest = Manifest(

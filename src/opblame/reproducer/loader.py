@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -57,11 +57,6 @@ class Loader:
     code: str
     constants: Mapping[str, Any] = field(default_factory=dict)
     private: bool = False
-
-
-def writer_for(runtime: str) -> Callable[[Piece, Target, Path], Loader]:
-    declared = runtime_named(runtime).script
-    return declared.get() if declared else through_adapter
 
 
 def through_adapter(piece: Piece, target: Target, folder: Path) -> Loader:

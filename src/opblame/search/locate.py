@@ -10,7 +10,6 @@ from opblame.judge.thresholds import AMONG_KERNELS, NOTICEABLE, SINGLE
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
-from opblame.model.values import Tensors
 from opblame.search.bench import FAILURES, Bench, is_unstable
 from opblame.search.calls import with_calls_checked
 from opblame.search.exposure import Exposure
@@ -117,7 +116,7 @@ class Search:
         if random := [node for node in truth.piece.graph.nodes if node.random]:
             self._set_aside.update(random)
             return []
-        if self.exposure is not None and matches(outcome, self._true_frontier(outcome)):
+        if self.exposure is not None and matches(outcome, self.truth.values(outcome.tensors) or {}):
             return []
         if is_unstable(outcome):
             bench.expect_instability(outcome)
@@ -153,9 +152,6 @@ class Search:
             )
             return []
         return faults
-
-    def _true_frontier(self, outcome: Outcome) -> Tensors:
-        return self.truth.values(outcome.tensors) or {}
 
     def _only_when_exposed(self, truth: Truth, outcome: Outcome, exposure: Exposure, faults: list[Fault]) -> bool:
         """A wrong kernel that the untouched model never uses, because it is fused away, is not this model's fault."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.thresholds import SINGLE
+from opblame.model.registry import Registry
 from opblame.model.values import Array, Calculator, InvalidOperands, Value, is_float
 
 _MOST_SIZES = 8
@@ -84,19 +85,8 @@ class Call:
         )
 
 
-Kernel = Callable[[Call], Value | Sequence[Value]]
-AnyKernel = TypeVar("AnyKernel", bound=Kernel)
-KERNELS: dict[str, Kernel] = {}
-
-
-def kernel(*names: str) -> Callable[[AnyKernel], AnyKernel]:
-    """Registers a kernel. Outside the default domain a name is spelled `domain::Op`."""
-
-    def register(function: AnyKernel) -> AnyKernel:
-        KERNELS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+KERNELS = Registry[Callable[[Call], Value | Sequence[Value]]]()
+kernel = KERNELS.under  # Outside the default domain a name is spelled `domain::Op`.
 
 
 def bounded_by(array: Array, dtype: np.dtype[Any], radius: Array | float | None) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -121,7 +122,7 @@ def crop_and_resize(use: Use) -> Value:
     }
     crops = [Value.exact(np.empty((0, *sizes, images.shape[3]), _FLOAT))]
     for box, index in zip(boxes.stored(), use.integers(2), strict=True):
-        image = moved(partial(_image, index), images)
+        image = moved(itemgetter([range(images.shape[0]).index(index)]), images)  # no index counts from the end
         crops.append(use.op("Resize", image, box, None, sizes, **given))
     result = use.op("Concat", *crops, axis=0)
     if boxes.radius is None or not images.array.size:
@@ -132,10 +133,6 @@ def crop_and_resize(use: Use) -> Value:
     on_edge = ((margins <= 4 * boxes.radius) & (boxes.radius > 0)).any(axis=1) | (given["mode"] == "nearest")
     spread = np.where(on_edge, 1.0, reach) * 2 * (np.abs(images.wide).max() + abs(given["extrapolation_value"]))
     return use.calculator.loosen(result, spread.reshape(-1, 1, 1, 1))
-
-
-def _image(index: int, images: Array) -> Array:
-    return images[[range(len(images)).index(index)]]
 
 
 def _to_hsv(rgb: Array) -> Array:

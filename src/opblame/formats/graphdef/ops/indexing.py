@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import ml_dtypes
@@ -186,11 +187,7 @@ def count_bins(use: Use) -> Value:
 def partition(use: Use) -> list[Value]:
     parts = use.exactly(1)
     masks = (parts == index for index in range(use.attributes["num_partitions"]))
-    return [moved(partial(_masked, mask), use[0]) for mask in masks]
-
-
-def _masked(mask: Array, array: Array) -> Any:
-    return array[mask]
+    return [moved(itemgetter(mask), use[0]) for mask in masks]
 
 
 @meaning("DynamicStitch", "ParallelDynamicStitch")

@@ -10,6 +10,7 @@ import numpy as np
 
 from opblame.formats.graphdef.protos import NodeDef
 from opblame.formats.tensor_ops import channels_first, channels_last, moved
+from opblame.model.registry import Registry
 from opblame.model.values import Array, Calculator, NotReplayable, Value, is_float
 
 
@@ -79,13 +80,5 @@ def retyped(value: Value, dtype: Any) -> Value:
     return replace(value, array=value.array.astype(dtype), dtype=np.dtype(dtype))
 
 
-Meaning = Callable[[Use], Value | Sequence[Value]]
-MEANINGS: dict[str, Meaning] = {}
-
-
-def meaning(*names: str) -> Callable[[Meaning], Meaning]:
-    def register(function: Meaning) -> Meaning:
-        MEANINGS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+MEANINGS = Registry[Callable[[Use], Value | Sequence[Value]]]()
+meaning = MEANINGS.under

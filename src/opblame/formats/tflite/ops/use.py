@@ -10,6 +10,7 @@ import numpy as np
 
 from opblame.formats.tflite.parts import Operator, Tensor
 from opblame.formats.tflite.quantization import real
+from opblame.model.registry import Registry
 from opblame.model.values import Calculator, InvalidOperands, NotReplayable, Value
 
 CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
@@ -76,13 +77,5 @@ class Use:
         return self.c.op("Tanh", value) if activation == "TANH" else value
 
 
-Meaning = Callable[[Use], Value | Sequence[Value]]
-MEANINGS: dict[str, Meaning] = {}
-
-
-def means(*ops: str) -> Callable[[Meaning], Meaning]:
-    def register(function: Meaning) -> Meaning:
-        MEANINGS.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
+MEANINGS = Registry[Callable[[Use], Value | Sequence[Value]]]()
+means = MEANINGS.under

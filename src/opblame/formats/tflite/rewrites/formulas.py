@@ -31,10 +31,6 @@ def _clamp(x: Named, low: float, high: float | None) -> Named:
     return x.Max(low) if high is None else x.Max(low).Min(high)
 
 
-def _square(x: Named) -> Named:
-    return x * x
-
-
 def _over_last(r: Rewrite, op: str, x: Named) -> Named:
     return replace(x, name=r.op(op, x.name, [len(r.shape(x.name)) - 1], keep_dims=True))
 
@@ -78,7 +74,7 @@ _FORMULAS: dict[str, Callable[..., Named]] = {
     "SOFTMAX": _softmax,
     "SQRT": lambda r, x: x.Pow(0.5),
     "SQUARE": lambda r, x: x * x,
-    "SQUARED_DIFFERENCE": lambda r, a, b: _square(a - b),
+    "SQUARED_DIFFERENCE": lambda r, a, b: (apart := a - b) * apart,
     "SUB": lambda r, a, b: a + -b,
 }
 

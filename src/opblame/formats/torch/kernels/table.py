@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
+from opblame.model.registry import Registry
 from opblame.model.values import Calculator, NotReplayable, Value, is_float
 
 Kernel = Callable[..., Any]
-K = TypeVar("K", bound=Kernel)
 
-KERNELS: dict[str, Kernel] = {}
+KERNELS = Registry[Kernel]()
+# A name serves torch.NAME, Tensor.NAME, F.NAME and aten::NAME, in place or not. `F.NAME` overrides it there.
+kernel = KERNELS.under
 
 
 @dataclass(frozen=True)
@@ -46,16 +48,6 @@ class TorchCall:
             return cast(self.calculator, given, dtype)
         decline(isinstance(given, float) and dtype.kind in "iu", "a fraction in integer arithmetic")
         return cast(self.calculator, Value.exact(given), dtype)
-
-
-def kernel(*names: str) -> Callable[[K], K]:
-    """A name serves torch.NAME, Tensor.NAME, F.NAME and aten::NAME, in place or not. `F.NAME` overrides it there."""
-
-    def register(function: K) -> K:
-        KERNELS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def kernel_for(path: str) -> Kernel | None:
