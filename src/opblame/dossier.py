@@ -32,6 +32,7 @@ class Dossier:
     sample: str | None = None
     samples: int | None = None
     errors: dict[int, float | None] = field(default_factory=dict)
+    placement: dict[str, int] | None = None
     findings: list[Finding] = field(default_factory=list)
     fix: Fix | None = None
     notes: list[str] = field(default_factory=list)
@@ -97,6 +98,7 @@ class Dossier:
             cost=replace(self.target.cost if self.target else Cost(), seconds=self.clock.spent),
             details={**self.details, "healed": bool(search and search.faults and search.healed)},
             output_error=ruling.output_error if ruling else max(errors, default=None),
+            placement=self.placement,
             samples=self.samples if ruling or self.errors else None,
         )
 

@@ -125,7 +125,7 @@ class Report:
 
     `environments` maps a side ("target", "reference") to its fingerprint; `differences` are between them.
     `output_error` is the relative L2 distance of the untouched outputs from the truth, on the worst sample and output.
-    `samples` is how many samples the model ran on.
+    `samples` is how many samples the model ran on. `placement` counts its nodes by where they ran.
     """
 
     verb: str
@@ -144,3 +144,4 @@ class Report:
     details: Mapping[str, Any] = field(default_factory=dict)
     output_error: float | None = None
     samples: int | None = None
+    placement: Mapping[str, int] | None = None

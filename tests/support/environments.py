@@ -23,6 +23,8 @@ ONNXRUNTIME_1_11 = ("3.9", "onnxruntime==1.11.1", "numpy==1.23.5")
 ONNXRUNTIME_1_12 = ("3.10", "onnxruntime==1.12.1", "numpy==1.23.5")
 ONNXRUNTIME_1_20 = ("3.11", "onnxruntime==1.20.1", "numpy==1.26.4")
 ONNXRUNTIME_1_32 = ("3.11", "onnxruntime==1.32.0", "numpy==2.4.6")
+ONNXRUNTIME_WEBGPU = ("3.11", "onnxruntime-webgpu==1.27.0", "numpy==2.4.6")
+ONNXRUNTIME_QNN = ("3.11", "onnxruntime==1.32.0", "onnxruntime-qnn==2.7.0", "numpy==2.4.6")
 OPENVINO_2024 = ("3.11", "openvino==2024.2.0", "numpy==1.26.4", "packaging==26.4")
 OPENVINO_2026 = ("3.11", "openvino==2026.5.1", "numpy==2.4.6", "packaging==26.4")
 TENSORFLOW_1_9 = ("3.6", "tensorflow==1.9.0", "numpy==1.14.5")
@@ -63,6 +65,19 @@ def packages_for(python: Path, *pins: str) -> Path:
             subprocess.run([*install, "-q", "--no-deps", "--target", home, *pins], check=True, stdin=subprocess.DEVNULL)
             (home / "ready").touch()
     return home
+
+
+def software_vulkan() -> dict[str, str]:
+    """The variables that make Mesa's lavapipe the GPU. The loader is Debian's libvulkan1."""
+    home = HOME / "lavapipe"
+    HOME.mkdir(parents=True, exist_ok=True)
+    with FileLock(HOME / f".{home.name}.lock"):
+        if not (home / "ready").exists():
+            shutil.rmtree(home, ignore_errors=True)
+            create = ["micromamba", "create", "-q", "-y", "-p", home, "-c", "conda-forge", "mesa-lavapipe"]
+            subprocess.run(create, check=True, stdin=subprocess.DEVNULL)
+            (home / "ready").touch()
+    return {"VK_ICD_FILENAMES": str(home / "share/vulkan/icd.d/lvp_icd.x86_64.json"), "XDG_RUNTIME_DIR": str(home)}
 
 
 def _steps(version, pins, home, python):

@@ -12,6 +12,7 @@ from opblame.findings import OpError, Verdict
 from opblame.judge.soundness import Soundness
 from opblame.judge.thresholds import NEGLIGIBLE, SKETCH_EPSILONS
 from opblame.model.graph import Node
+from opblame.search import placement
 from opblame.search.locate import Search
 from opblame.search.outputs import how_far, measured_error
 from opblame.text import listed
@@ -40,7 +41,7 @@ def observations(search: Search) -> list[str]:
     notes = [
         f"The target computes {_FAMILIES[family]} in {name}." for family, name in replay.arithmetic.lowered.items()
     ]
-    notes += search.untouched.notes
+    notes += [*search.untouched.notes, *placement.notes(search.truth.piece.graph, search.untouched, search.displaced)]
     if random := [node for node in nodes if node.random]:
         notes.append(f"Random by definition, so not judged: {_listed(random)}. The rest was judged on one draw.")
     by_source: dict[str, list[Node]] = defaultdict(list)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
-from opblame.model.graph import Graph, Sealed
+from opblame.model.graph import Graph, Node, Sealed
 from opblame.model.values import Array, Tensors
 
 
@@ -24,6 +24,21 @@ class Piece:
 
     def with_graph(self, graph: Graph) -> Piece:
         return replace(self, graph=graph)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a trial's nodes ran, on a target that may leave some of them to the CPU.
+
+    A node that the runtime folded or fused away has no place of its own, and counts with the device, if that ran any.
+    """
+
+    device: str
+    on_cpu: Collection[str] = ()
+    took_none: bool = False
+
+    def fell_back(self, node: Node) -> bool:
+        return self.took_none or node.name in self.on_cpu
 
 
 Status = Literal["ran", "refused", "crashed", "hung", "built"]
@@ -51,6 +66,7 @@ class Outcome:
     log: str = ""
     seconds: float = 0.0
     precision: Mapping[str, str] = field(default_factory=dict)
+    placement: Placement | None = None
     # Whether a refusal came while loading or while running.
     stage: Literal["load", "run"] | None = None
     # The outputs that changed between runs, and the shapes of those that came as sketches.

@@ -19,6 +19,17 @@ def share(value: float) -> str:
 
 def measured(report: Report) -> str:
     """What stands beside the verdict."""
+    return " ".join(filter(None, (_how_far_off(report), _where_it_ran(report))))
+
+
+def _where_it_ran(report: Report) -> str:
+    places = report.placement or {}
+    if set(places) <= {"cpu"}:
+        return ""
+    return "Nodes run: " + ", ".join(f"{count:,} on {place}" for place, count in places.items()) + "."
+
+
+def _how_far_off(report: Report) -> str:
     samples = counted(report.samples, "sample") if report.samples else ""
     if report.output_error is None:
         return f"Tried on {samples}." if samples else ""

@@ -9,8 +9,10 @@ from typing import Any
 
 from opblame.judge.compare import nearly_equal
 from opblame.judge.replay import Replay
+from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece, Runner
 from opblame.request import ALLOW, Progress
+from opblame.search.placement import fallen_back
 from opblame.search.symptom import Measure, Symptom
 
 FAILURES = ("refused", "crashed", "hung")
@@ -24,7 +26,7 @@ class Bench:
     """A target with the replay that judges it.
 
     `runs` is how often each trial is repeated. It grows once a fault has shown on some runs only. `allow` is the
-    relative error that the user accepts in the outputs.
+    relative error that the user accepts in the outputs. `on_cpu` has the nodes that fell back in any trial.
     """
 
     target: Runner
@@ -33,6 +35,7 @@ class Bench:
     progress: Progress = lambda doing: None
     notes: list[str] = field(default_factory=list)
     allow: float = ALLOW
+    on_cpu: set[Node] = field(default_factory=set)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -41,7 +44,7 @@ class Bench:
     def of_reference(self, reference: Runner) -> Bench:
         """For trials of the reference, in its own arithmetic. What the replay learns of the model stays shared."""
         replay = replace(self.replay, arithmetic=self.replay.reference_arithmetic)
-        return replace(self, target=reference, replay=replay, runs=1, notes=[])
+        return replace(self, target=reference, replay=replay, runs=1, notes=[], on_cpu=set())
 
     def run(
         self,
@@ -68,6 +71,8 @@ class Bench:
             held=held,
             options=options,
         )
+        if on is None:
+            self.on_cpu.update(fallen_back(piece.graph, outcome))
         if outcome.crashed_before:
             self.note("The runtime crashed once after running other models, and not in a fresh process.")
         return outcome

@@ -19,6 +19,7 @@ from opblame.search.kernels import find_kernel_faults
 from opblame.search.narrow import DOES
 from opblame.search.outputs import distance, how_far, matches, output_error
 from opblame.search.overflow import find_overflows
+from opblame.search.placement import fallen_back
 from opblame.search.reference import only_departs_from_reference, sides_with_target
 from opblame.search.regions import find_region_faults
 from opblame.search.symptom import Fault, Symptom
@@ -75,6 +76,12 @@ class Search:
         order = {node: position for position, node in enumerate(self.truth.piece.graph.nodes)}
         self.faults.sort(key=lambda fault: max((order[node] for node in fault.nodes), default=-1))
         self.finished = True
+
+    @property
+    def displaced(self) -> list[Node]:
+        """The nodes that the device ran in the untouched model, and left to the CPU in some cut."""
+        moved = self.bench.on_cpu.difference(fallen_back(graph := self.truth.piece.graph, self.untouched))
+        return [node for node in graph.nodes if node in moved] if self.untouched.placement else []
 
     def _record(self, faults: list[Fault]) -> None:
         reference = self.bench.replay.reference

@@ -13,6 +13,7 @@ from opblame.model.trace import trace_of
 from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.outputs import matches
+from opblame.search.placement import fallen_back
 from opblame.search.symptom import Fault, Measure, Symptom
 
 # A region of more nodes than this says little of where the fault is.
@@ -42,6 +43,7 @@ class Narrowing:
         self._measure, self._watched, self._topology = measure, watched, truth.topology
         self._tried: set[frozenset[Node]] = set()
         self._right: set[frozenset[Node]] = set()
+        self._displaced: set[frozenset[Node]] = set()
         self._saw_another_symptom = False
         self.piece: Piece = truth.piece
         self.symptom = symptom
@@ -53,6 +55,9 @@ class Narrowing:
             cause = _WITHOUT_NODES[self.symptom.verdict]
             return Fault((), self.piece, self.symptom, cause, (*evidence, said), self._measure)
         found = Fault.shown_by(self.piece, self.symptom, *evidence, self._what_was_seen())
+        if found.cause == "optimizer" and any(part < frozenset(self._nodes) for part in self._displaced):
+            said = "Smaller parts fell back to the CPU, and so clear nothing: one of these nodes may be wrong alone."
+            found = replace(found, cause="unknown", evidence=(*found.evidence, said))
         return replace(found, measure=self._measure)
 
     @property
@@ -113,7 +118,8 @@ class Narrowing:
         elif self._first.comparison is not None or outcome.status != "ran":
             symptom = self._bench.judge(piece, outcome, self._measure)
         if symptom is None:
-            self._right.add(region)
+            moved = set(fallen_back(piece.graph, outcome)).difference(fallen_back(piece.graph, self._first.outcome))
+            (self._displaced if moved and self._first.outcome.placement else self._right).add(region)
             return False
         if not symptom.is_like(self._first):
             self._saw_another_symptom = True

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opblame.errors import TargetError
-from opblame.model.trial import Outcome
+from opblame.model.trial import Outcome, Placement
 from opblame.targets.failures import printable
 from opblame.worker.sketch import LENGTH
 
@@ -81,11 +81,17 @@ def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outco
         unlike_first=field(reply, "unlike_first", int),
         seconds=field(reply, "seconds", float),
         precision=texts(reply, "precision"),
+        placement=_placement(field(details, "placement", dict)),
         unstable=field(details, "unstable", list),
         sketched_shapes={name: tuple(shape) for name, shape in field(details, "sketched", dict).items()},
         earlier=[outcome(step, "", outputs) for step in earlier],
         **told,
     )
+
+
+def _placement(told: Mapping[str, Any]) -> Placement | None:
+    on_cpu = frozenset(map(str, field(told, "on_cpu", list)))
+    return Placement(printable(field(told, "device", str)), on_cpu, field(told, "took_none", bool)) if told else None
 
 
 def _is_tensor(value: Any) -> bool:

@@ -19,6 +19,7 @@ from opblame.model.load import Model, format_of, load_model, split_function
 from opblame.model.plugins import format_named
 from opblame.model.trial import Outcome, Piece
 from opblame.samples.load import Sample, load_samples
+from opblame.search import placement
 from opblame.search.bench import Bench
 from opblame.search.case import Case
 from opblame.search.examine import examine
@@ -29,6 +30,11 @@ from opblame.search.sealed import Ruling, judge_engine, judge_quantized
 from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
 from opblame.targets.target import Target
+
+_TO_REACH_THE_DEVICE = (
+    "Check which ops, types and shapes the device takes: many need fixed shapes, or a quantised model. "
+    "To judge the CPU's run, leave the device out of --target."
+)
 
 
 def locate(dossier: Dossier, stack: ExitStack) -> Case | Ruling:
@@ -114,6 +120,9 @@ class _Locating:
         for index, search in searches(bench, pieces, dossier.request.runs, every=original is not None, seen=measure):
             if search.untouched.misfit:
                 raise UsageError(search.untouched.misfit)
+            dossier.placement = placement.counts(search.truth.piece.graph, search.untouched, self.target.device)
+            if why := placement.nothing_ran_there(search.untouched):
+                return Ruling("inconclusive", why, _TO_REACH_THE_DEVICE)
             if search.untouched.status == "ran" and search.untouched.outputs_only:
                 ruling = judge_quantized(bench, pieces, search.untouched.outputs_only)
                 doubts = original.doubts if original and not ruling.findings else ()

@@ -103,6 +103,12 @@ class Model(object):
         self.sketched = []  # type: list[str]
 
 
+def placed(device, on_cpu, took_none):
+    # type: (str, Any, bool) -> dict[str, Any]
+    """The `details` of a session on an accelerator. `on_cpu` has the user's names of the nodes that fell back."""
+    return {"placement": {"device": device, "on_cpu": sorted(set(on_cpu)), "took_none": took_none}}
+
+
 class Session(object):
     """A loaded model. `precision` and `details` are read after the last run, and go into the Outcome."""
 

@@ -5,11 +5,10 @@ from __future__ import absolute_import, division
 import collections
 import hashlib
 
-from ....worker.adapter import Session
+from ....worker.adapter import Session, placed
 from ....worker.hints import Any  # noqa: F401
 
 _PLUMBING = ("Const", "Identity", "NoOp", "Placeholder", "PlaceholderWithDefault")
-_NAMED_IN_A_NOTE = 5
 
 
 class Traced(Session):
@@ -49,10 +48,7 @@ def placement(partitions, on_gpu):
         "ops": dict(collections.Counter(node.op for node in nodes)),
         "graph": hashlib.sha256("".join(wiring).encode("utf-8")).hexdigest(),
     }  # type: dict[str, Any]
-    moved = ["%s (%s)" % (node.name, node.op) for node in nodes if devices[node.name] == "cpu"]
-    if on_gpu and moved:
-        listed = ", ".join(moved[:_NAMED_IN_A_NOTE]) + (", ..." if len(moved) > _NAMED_IN_A_NOTE else "")
-        details["notes"] = [
-            "TensorFlow ran %d of %d ops on the CPU, not the GPU: %s." % (len(moved), len(nodes), listed)
-        ]
+    if on_gpu:
+        moved = [name for name in devices if devices[name] == "cpu"]
+        details.update(placed("gpu", moved, len(moved) == len(devices)))
     return details
