@@ -2,42 +2,13 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 from support.node_cases import node_cases
+from support.node_verdicts import verdict_if_passed
 
-from opblame.causes.conclusion import verdict_of
 from opblame.clock import Clock
-from opblame.formats.onnx.graph import OnnxGraph
-from opblame.judge.replay import Replay
-from opblame.model.trial import Piece
 from opblame.request import Side
-from opblame.search.bench import Bench
-from opblame.search.examine import examine
-from opblame.search.first_look import searches
 from opblame.targets.connect import connect
-
-
-def matches(actual, expected, case):
-    if isinstance(expected, list):
-        return len(actual) == len(expected) and all(map(matches, actual, expected, [case] * len(expected)))
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    if actual.shape != expected.shape or expected.dtype.kind in "OSUbiu":
-        return np.array_equal(actual, expected)
-    return np.allclose(actual.astype(float), expected.astype(float), case.rtol, case.atol, equal_nan=True)
-
-
-def verdict_if_passed(target, case):
-    """None where the runtime refuses or fails the test."""
-    if any(feed is None for feed in case.feeds.values()):
-        return None
-    graph = OnnxGraph.from_proto(case.model)
-    outcome = target.run(graph, case.feeds)
-    if outcome.status != "ran" or not all(matches(outcome.tensors[n], case.expected[n], case) for n in case.expected):
-        return None
-    bench = Bench(target, Replay(target), 1, lambda doing: None, [])
-    ((_, search),) = searches(bench, [Piece(graph, case.feeds)], 1)
-    return verdict_of(examine(search))
 
 
 @pytest.mark.slow

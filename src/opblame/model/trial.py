@@ -36,6 +36,8 @@ class Placement:
     device: str
     on_cpu: Collection[str] = ()
     took_none: bool = False
+    # Where those ran, for a device with another one between it and the CPU.
+    instead: str = "cpu"
 
     def fell_back(self, node: Node) -> bool:
         return self.took_none or node.name in self.on_cpu

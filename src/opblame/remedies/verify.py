@@ -22,6 +22,7 @@ from opblame.search.case import Case
 from opblame.search.examine import find_faults
 from opblame.search.locate import Search
 from opblame.search.outputs import matches, measured_error, output_error
+from opblame.search.placement import cost_of_a_fix
 from opblame.search.recheck import MARKERS
 from opblame.search.symptom import Measure, Symptom
 from opblame.text import counted
@@ -47,6 +48,7 @@ class Verification:
     runs: int = 0
     seconds: float | None = None
     evidence: list[str] = field(default_factory=list)
+    fallback: Sequence[str] = ()
     search: Search | None = None
     only_built: bool = False
 
@@ -96,6 +98,7 @@ class Verifier:
                 else "no op is wrong."
             )
         )
+        result.evidence += result.fallback
         if pairs[0][1].rewritten:
             self._on_fresh_inputs(*pairs[0], result)
         return result
@@ -118,6 +121,8 @@ class Verifier:
                 has_run = marked.status == "ran"
                 outcome = replace(outcome, variants=[*outcome.variants, marked.tensors]) if has_run else marked
             result.runs += outcome.runs
+            if self._was_diagnosed(sample):
+                result.fallback = cost_of_a_fix(fixed.graph, outcome, self._case.search.untouched)
             if outcome.status == "built":
                 result.only_built = True
                 if fixed.rewritten and not agrees_on_these_values(bench, sample, fixed.graph):

@@ -100,7 +100,7 @@ def _plain(value: Any) -> Any:
 def _script(
     loader: Loader, manifest: Manifest, specimen: Specimen, tolerance: Tolerance | None, recheck: Recheck
 ) -> str:
-    hangs = manifest.symptom == "hung"
+    hangs, placed = manifest.symptom == "hung", specimen.symptom.outcome.placement
     constants: dict[str, Any] = {
         "RUNTIME": manifest.runtime,
         "SETTINGS": manifest.settings,
@@ -110,6 +110,7 @@ def _script(
         "RUNS": _RUNS_OF_A_RACE if recheck.is_race else 3,
         "SECONDS": _SECONDS_OF_A_HANG if hangs else _SECONDS_OF_A_RACE if recheck.is_race else _SECONDS,
         "MARKER": recheck.marker,
+        "MOST_ON_CPU": len(placed.on_cpu) if placed else len(specimen.piece.graph.nodes),
     }
     if specimen.piece.earlier:
         constants["EARLIER_CALLS"] = len(specimen.piece.earlier)

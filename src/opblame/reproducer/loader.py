@@ -33,7 +33,11 @@ def load():
             sessions.clear()
             model = Model(FORMAT, os.getcwd(), os.path.abspath(MODEL), OUTPUTS, ARGUMENTS, feeds)
             sessions[shapes] = ADAPTER.load(model, SETTINGS, options)
-        return sessions[shapes].run(feeds)
+        outputs = sessions[shapes].run(feeds)
+        placement = sessions[shapes].details.get("placement")
+        if placement and (placement["took_none"] or len(placement["on_cpu"]) > MOST_ON_CPU):
+            raise RuntimeError("It could not run on %(device)s: the runtime gave nodes to %(instead)s." % placement)
+        return outputs
 
     return run
 """

@@ -102,7 +102,7 @@ def main():
     child.join()
     print(text)
     if seen not in (SYMPTOM, "right"):
-        print("{INCONCLUSIVE}: this release goes wrong in another way, which may hide the fault.")
+        print("{INCONCLUSIVE}: it could not run here, or goes wrong in another way, which may hide the fault.")
     print("{REPRODUCED}" if seen == SYMPTOM else "{NOT_REPRODUCED}")
 
 

@@ -90,8 +90,9 @@ def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outco
 
 
 def _placement(told: Mapping[str, Any]) -> Placement | None:
+    device, instead = (printable(field(told, key, str)) for key in ("device", "instead"))
     on_cpu = frozenset(map(str, field(told, "on_cpu", list)))
-    return Placement(printable(field(told, "device", str)), on_cpu, field(told, "took_none", bool)) if told else None
+    return Placement(device, on_cpu, field(told, "took_none", bool), instead) if told else None
 
 
 def _is_tensor(value: Any) -> bool:

@@ -103,10 +103,10 @@ class Model(object):
         self.sketched = []  # type: list[str]
 
 
-def placed(device, on_cpu, took_none):
-    # type: (str, Any, bool) -> dict[str, Any]
+def placed(device, on_cpu, took_none, instead="cpu"):
+    # type: (str, Any, bool, str) -> dict[str, Any]
     """The `details` of a session on an accelerator. `on_cpu` has the user's names of the nodes that fell back."""
-    return {"placement": {"device": device, "on_cpu": sorted(set(on_cpu)), "took_none": took_none}}
+    return {"placement": {"device": device, "on_cpu": sorted(set(on_cpu)), "took_none": took_none, "instead": instead}}
 
 
 class Session(object):

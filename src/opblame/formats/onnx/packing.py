@@ -89,6 +89,7 @@ def outline(graph: GraphProto, nodes: Iterable[NodeProto]) -> dict[str, Any]:
 
     `shapes` are the inputs', with -1 for a dynamic axis. `types` are the outputs', where they are numbers.
     `aliases` has each tensor that is an input under another name if the ops on its way do nothing, with that input.
+    `unnamed` has the nodes without a name, by their op and place.
     """
     shapes = {
         each.name: [axis.dim_value if axis.HasField("dim_value") else -1 for axis in each.type.tensor_type.shape.dim]
@@ -104,4 +105,6 @@ def outline(graph: GraphProto, nodes: Iterable[NodeProto]) -> dict[str, Any]:
         if source in shapes and node.output and node.op_type not in _COMPUTING:
             aliases[node.output[0]] = source
     types = {name: dtype.name for name, dtype in dtypes.items() if dtype.kind in "biuf"}
-    return {"shapes": shapes, "types": types, "aliases": aliases, "quantized": quantized}
+    computing = enumerate(node for node in graph.node if node.op_type != "Constant")
+    unnamed = {f"{n.op_type}_{place}": next(filter(None, n.output), n.op_type) for place, n in computing if not n.name}
+    return {"shapes": shapes, "types": types, "aliases": aliases, "quantized": quantized, "unnamed": unnamed}

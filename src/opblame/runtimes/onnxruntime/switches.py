@@ -26,6 +26,10 @@ _OPTED_IN: dict[str, Kind] = {
     "session.set_denormal_as_zero": "precision",
     "mlas.enable_gemm_fastmath_arm64_bfloat16": "precision",
 }
+_OF_PROVIDERS: dict[str, tuple[str, Kind, int | str]] = {
+    "provider.trt_fp16_enable": ("tensorrt", "precision", 0),
+    "provider.cudnn_conv_algo_search": ("cuda", "level", "DEFAULT"),
+}
 
 
 def switches(target: Target) -> Iterator[Switch]:
@@ -43,8 +47,11 @@ def switches(target: Target) -> Iterator[Switch]:
     for key in present["entries"]:
         kind, value = _ENTRIES[key]
         yield Switch(kind, f"{key}={value}", {key: value})
-    if target.device != "cpu":
+    if target.device in ("cuda", "tensorrt"):
         yield Switch("precision", "TF32 off", env={"NVIDIA_TF32_OVERRIDE": "0"})
+    for key, (device, kind, safe) in _OF_PROVIDERS.items():
+        if target.device == device and str(settings.get(key, 0)) != str(safe):
+            yield Switch(kind, f"{key.partition('.')[2]}={safe}", {key: safe})
     one_thread = {"intra_op_num_threads": 1}
     parallel = settings.get("execution_mode") == "ORT_PARALLEL"
     yield Switch("threads", "one thread", {**one_thread, **({"execution_mode": "ORT_SEQUENTIAL"} if parallel else {})})

@@ -21,7 +21,7 @@ from ....worker.adapter import (
 from ....worker.hints import Any  # noqa: F401
 from ...onnx_probe import RELU
 from .binary import Binary
-from .loading import CPU, CUDA, TENSORRT, Loaded, Loading, option_lines
+from .loading import CPU, CUDA, PROVIDER, QNN, TENSORRT, Loaded, Loading, option_lines, provider_options
 
 _SUFFIX = "ExecutionProvider"
 _ALIASES = {"gpu": "cuda", "trt": "tensorrt", "directml": "dml"}
@@ -33,7 +33,7 @@ class Runtime(Loading, Adapter):
     def __init__(self, device):
         # type: (str) -> None
         Loading.__init__(self, device)
-        self.binary = Binary(os.path.dirname(str(self.ort.__file__)))
+        self.binary = Binary(os.path.dirname(str(self.ort.__file__)), self.plug_in and self.plug_in.get_library_path())
         self.device = self.provider[: -len(_SUFFIX)].lower()
         self.has_entries = hasattr(self.ort.SessionOptions, "add_session_config_entry")
         self.is_nvidia = self.provider in (CUDA, TENSORRT)
@@ -54,7 +54,7 @@ class Runtime(Loading, Adapter):
         if provider is None:
             raise unknown("ONNX Runtime has no execution provider", device, known)
         if provider not in available:
-            package = "onnxruntime-gpu" if provider in (CUDA, TENSORRT) else "a build that has it"
+            package = "onnxruntime-gpu" if provider in (CUDA, TENSORRT) else "a build or plug-in that has it"
             raise Unavailable(
                 "This build of ONNX Runtime %s has no %s, only %s. Install %s, or choose one of those."
                 % (self.version, provider, ", ".join(available), package)
@@ -72,16 +72,39 @@ class Runtime(Loading, Adapter):
 
     def check(self, settings):
         # type: (dict[str, Any]) -> dict[str, Any]
-        typed = {key: self._typed(key, value) for key, value in settings.items()}
+        typed = {self._in_full(key): self._typed(self._in_full(key), value) for key, value in settings.items()}
         for key, value in typed.items():
             try:
                 executed(option_lines({key: value}), onnxruntime=self.ort)
             except Exception as error:
                 raise BadUsage("ONNX Runtime does not take %s=%s: %s" % (key, value, describe(error)))
+        chosen = {key: value for key, value in typed.items() if key.startswith(PROVIDER)}
+        if chosen:
+            try:
+                self._require_provider(self._session(RELU, chosen))
+            except Exception as error:
+                said = ", ".join("%s=%s" % pair for pair in sorted(provider_options(chosen).items()))
+                raise BadUsage("%s does not start with %s: %s" % (self.provider, said, describe(error)))
         return typed
+
+    def _in_full(self, key):
+        # type: (str) -> str
+        """A bare name that is not the session's is the provider's."""
+        name = key[len(PROVIDER) :] if key.startswith(PROVIDER) else key
+        is_the_sessions = "." in name or name == "disabled_optimizers" or hasattr(self.ort.SessionOptions, key)
+        if is_the_sessions or (self.provider == CPU and name == key):
+            return key
+        # WebGPU reads its options from the config entries alone.
+        return "ep.webgpuexecutionprovider." + name if self.device == "webgpu" else PROVIDER + name
 
     def _typed(self, key, value):
         # type: (str, Any) -> Any
+        if key.startswith(PROVIDER) and self.provider == CPU:
+            raise BadUsage("The CPU takes no %s. Name the provider in the target, as in onnxruntime:cuda." % key)
+        if key.startswith((PROVIDER, "ep.webgpuexecutionprovider.")):  # Some providers pass over what they do not know.
+            name = key.rpartition(".")[2]
+            self._require_in_binary("setting or provider option", name, name, b"[a-z][A-Za-z_0-9]{4,50}")
+            return int(as_bool(key, value)) if str(value).lower() in ("true", "false") else value
         if (key == "disabled_optimizers" and not self.disables_optimizers) or ("." in key and not self.has_entries):
             raise BadUsage(
                 "ONNX Runtime %s is too old for the setting %s. Set graph_optimization_level, or use a later release."
@@ -138,11 +161,21 @@ class Runtime(Loading, Adapter):
             loaded = Marked(
                 session, model.outputs, lambda: [wrap(markers.marked(each, marker), place, 0) for each in outputs]
             )
-        if self.has_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
+        if self.provider == QNN and _is_htp_in_float16(session.get_provider_options()[QNN]):
+            loaded.precision = {"all": "float16"}
+        if self.provider == TENSORRT and str(settings.get(PROVIDER + "trt_fp16_enable", 0)) != "0":
+            loaded.precision = {"all": "float16"}
+        elif self.has_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
             chosen = session.get_provider_options() if hasattr(session, "get_provider_options") else {}
             cuda_uses_it = chosen.get(CUDA, {}).get("use_tf32", "1") != "0"
             loaded.precision = {"contraction": "tf32"} if cuda_uses_it or self.provider == TENSORRT else {}
         return loaded
+
+
+def _is_htp_in_float16(chosen):
+    # type: (dict[str, str]) -> bool
+    backend = chosen.get("backend_type") or os.path.basename(chosen.get("backend_path", "htp"))
+    return "htp" in backend.lower() and chosen.get("enable_htp_fp16_precision", "1") != "0"
 
 
 class Marked(Loaded):

@@ -35,13 +35,13 @@ _NAME = re.compile(b"\0(?:N11onnxruntime[0-9]+)?([A-Z][A-Za-z0-9_]{3,60}?)E?\0$"
 
 
 class Binary(object):
-    def __init__(self, package):
-        # type: (str) -> None
+    def __init__(self, package, plug_in=None):
+        # type: (str, str | None) -> None
         folder = os.path.join(package, "capi")
         paths = glob.glob(os.path.join(folder, "onnxruntime_pybind11_state*"))
         paths += sorted(glob.glob(os.path.join(folder, "libonnxruntime*")), key=os.path.getsize)
         self.files = []  # type: list[Any]
-        for path in paths:
+        for path in paths + ([plug_in] if plug_in else []):
             with open(path, "rb") as file:
                 self.files.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         self._spelt = {}  # type: dict[str, bool]

@@ -47,15 +47,33 @@ def _data_files(path):
     return sorted(name for name in names if os.path.isfile(os.path.join(os.path.dirname(path), name)))
 
 
-def _created(session, path_or_bytes, sess_options=None, *_, **__):
-    # type: (Any, Any, Any, *Any, **Any) -> Any
+def _created(session, path_or_bytes, sess_options=None, providers=None, provider_options=None, *_, **__):
+    # type: (Any, Any, Any, Any, Any, *Any, **Any) -> Any
     level = getattr(sess_options, "graph_optimization_level", None)
     chosen = level is not None and not str(level).endswith("ORT_ENABLE_ALL")
     settings = {"graph_optimization_level": str(level).rpartition(".")[2]} if chosen else {}
     model = _known.of(session)["model"] = onnx_model("onnxruntime", path_or_bytes, settings=settings)
     if model is None:
         return None
-    return lambda _: model.place_on(session.get_providers()[0].replace("ExecutionProvider", "").lower())
+
+    def loaded(_):
+        # type: (Any) -> None
+        provider = session.get_providers()[0]
+        model.place_on(provider.replace("ExecutionProvider", "").lower())
+        chosen = _chosen_options(session, provider, providers, provider_options)
+        model.update(settings=dict(settings, **{"provider." + key: value for key, value in chosen.items()}))
+
+    return loaded
+
+
+def _chosen_options(session, provider, providers, options):
+    # type: (Any, str, Any, Any) -> dict[str, str]
+    """Those that the application gave and the provider took. A plug-in is given its own before the session is made."""
+    taken = session.get_provider_options().get(provider, {}) if hasattr(session, "get_provider_options") else {}
+    pairs = zip(providers, options) if options else (each for each in providers or () if isinstance(each, tuple))
+    given = dict(pairs).get(provider, ()) if providers else taken
+    # An address, such as a stream's, means nothing in another process.
+    return {key: taken[key] for key in given if key in taken and not re.search("_stream$|^gpu_external_", key)}
 
 
 def _run(session, output_names, input_feed, *_, **__):

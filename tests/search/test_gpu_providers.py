@@ -1,0 +1,46 @@
+"""ONNX's node tests on a real GPU. This Python needs onnxruntime-gpu, or onnxruntime-webgpu and Vulkan."""
+
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from importlib import metadata
+
+import pytest
+from support.node_cases import node_cases
+from support.node_verdicts import rows_on
+
+pytestmark = pytest.mark.gpu
+SHARDS = 14
+
+
+@pytest.fixture(
+    scope="module", params=[("cuda", "onnxruntime-gpu"), ("webgpu", "onnxruntime-webgpu")], ids=["cuda", "webgpu"]
+)
+def rows(request):
+    device, package = request.param
+    if not any(metadata.distributions(name=package)):
+        pytest.skip(f"no {package}")
+    node_cases()  # once, before the fork
+    with ProcessPoolExecutor(SHARDS) as pool:
+        found = [
+            row for shard in pool.map(rows_on, [device] * SHARDS, range(SHARDS), [SHARDS] * SHARDS) for row in shard
+        ]
+    print(Counter((row["standing"], row["verdict"], row.get("fixed")) for row in found))
+    return found
+
+
+def named(rows, standing, verdicts):
+    return [row["name"] for row in rows if row["standing"] == standing and row["verdict"] in verdicts]
+
+
+def test_no_test_that_passes_is_accused(rows):
+    assert len(named(rows, "right", ["agrees"])) > 400
+    assert named(rows, "right", ["differs", "refused", "crashed", "error"]) == []
+
+
+def test_no_test_that_fails_agrees(rows):
+    assert [name for how in ("wrong", "refused", "crashed") for name in named(rows, how, ["agrees"])] == []
+
+
+def test_nine_in_ten_refusals_and_crashes_are_fixed(rows):
+    failures = [row for row in rows if row["standing"] in ("refused", "crashed")]
+    assert sum(row.get("fixed", False) for row in failures) >= 22 / 24 * len(failures)
