@@ -1,11 +1,13 @@
 """The code that executes engines, against STAND-INS for TensorRT, trtexec and CUDA. See test_tensorrt_gpu.py."""
 
+import ctypes
 import json
 import os
 import struct
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -18,8 +20,9 @@ from opblame.errors import TargetError, UsageError
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.request import Side
 from opblame.runtimes.tensorrt.remote.profiles import profile_range
-from opblame.runtimes.tensorrt.remote.trtexec import _exported
+from opblame.runtimes.tensorrt.remote.trtexec import Trtexec
 from opblame.targets.connect import connect
+from opblame.worker.adapter import BadUsage
 
 STAND_IN = Path(__file__).parent / "stand_in"
 
@@ -72,6 +75,23 @@ def test_an_output_whose_size_depends_on_the_data(ten):
     network = Network(x=np.float32([0, 2, 0, 3]))
     network.add("NonZero", "x")
     assert run(ten, network).tensors["t0"].tolist() == [[1, 3]]
+
+
+RUNS_OF_ONE_ENGINE = """
+import sys, numpy as np
+from opblame.runtimes.tensorrt.remote.drivers import find_driver
+engine = find_driver().open(sys.argv[1], {}, {}, {})
+print([engine.execute({"x": np.float32(x)}, 0xA5)["t0"].tolist() for x in ([0, 2, 0, 3], [1, 0, 1, 0], [1, 1, 0, 1])])
+"""
+
+
+def test_such_an_output_is_right_on_later_runs_too(tmp_path):
+    network = Network(x=np.float32([0, 2, 0, 3]))
+    network.add("NonZero", "x")
+    (tmp_path / "plan").write_bytes(b"ftrt" + network.model().SerializeToString())
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(STAND_IN), str(Path(opblame.__file__).parents[1])])}
+    said = subprocess.check_output([sys.executable, "-c", RUNS_OF_ONE_ENGINE, tmp_path / "plan"], env=env)
+    assert json.loads(said) == [[[1, 3]], [[0, 2]], [[0, 1, 3]]]
 
 
 def test_an_engine_is_built_once_for_a_model_and_its_settings(ten, tmp_path):
@@ -192,7 +212,60 @@ def test_the_six_digits_that_trtexec_prints_accuse_nothing(tmp_path, trtexec):
     path = network.save(tmp_path, shapes={"x:0": ["batch", 50]})
     report = opblame.diagnose(path, target=trtexec, inputs=network.feeds, runs=1)
     assert (report.verdict, report.target) == ("agrees", "tensorrt 8.2.1 (gpu)")
-    np.testing.assert_array_equal(_exported("1x3", " -nan, inf, 1e-07 "), [[np.nan, np.inf, 1e-7]])
+
+
+@pytest.fixture
+def exported(tmp_path, trtexec, monkeypatch):
+    """The outputs of a network, through a release of trtexec. Before 8 its library tells the release."""
+
+    def execute(release, network, *outputs, types=None, declared=None):
+        monkeypatch.setenv("STAND_IN_RELEASE", release)
+        library = SimpleNamespace(getInferLibVersion=lambda: 7000 + int(release[2]) * 100 + int(release[4]))
+        monkeypatch.setattr(ctypes, "CDLL", lambda name: library)
+        program, path, plan = Trtexec(trtexec.env["OPBLAME_TRTEXEC"]), tmp_path / "m.onnx", str(tmp_path / "m.plan")
+        assert program.version == release
+        onnx.save(network.model(*outputs, shapes=declared), path)
+        shapes = {name: [-1, *x.shape[1:]] if declared else x.shape for name, x in network.feeds.items()}
+        program.build(str(path), shapes, network.feeds, {"workspace": 64}, plan)
+        return program.execute(plan, shapes, network.feeds, {}, types or {})
+
+    return execute
+
+
+@pytest.mark.parametrize("release", ["7.0.0", "7.1.3", "8.0.1", "8.2.1", "8.4.1", "10.3.0"])
+def test_trtexec_is_given_our_inputs(exported, release):
+    network = Network(**{"x:0": np.float32([[1.5, np.nan, -np.inf], [1e-7, 0, -2]])})
+    network.add("Neg", "x:0")
+    outputs = exported(release, network, declared={"x:0": ["batch", 3]})
+    np.testing.assert_array_equal(outputs["t0"], [[-1.5, np.nan, np.inf], [-1e-7, 0, 2]])
+
+
+@pytest.mark.parametrize(
+    ("release", "dtype"),
+    [("7.1.3", "int8"), ("8.4.1", "int8"), ("8.5.2", "int8"), ("10.15.0", "uint8"), ("10.16.2", "uint8")],
+)
+def test_bytes_that_trtexec_exports_as_characters(exported, release, dtype):
+    """48 to 57 are the digits' characters, so only the release tells them from 0 to 9."""
+    feeds = {"all": np.arange(256), "digits": np.arange(48, 58), "small": np.arange(10), "bracket": np.array([93])}
+    network = Network(**{name: x.astype(dtype) for name, x in feeds.items()})
+    names = [network.add("Identity", name) for name in feeds]
+    outputs = exported(release, network, *names, types=dict.fromkeys(names, dtype))
+    assert [outputs[name].tolist() for name in names] == [x.tolist() for x in network.feeds.values()]
+
+
+def test_a_size_that_depends_on_the_data_through_trtexec(exported):
+    network = Network(x=np.float32([0, 2, 0, 3]))
+    network.add("NonZero", "x")
+    assert exported("10.4.0", network)["t0"].tolist() == [[1, 3]]
+    with pytest.raises(BadUsage, match=r"depends on the data.*Python bindings"):
+        exported("10.3.0", network)
+
+
+def test_the_adapter_tells_trtexec_which_outputs_are_bytes(trtexec):
+    network = Network(x=np.int8([49, 50]))
+    network.add("Identity", "x")
+    with connect(trtexec, Clock()) as target:
+        np.testing.assert_array_equal(run(target, network).tensors["t0"], np.int8([49, 50]), strict=True)
 
 
 @pytest.mark.slow

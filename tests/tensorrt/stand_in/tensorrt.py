@@ -206,6 +206,7 @@ class IExecutionContext:
         self._engine, self._addresses, self._allocators, self._values = engine, {}, {}, {}
         self._shapes = {tensor.name: tensor.shape for tensor in engine._list}
         self._makers = {node.output[0]: node.op_type for node in engine._model.graph.node}
+        self._shapes |= {name: (-1, -1) for name, op in self._makers.items() if op == "NonZero"}
 
     engine = property(lambda self: self._engine)
 
@@ -227,7 +228,7 @@ class IExecutionContext:
 
     def _shape(self, name):
         if self._makers.get(name) == "NonZero":
-            return (-1, -1)
+            return self._shapes[name]
         return self._shapes[name] if self._engine._named[name].fed else self._compute(False)[name].shape
 
     def _execute(self):
@@ -237,6 +238,7 @@ class IExecutionContext:
             if allocator := self._allocators.get(name):
                 self._addresses[name] = allocator.reallocate_output_async(name, 0, array.nbytes, 256, 0)
                 allocator.notify_shape(name, array.shape)
+                self._shapes[name] = array.shape  # trtexec up to 10.3 asks the context for it after the run.
             assert len(cuda_stand_in.blocks[self._addresses[name]]) >= array.nbytes
             if self._makers.get(name) != "Neg":
                 ctypes.memmove(self._addresses[name], array.ctypes.data, array.nbytes)

@@ -37,7 +37,7 @@ def build(feeds):
 
     plan = tempfile.NamedTemporaryFile()
     trtexec.build(MODEL, SHAPES, feeds, BUILD_SETTINGS, plan.name)
-    return lambda feeds: trtexec.execute(plan.name, SHAPES, feeds, BUILD_SETTINGS)
+    return lambda feeds: trtexec.execute(plan.name, SHAPES, feeds, BUILD_SETTINGS, OUTPUT_TYPES)
 """
 _ENGINE = """\
     engine = Engine(library, Cuda(), plan, BUILD_SETTINGS)
@@ -71,6 +71,8 @@ def write(piece: Piece, target: Target, folder: Path) -> Loader:
     executes = target.fingerprint.get("executes") == "yes"
     if target.fingerprint.get("runtime_build") == "trtexec":
         names["SHAPES"] = {name: package.arguments["shapes"][name] for name in names["INPUTS"]}
+        types = package.arguments.get("types", {})
+        names["OUTPUT_TYPES"] = {name: types[name] for name in names["OUTPUTS"] if name in types}
         building = _BY_TRTEXEC
     else:
         building = _BY_BINDINGS + _ENGINE if executes else _BY_BINDINGS

@@ -71,7 +71,7 @@ class Runtime(Adapter):
                 % (self.version, describe(error).rstrip("."))
             )
         try:
-            engine = self.driver.open(path + ".plan", shapes, {})
+            engine = self.driver.open(path + ".plan", shapes, {}, {})
             outputs = engine.execute(feeds)
             engine.close()
         except Unavailable as error:
@@ -118,7 +118,7 @@ class Runtime(Adapter):
             plan = self._plan(model, shapes, settings, details)
         if self.cannot_run:
             raise Built(self.cannot_run + ".", details)
-        loaded = Loaded(self.driver.open(plan, shapes, settings), model.outputs, types, options.get("marker"))
+        loaded = Loaded(self.driver.open(plan, shapes, settings, types), model.outputs, types, options.get("marker"))
         loaded.details, loaded.precision = details, self._precision(settings)
         return loaded
 

@@ -38,26 +38,26 @@ class ByBindings(object):
         # type: (str, dict[str, Any], dict[str, Any], dict[str, Any], str) -> None
         write_file(plan, self.library.build(path, feeds, settings))
 
-    def open(self, plan, declared, settings):
-        # type: (str, dict[str, Any], dict[str, Any]) -> Any
+    def open(self, plan, declared, settings, types):
+        # type: (str, dict[str, Any], dict[str, Any], dict[str, str]) -> Any
         self.cuda = self.cuda or Cuda()
         return Engine(self.library, self.cuda, without_label(read_file(plan)), settings)
 
 
 class ByTrtexec(Trtexec):
-    def open(self, plan, declared, settings):
-        # type: (str, dict[str, Any], dict[str, Any]) -> Any
+    def open(self, plan, declared, settings, types):
+        # type: (str, dict[str, Any], dict[str, Any], dict[str, str]) -> Any
         data = read_file(plan)
         if len(without_label(data)) < len(data):
             plan += ".bare"
             write_file(plan, without_label(data))
-        return _PlanFile(self, plan, declared, settings)
+        return _PlanFile(self, plan, declared, settings, types)
 
 
 class _PlanFile(object):
-    def __init__(self, program, plan, declared, settings):
-        # type: (Trtexec, str, dict[str, Any], dict[str, Any]) -> None
-        self.execute = lambda feeds, marker=None: program.execute(plan, declared, feeds, settings)
+    def __init__(self, program, plan, declared, settings, types):
+        # type: (Trtexec, str, dict[str, Any], dict[str, Any], dict[str, str]) -> None
+        self.execute = lambda feeds, marker=None: program.execute(plan, declared, feeds, settings, types)
         self.close = lambda: None
 
 

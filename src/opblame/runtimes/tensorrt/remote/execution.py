@@ -50,6 +50,7 @@ class Engine(object):
         types = [(name, _numpy_type(name, *kind)) for name, kind in zip(self._names, kinds)]
         self.inputs = dict(pair for pair, is_input in zip(types, fed) if is_input)
         self.outputs = dict(pair for pair, is_input in zip(types, fed) if not is_input)
+        self._data_dependent = set()  # type: set[str]
 
     def _require(self, done, otherwise):
         # type: (Any, str) -> None
@@ -80,8 +81,10 @@ class Engine(object):
         shapes = {name: tuple(context.get_tensor_shape(name)) for name in self.outputs}
         results, addresses = {}, {}  # type: dict[str, Any], dict[str, int]
         allocator = _output_allocator(trt, cuda, marker, addresses, shapes)
+        # After a run the context may state that run's shape, and it keeps the allocator that it was given.
+        self._data_dependent.update(name for name in self.outputs if -1 in shapes[name])
         for name, dtype in self.outputs.items():
-            if -1 in shapes[name]:  # It depends on the data.
+            if name in self._data_dependent:
                 self._require(context.set_output_allocator(name, allocator), "%s could not be bound." % name)
                 continue
             array = results[name] = np.zeros(shapes[name], dtype)

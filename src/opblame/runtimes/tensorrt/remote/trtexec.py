@@ -32,7 +32,13 @@ TRTEXEC_OPTIONS = {
     "timing_cache": ["--timingCacheFile=%s"],
     "plugins": ["--staticPlugins=%s", "--plugins=%s"],
 }
-_EXPORTED = re.compile(r'"name" : "(.*)"\s*,\s*"dimensions" : "(.*)"\s*,\s*"values" : \[([^\]]*)\]')
+_EXPORTED = re.compile(
+    r'"name" : "([^\n]*)"\s*,\s*"dimensions" : "([^\n]*)"\s*,\s*"values" : \[ '
+    r"(?:Final shape is ([^\n]*) reported by [^\n]*\n)?(.*?) \]\r?\n",
+    re.DOTALL,
+)
+# Until these releases a value of such a type is exported as the one character that has its bits.
+_NUMBERS_SINCE = {"int8": (8, 5), "uint8": (10, 16)}
 
 
 def find_trtexec():
@@ -54,6 +60,7 @@ class Trtexec(object):
         )
         major, rest = divmod(number, 1000 if number < 10000 else 10000)
         self.major, self.version = major, "%d.%d.%d" % (major, rest // 100, rest % 100)
+        self._release = (major, rest // 100)
 
     def spelling(self, *options):
         # type: (*str) -> str | None
@@ -97,7 +104,9 @@ class Trtexec(object):
         # type: (str, dict[str, Any]) -> list[str]
         if any("," in name or "'" in name for name in values):
             raise BadUsage("trtexec cannot name an input with a comma or a quote in it. Rename the tensor.")
-        form = "'%s':%s" if "single quotes" in self._help else "%s:%s"
+        # Whatever their help says, 7.1 to 8.2 take the quotes in --loadInputs for a part of the name.
+        quotes = "single quotes" in self._help and not (7, 1) <= self._release < (8, 4)
+        form = "'%s':%s" if quotes else "%s:%s"
         texts = {name: "x".join(map(str, each)) if isinstance(each, list) else each for name, each in values.items()}
         return [option + "=" + ",".join(form % pair for pair in sorted(texts.items()))] if values else []
 
@@ -114,9 +123,9 @@ class Trtexec(object):
             arguments += self._pairs(option, {name: shapes[end] for name, shapes in ranges.items()})
         self._check_nothing_made_up(self._succeed(arguments))
 
-    def execute(self, plan, declared, feeds, settings):
-        # type: (str, dict[str, Any], dict[str, Any], dict[str, Any]) -> dict[str, Any]
-        """Outputs are printed with six digits, and come back as float64 whatever their type."""
+    def execute(self, plan, declared, feeds, settings, types):
+        # type: (str, dict[str, Any], dict[str, Any], dict[str, Any], dict[str, str]) -> dict[str, Any]
+        """Outputs are printed with six digits, and come back as float64 whatever their `types` in the model."""
         folder = tempfile.mkdtemp()
         try:
             files = {name: os.path.join(folder, "%d.bin" % index) for index, name in enumerate(feeds)}
@@ -129,10 +138,32 @@ class Trtexec(object):
             dynamic = {name: list(feeds[name].shape) for name in feeds if -1 in declared.get(name, ())}
             arguments += self._pairs("--loadInputs", files) + self._pairs("--shapes", dynamic)
             self._check_nothing_made_up(self._succeed(arguments))
-            with open(export) as file:
-                return {name: _exported(shape, values) for name, shape, values in _EXPORTED.findall(file.read())}
+            with open(export, "rb") as file:
+                return self._exported(file.read(), types)
         finally:
             shutil.rmtree(folder)
+
+    def _exported(self, data, types):
+        # type: (bytes, dict[str, str]) -> dict[str, Any]
+        """Not read as JSON, which has no nan, inf or bare characters."""
+        outputs = {}
+        for name, stated, final, text in _EXPORTED.findall(data.decode("latin-1")):
+            name, shape = name.encode("latin-1").decode("utf-8"), final or stated
+            kind = np.dtype(types.get(name, "float32")).name
+            try:
+                if self._release < _NUMBERS_SINCE.get(kind, (0, 0)) and ", ".join(text[::3]) == text:
+                    values = np.array([ord(each) for each in text[::3]], np.uint8).view(kind).astype(np.float64)
+                else:
+                    values = np.array([float(each) for each in text.split(",") if text], np.float64)
+                if "-" in shape:
+                    raise ValueError("its size depends on the data")
+                outputs[name] = values.reshape([int(size) for size in re.findall(r"\d+", shape)])
+            except ValueError as error:
+                raise BadUsage(
+                    "trtexec %s does not export the output %s readably (%s). Use the Python bindings."
+                    % (self.version, name, error)
+                )
+        return outputs
 
     def _check_nothing_made_up(self, output):
         # type: (str) -> None
@@ -140,10 +171,3 @@ class Trtexec(object):
         said = re.search(r"(Using random values for input |Dynamic dimensions required|Values missing for).*", output)
         if said:
             raise BadUsage("trtexec cannot be given this model's inputs (%s). Use the Python bindings." % said.group())
-
-
-def _exported(shape, values):
-    # type: (str, str) -> Any
-    """Not read as JSON, which has no nan or inf."""
-    numbers = np.array([float(value) for value in values.split(",") if value.strip()], np.float64)
-    return numbers.reshape([int(size) for size in re.findall(r"\d+", shape)])
