@@ -63,6 +63,10 @@ LIMITS = [
     (one(13, "ScatterND", ints(1)[None], X[:1]), "8.0", "op: ScatterND", "8.2"),
     (one(10, "Slice", ints(1), ints(LARGEST), ints(2)), "6.0", "int64-slice-bound", "7.1"),
     (one(13, "Softmax", axis=1), "7.1", "opset", "8.0"),
+    (one(18, "ReduceMean", ints(1)), "8.2", "opset", "10.0"),
+    (one(18, "ReduceMean", ints(1)), "9.2", "reduction-axes-input", "10.0"),
+    (one(14, "Reshape", ints(2, -1)), "8.2", "opset", "8.4"),
+    (one(15, "Shape", start=2), "8.4", "shape-range", "10.0"),
     (one(20, "Gelu"), "8.6", "op: Gelu", "10.0"),
 ]
 
@@ -84,6 +88,8 @@ def test_a_limit_is_found_and_rewritten(network, release, rule, takes_it, check,
         (one(9, "Transpose", perm=[1, 0, 2, 3]), "5.1", "batch-axis"),
         (one(13, "QuantizeLinear", np.float32(1), np.int8(3)), "10.3", "zero-point"),
         (one(13, "TopK", ints(4000), outputs=2, x=noise(5000)), "10.3", "top-k-size"),
+        (one(18, "Split", num_outputs=3, axis=1, outputs=3), "9.2", "uneven-split"),
+        (one(18, "Resize", "", np.float32([2, 2]), axes=[2, 3]), "9.2", "resize-axes"),
         (one(20, "GridSample", noise(2, 1, 1, 1, 3), x=X[..., None]), "10.3", "grid-rank"),
     ],
 )
@@ -101,6 +107,63 @@ def test_what_is_harmless_is_no_blocker(check, tmp_path):
     report = check(network.save(tmp_path), "jetpack-4.6.1-nano")
     assert (report["status"], report["findings"]) == (0, [])
     assert any("score minus 1" in note for note in report["notes"])
+
+
+def rules_broken(model, release):
+    found = blockers_of(subject_of(OnnxGraph.from_proto(model)), platform_named(f"tensorrt-{release}", "onnx"))
+    return {each.rule.id: each.reason for each in found}
+
+
+def test_a_newer_opset_blocks_nothing_by_itself(check, tmp_path):
+    network = one(22, "Conv", noise(4, 4, 3, 3), kernel_shape=[3, 3])
+    network.add("Relu", "t0")
+    report = check(network.save(tmp_path), "jetpack-4.6.1-nano")
+    assert (report["status"], report["findings"]) == (0, [])
+    assert any("documented up to 13" in note for note in report["notes"])
+
+
+ROIS = np.float32([[0, 0, 2, 2]]), ints(0)
+NEWER = {
+    "softmax on the last axis": (one(13, "Softmax", axis=3), "7.1", False),
+    "softmax on its new default": (one(13, "Softmax"), "7.1", True),
+    "axes as an input": (one(13, "Unsqueeze", ints(0)), "7.1", True),
+    "an input left out": (one(13, "Resize", "", SCALES[1]), "7.1", True),
+    "one scale": (one(13, "QuantizeLinear", np.float32(1), np.int8(0)), "7.1", False),
+    "a scale by channel": (one(13, "QuantizeLinear", np.ones(4, "f4"), np.zeros(4, "i1")), "7.1", True),
+    "a negative axis": (one(11, "Flatten", axis=-1), "6.0", True),
+    "a new attribute at its default": (one(15, "Shape", start=0), "8.2", False),
+    "a new attribute": (one(12, "ArgMax", select_last_index=1), "7.1", True),
+    "allowzero stated": (one(17, "Reshape", ints(2, -1), allowzero=0), "8.2", False),
+    "a new type": (one(14, "Relu", x=X.astype(np.int32)), "8.2", True),
+    "an old mode": (one(19, "Pad", ints(*[1] * 8), mode="edge"), "8.6", False),
+    "a new mode": (one(19, "Pad", ints(*[1] * 8), mode="wrap"), "8.6", True),
+    "a new meaning": (one(21, "GroupNormalization", noise(4), noise(4), num_groups=2), "10.3", True),
+    "a meaning that is known": (one(22, "RoiAlign", *ROIS), "8.6", False),
+}
+
+
+@pytest.mark.parametrize(("network", "release", "blocked"), NEWER.values(), ids=NEWER)
+def test_only_what_changed_in_a_newer_opset_is_blocked(network, release, blocked):
+    assert ("n0 (" in rules_broken(network.model(), release).get("opset", "")) == blocked
+
+
+def test_what_changed_is_found_inside_a_branch():
+    output = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    branch = helper.make_graph([helper.make_node("Softmax", ["x"], ["y"], axis=1)], "branch", [], [output])
+    network = Network(13, x=X, flag=np.array(True))
+    network.add("If", "flag", then_branch=branch, else_branch=branch)
+    assert "n0 (Softmax)" in rules_broken(network.model(), "7.1")["opset"]
+
+
+@pytest.mark.parametrize(
+    ("platform", "warns"),
+    [("4.6.1-nano", True), ("4.6-tx1", True), ("4.6.1-tx2", True), ("4.6.1-xavier", False), ("6.2-orin-nano", False)],
+)
+def test_a_quantised_model_for_a_board_without_int8(platform, warns, check, tmp_path):
+    network = one(13, "QuantizeLinear", np.float32(0.1), np.int8(0))
+    network.add("DequantizeLinear", "t0", np.float32(0.1), np.int8(0))
+    notes = check(network.save(tmp_path), f"jetpack-{platform}")["notes"]
+    assert sum("no int8 arithmetic" in note for note in notes) == warns
 
 
 def test_shape_arithmetic_is_folded(check, tmp_path):

@@ -138,7 +138,9 @@ def _finding(group: Sequence[Blocker]) -> Finding:
 def _after(finding: Finding, group: Sequence[Blocker], ported: Ported, porter: Porter) -> Finding:
     """With what the fix did about it."""
     rule, keys = group[0].rule, {each.key for each in group}
-    left = [each for each in ported.blockers if (each.rule.id, each.reason) == (rule.id, group[0].reason)]
+    left = [each for each in ported.blockers if each.rule.id == rule.id]
+    # A reason about the whole model names nodes, which the other rewrites change.
+    left = [each for each in left if each.node is None or each.reason == group[0].reason]
     steps = dict.fromkeys(step.summary for step in ported.steps if any(each.key in keys for each in step.cured))
     details = {**finding.details, "rewritten": not left}
     if not left:

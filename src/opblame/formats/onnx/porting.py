@@ -105,6 +105,8 @@ REWRITES = {
     "lower-opset": lower_opset,
     "narrow-bounds": lambda subject, site, platform: _narrow_bounds.propose(site),
     "narrow-float64": narrow_float64,
+    "opset-17": lambda subject, site, platform: lower_opset(subject, site, replace(platform, opsets=(1, 17))),
+    "whole-shape": lambda subject, site, platform: _whole_shape.propose(site),
 }
 # Tried on every blocker, after those that its rule names.
 GENERAL = ("fold-constants", "fold-inputs")

@@ -33,17 +33,22 @@ class OnnxSubject(Subject):
         return attribute_value(known.default_value)
 
     def inner_ops(self, node: Node) -> Iterator[str]:
-        return self._ops_in(self.graph.protos[node], ())
+        for proto in self.inner_nodes(node):
+            yield f"{proto.domain}::{proto.op_type}" if domain_of(proto.domain) else proto.op_type
 
-    def _ops_in(self, proto: NodeProto, inside: tuple[tuple[str, ...], ...]) -> Iterator[str]:
+    def inner_nodes(self, node: Node) -> Iterator[NodeProto]:
+        """The node and those of its branches and loops, with each function's body in the place of its call."""
+        return self._nodes_in(self.graph.protos[node], ())
+
+    def _nodes_in(self, proto: NodeProto, inside: tuple[tuple[str, ...], ...]) -> Iterator[NodeProto]:
         key = (proto.domain, proto.op_type, proto.overload)
         if (function := called(proto, self.graph.functions)) and key not in inside:
             inner = list(function.node)
         else:
-            yield f"{proto.domain}::{proto.op_type}" if domain_of(proto.domain) else proto.op_type
+            yield proto
             inner = [each for graph in subgraphs(proto) for each in graph.node]
         for each in inner:
-            yield from self._ops_in(each, (*inside, key))
+            yield from self._nodes_in(each, (*inside, key))
 
     @property
     def opset(self) -> int:

@@ -129,6 +129,14 @@ def unlike_shapes(subject: Subject, node: Node, places: Sequence[int]) -> Words:
 
 
 @_condition
+def uneven(subject: Subject, node: Node, _: bool) -> Words:
+    """A Split into a number of parts that does not divide its axis."""
+    if not (parts := node.attributes.get("num_outputs")) or not (shape := subject.shape(node.inputs[0])):
+        return None
+    return _if((shape[subject.attribute(node, "axis")] or 0) % parts)
+
+
+@_condition
 def boundary(subject: Subject, node: Node, dtype: str) -> Words:
     """The node reads one of the model's inputs, or makes one of its outputs, of this type."""
     edge = {*subject.graph.outputs, *(each.name for each in subject.graph.inputs)}
