@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from opblame.model.declarations import Part
 from opblame.model.package import Package, write_parts
 from opblame.model.plugins import runtime_named
 from opblame.model.trial import Piece
@@ -59,9 +60,9 @@ class Loader:
     private: bool = False
 
 
-def through_adapter(piece: Piece, target: Target, folder: Path) -> Loader:
+def through_adapter(piece: Piece, target: Target, folder: Path, loading: Part | None = None) -> Loader:
     """Carries the source that the worker ran, so that the two cannot load a model differently."""
-    declared = runtime_named(target.runtime).loading
+    declared = loading or runtime_named(target.runtime).loading
     path = declared.path if declared else f"opblame.runtimes.{target.runtime}.remote.adapter:Runtime"
     module, adapter = path.split(":")
     imports = f"from opblame.worker.adapter import Model\nfrom {module} import {adapter}\n\n"

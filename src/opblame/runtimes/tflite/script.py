@@ -8,6 +8,7 @@ from pathlib import Path
 from opblame.formats.tflite.building import Builder
 from opblame.formats.tflite.graph import TfliteGraph
 from opblame.judge.calculator import Float64Calculator
+from opblame.model.declarations import Part
 from opblame.model.trial import Piece
 from opblame.model.values import NotReplayable
 from opblame.reproducer.loader import Loader, through_adapter
@@ -15,7 +16,8 @@ from opblame.targets.target import Target
 
 
 def write(piece: Piece, target: Target, folder: Path) -> Loader:
-    return through_adapter(replace(piece, graph=_with_true_shapes(piece)), target, folder)
+    loading = Part("opblame.runtimes.tflite.remote.gpu:GpuLoading") if target.device == "gpu" else None
+    return through_adapter(replace(piece, graph=_with_true_shapes(piece)), target, folder, loading)
 
 
 def _with_true_shapes(piece: Piece) -> TfliteGraph:

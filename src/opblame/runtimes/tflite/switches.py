@@ -1,10 +1,11 @@
-"""TFLite's switches: its delegates, and its sets of kernels. Old releases have none."""
+"""TFLite's switches: its delegates, its sets of kernels, and its GPU's precision. Old releases have none."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from opblame.model.learnt import Switch
+from opblame.runtimes.tflite.remote.gpu import FULL_PRECISION
 from opblame.targets.target import Target
 
 _RESOLVER, _DELEGATES = "experimental_op_resolver_type", "experimental_delegates"
@@ -18,6 +19,8 @@ def switches(target: Target) -> Iterator[Switch]:
 
 def _candidates(target: Target) -> Iterator[Switch]:
     settings = target.settings
+    if not settings.get(FULL_PRECISION):
+        yield Switch("precision", "float32 on the GPU", {FULL_PRECISION: True})
     if settings.get(_LATEST_FEATURES):
         yield Switch("pass", "XNNPACK's latest features off", {_LATEST_FEATURES: False})
     yield Switch("pass", "each op delegated on its own", {"experimental_disable_delegate_node_fusion": True})

@@ -1,18 +1,50 @@
-"""TFLite's interpreter: from LiteRT, tflite_runtime, tf.lite or tf.contrib.lite, whichever is found first."""
+"""TFLite's interpreter, from LiteRT, tflite_runtime, tf.lite or tf.contrib.lite, whichever is found first; and its GPU."""
 
 from __future__ import absolute_import, division
 
 from ....worker.adapter import Adapter, BadUsage, as_bool, as_int, as_names, unknown
 from ....worker.hints import Any  # noqa: F401
-from .loading import DELEGATES, RESOLVER, Loading
+from .gpu import GPU_OPTIONS, GpuLoading, gpu_lines
+from .loading import DELEGATES, RESOLVER, Loading, lines
+
+
+def fix_lines(settings):
+    # type: (dict[str, Any]) -> Any
+    return gpu_lines(settings) if set(settings).intersection(GPU_OPTIONS) else lines(settings)
+
+
+class Gpu(GpuLoading, Adapter):
+    device, needs_device = "gpu", False
+
+    def fingerprint(self):
+        # type: () -> dict[str, str]
+        return {"runtime_build": "ai_edge_litert"}
+
+    def do_keywords(self, folder, settings):
+        # type: (str, dict[str, Any]) -> list[str]
+        return self.options
+
+    def check(self, settings):
+        # type: (dict[str, Any]) -> dict[str, Any]
+        for key in settings:
+            if key not in self.options:
+                raise unknown("LiteRT %s has no GPU option" % self.version, key, self.options)
+        return {key: as_bool(key, value) for key, value in settings.items()}
 
 
 class Runtime(Loading, Adapter):
+    needs_device = False
+
+    def __new__(cls, device):
+        # type: (str) -> Any
+        return Gpu(device) if device.lower() == "gpu" else object.__new__(cls)
+
     def __init__(self, device):
         # type: (str) -> None
         if device.lower() != "cpu":
             raise BadUsage(
-                "TFLite has no device '%s'. Name a delegate's library with --set %s=PATH." % (device, DELEGATES)
+                "TFLite has no device '%s'. Choose cpu or gpu, or name a delegate's library with --set %s=PATH."
+                % (device, DELEGATES)
             )
         self.device = "cpu"
         Loading.__init__(self, device)

@@ -2,24 +2,40 @@
 
 from __future__ import absolute_import, division
 
+import os
+
 from ....worker.hints import Any  # noqa: F401
 from ....worker.recorder import journal
-from ....worker.recorder.tap import Attached, Tap
+from ....worker.recorder.tap import Attached, Tap, note
 
 _tap, _known = Tap(), Attached()
 
 
 def install(module):
     # type: (Any) -> None
+    if hasattr(module, "Delegate"):
+        _tap.wrap(module.Delegate, "__init__", _delegate_created)
     _tap.wrap(module.Interpreter, "__init__", _created)
     _tap.wrap(module.Interpreter, "invoke", _invoked)
     _tap.wrap(getattr(module, "SignatureRunner", module), "__call__", _signature_called)
 
 
-def _created(interpreter, model_path=None, model_content=None, *_, **__):
-    # type: (Any, Any, Any, *Any, **Any) -> None
+def _delegate_created(delegate, library, options=None):
+    # type: (Any, Any, Any) -> None
+    """A path is made absolute. A bare name is for the loader to search for."""
+    path = os.path.abspath(str(library)) if os.path.dirname(str(library)) else str(library)
+    texts = {str(key): str(value) for key, value in (options or {}).items()}
+    _known.of(delegate)["setting"] = {"library": path, "options": texts}
+
+
+def _created(interpreter, model_path=None, model_content=None, experimental_delegates=None, *_, **__):
+    # type: (Any, Any, Any, Any, *Any, **Any) -> None
+    delegates = [_known.of(each).get("setting") for each in experimental_delegates or ()]
+    if None in delegates:
+        note("A TFLite delegate was not made by load_delegate, and is left out of the recorded settings.")
+    facts = {"settings": {"experimental_delegates": list(filter(None, delegates))}} if any(delegates) else {}
     source = str(model_path) if model_path else bytearray(model_content)
-    _known.of(interpreter)["model"] = journal.file_model("tflite", source, ".tflite", device="cpu")
+    _known.of(interpreter)["model"] = journal.file_model("tflite", source, ".tflite", device="cpu", **facts)
 
 
 def _tensor(detail, value):

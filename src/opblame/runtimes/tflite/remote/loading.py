@@ -12,7 +12,7 @@ import warnings
 
 import numpy as np
 
-from ....worker.adapter import BadUsage, Session, describe, executed, refusals
+from ....worker.adapter import BadUsage, Session, Unavailable, describe, executed, placed, refusals
 from ....worker.hints import Any  # noqa: F401
 
 RESOLVER = "experimental_op_resolver_type"
@@ -64,6 +64,8 @@ def _keywords(function):
 
 class Loading(object):
     loads_for_shapes = True
+    # A reproducer shows nothing if the delegates took no node. The worker reports that instead.
+    needs_device = True
 
     def __init__(self, device):
         # type: (str) -> None
@@ -91,18 +93,56 @@ class Loading(object):
         # type: (Any, dict[str, Any], dict[str, Any]) -> Session
         scope = {"Interpreter": self.interpreter, "OpResolverType": getattr(self.module, "OpResolverType", None)}
         scope.update(model=model.path, load_delegate=self._load_delegate)
+        delegates = " and ".join(os.path.basename(each["library"]) for each in settings.get(DELEGATES, ()))
+        details = {}  # type: dict[str, Any]
 
         def start():
             # type: () -> Any
             with refusals():
                 interpreter = executed(lines(settings), **scope)["interpreter"]
+                # XNNPACK's nodes look like any delegate's, and come only with the tensors.
+                ops = _ops(interpreter) if delegates else None
                 for name, index, shape in model.arguments["inputs"]:
                     if list(model.feeds[name].shape) != list(shape):
                         interpreter.resize_tensor_input(index, np.array(model.feeds[name].shape, np.int32))
                 interpreter.allocate_tensors()
+            if ops is not None:
+                details.update(_placement(interpreter, ops, delegates))
             return interpreter
 
-        return Loaded(start, model.arguments)
+        loaded = Loaded(start, model.arguments)
+        loaded.details = details
+        if self.needs_device and details and details["placement"]["took_none"]:
+            raise Unavailable("The model could not run on %s: TFLite left every node to the CPU." % delegates)
+        return loaded
+
+
+def _ops(interpreter):
+    # type: (Any) -> list[tuple[str, list[int], list[int]]] | None
+    """The model's ops, and then one for each part that a delegate took. None if this release does not list them."""
+    try:
+        return [(op["op_name"], list(op["inputs"]), list(op["outputs"])) for op in interpreter._get_ops_details()]
+    except (AttributeError, ValueError):
+        return None
+
+
+def _placement(interpreter, ops, device):
+    # type: (Any, list[tuple[str, list[int], list[int]]], str) -> dict[str, Any]
+    """A delegate's part holds the ops that lie between its inputs and its outputs."""
+    parts = [op for op in ops if op[0] == "DELEGATE"]
+    own = [op for op in ops if op[0] != "DELEGATE" and op[2]]
+    final = _ops(interpreter) or []
+    if not all(part in final for part in parts):  # A resize has made the delegates choose again.
+        return {}
+    taken = set()
+    for _, inputs, outputs in parts:
+        needed = set(outputs)
+        for _, reads, writes in reversed(own):
+            if needed.intersection(writes):
+                taken.add(writes[0])
+                needed.update(set(reads).difference(inputs))
+    names = {tensor["index"]: tensor["name"] for tensor in interpreter.get_tensor_details()}
+    return placed(device, [names.get(op[2][0], "") for op in own if op[2][0] not in taken], not parts)
 
 
 class Loaded(Session):
