@@ -11,10 +11,13 @@ from ....worker.hints import Any  # noqa: F401
 from ...onnx_probe import RELU
 from .loading import Loading
 
+_HINT = "INFERENCE_PRECISION_HINT"
 _PRECISIONS = {"f16": "float16", "bf16": "bfloat16"}
 
 
 class Runtime(Loading, Adapter):
+    needs_device = False
+
     def __init__(self, device):
         # type: (str) -> None
         Loading.__init__(self, device)
@@ -64,10 +67,20 @@ class Runtime(Loading, Adapter):
             for position, output in zip(loaded.outputs, options.get("outputs", ())):
                 if output and loaded.compiled.outputs[position].get_partial_shape().is_static:
                     loaded.request.get_output_tensor(position).data[...] = markers.marked(output, options["marker"])
-        try:
-            hint = loaded.compiled.get_property("INFERENCE_PRECISION_HINT")
-        except (RuntimeError, TypeError):  # Not every plugin has it.
-            return loaded
-        name = hint.get_type_name() if hasattr(hint, "get_type_name") else str(hint)
-        loaded.precision = {"all": _PRECISIONS[name]} if name in _PRECISIONS else {}
+        names = [hint.get_type_name() if hasattr(hint, "get_type_name") else str(hint) for hint in _hints(loaded)]
+        lowered = sorted(_PRECISIONS[name] for name in names if name in _PRECISIONS)
+        loaded.precision = {"all": lowered[0]} if lowered else {}  # bfloat16, the coarser, sorts first.
         return loaded
+
+
+def _hints(loaded):
+    # type: (Any) -> list[Any]
+    """The precision of each device. AUTO and HETERO have none of their own, and not every plugin has one."""
+    try:
+        return [loaded.compiled.get_property(_HINT)]
+    except (RuntimeError, TypeError):
+        pass
+    try:
+        return [each.get(_HINT) for each in loaded.compiled.get_property("DEVICE_PROPERTIES").values()]
+    except (RuntimeError, TypeError, AttributeError):
+        return []

@@ -3,9 +3,12 @@
 from __future__ import absolute_import, division
 
 import importlib
+import re
 import sys
 
-from ....worker.adapter import Refused, Session, executed, refusals
+import numpy as np
+
+from ....worker.adapter import Refused, Session, Unavailable, executed, placed, refusals
 from ....worker.hints import Any  # noqa: F401
 
 
@@ -15,6 +18,9 @@ def lines(settings):
 
 
 class Loading(object):
+    # A reproducer shows nothing if the device took no node. The worker reports that instead.
+    needs_device = True
+
     def __init__(self, device):
         # type: (str) -> None
         # OpenVINO falls back to a stub when this import fails.
@@ -26,6 +32,12 @@ class Loading(object):
         self.version = self.build.split("-")[0]
         self.core = self.openvino.Core()
         self.device, self.plugin = device.lower(), device.upper()
+        self.loads_for_shapes = "NPU" in self.plugin
+        if self.plugin.startswith("AUTO"):
+            try:  # Or the first runs, which are all that we make, are on the CPU while the device compiles.
+                self.core.set_property("AUTO", {"ENABLE_STARTUP_FALLBACK": "NO"})
+            except RuntimeError:
+                pass
 
     def takes(self, key, value):
         # type: (str, Any) -> bool
@@ -46,7 +58,13 @@ class Loading(object):
         inputs = [_feed_name(port, model) for port in network.inputs]
         outputs = _output_positions(network, model.outputs)
         with refusals():
-            return Loaded(self._compiled(network, settings), inputs, outputs)
+            if self.loads_for_shapes and any(port.get_partial_shape().is_dynamic for port in network.inputs):
+                shapes = [self.openvino.PartialShape(list(np.shape(model.feeds[name]))) for name in inputs]
+                network.reshape(dict(enumerate(shapes)))
+            loaded = Loaded(self._compiled(network, settings), inputs, outputs, self.plugin)
+        if self.needs_device and loaded.details.get("placement", {}).get("took_none"):
+            raise Unavailable("The model could not run on %s: OpenVINO left every node to the CPU." % self.plugin)
+        return loaded
 
 
 def _feed_name(port, model):
@@ -76,10 +94,33 @@ def _output_positions(network, outputs):
 
 
 class Loaded(Session):
-    def __init__(self, compiled, inputs, outputs):
-        # type: (Any, list[str], list[int]) -> None
+    def __init__(self, compiled, inputs, outputs, plugin):
+        # type: (Any, list[str], list[int], str) -> None
         self.compiled, self.request = compiled, compiled.create_infer_request()
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs, self.outputs, self.plugin = inputs, outputs, plugin
+
+    def devices(self):
+        # type: () -> list[str]
+        """Those that execute it now: AUTO may change its mind after a failed run. Empty if the release does not say."""
+        try:
+            found = self.compiled.get_property("EXECUTION_DEVICES")
+        except (RuntimeError, TypeError):
+            return [] if ":" in self.plugin or self.plugin == "AUTO" else [self.plugin]
+        return sorted(set(re.findall(r"[\w.]+", found if isinstance(found, str) else " ".join(found))))
+
+    @property
+    def details(self):  # type: ignore[override]
+        # type: () -> dict[str, Any]
+        if self.plugin == "CPU" or not self.devices():
+            return {}
+        ran, (mode, _, listed) = " and ".join(self.devices()).lower(), self.plugin.partition(":")
+        wanted = [name for name in listed.lower().split(",") if name not in ("", "cpu")]
+        if mode == "HETERO" and wanted and ran == "cpu":
+            return placed(" and ".join(wanted), [], True)
+        notes = ["OpenVINO's %s ran the model on %s." % (mode, ran)] if listed or mode == "AUTO" else []
+        if "CPU" in self.devices() and ran != "cpu":
+            return {"notes": ["OpenVINO shared the model among %s. Which nodes ran on the CPU is not known." % ran]}
+        return dict(placed(ran, [], False), notes=notes)
 
     def run(self, feeds):
         # type: (dict[str, Any]) -> list[Any]

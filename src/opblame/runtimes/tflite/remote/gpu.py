@@ -81,7 +81,7 @@ class GpuLoading(object):
             details = self._fallback(model, settings, count)
         session = Compiled(compiled, lambda: self._compiled(model.path, settings), model)
         session.details = details
-        session.precision = {} if settings.get(FULL_PRECISION) else {"all": "float16"}
+        session.precision = {} if settings.get(FULL_PRECISION) else {"all": "float16", "accumulation": "float16"}
         return session
 
     def _shared(self, path, settings):
