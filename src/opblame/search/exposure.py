@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from opblame.model.values import Array, Tensors
 from opblame.search.bench import Bench
 from opblame.search.sketches import is_worth_sketching, sketch_everything
 from opblame.targets.failures import OutOfMemory
+from opblame.text import listed
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,25 @@ def expose(bench: Bench, truth: Truth) -> Exposure:
     return exposure
 
 
+def without_wrong_copies(bench: Bench, truth: Truth, exposure: Exposure) -> Exposure:
+    """Where both a tensor's maker and its reader look wrong, it may be that only the copy handed to us was.
+
+    The two are then judged as one, with that tensor left inside. That counts only if it leaves no suspect at all.
+    """
+    read = {name for node in exposure.suspects for name in node.inputs}
+    hidden = {each.comparison.tensor for each in exposure.suspects.values()} & read - set(truth.piece.graph.outputs)
+    if not hidden:
+        return exposure
+    again = Exposure()
+    for window in truth.survey.windows:
+        _judge_window(bench, truth, window, again, hidden)
+    if again.unexposed or any(each.comparison.fails for each in again.suspects.values()):
+        return exposure
+    bench.note(f"The target gives wrong values for {listed(sorted(hidden))} only when asked for them. The model does not ask.")
+    budgets = dict.fromkeys(exposure.budgets, 0.0) | again.budgets
+    return replace(again, budgets=budgets, suspects={})
+
+
 def _clear_by_sketch(bench: Bench, truth: Truth) -> Exposure | None:
     """All or nothing: a fault among huge values may first show in a later tensor, whose op is innocent."""
     bench.progress("Comparing sketches of every tensor")
@@ -78,15 +98,17 @@ def _run_exposed(bench: Bench, piece: Piece) -> Outcome | None:
     return None
 
 
-def _judge_window(bench: Bench, truth: Truth, nodes: Sequence[Node], exposure: Exposure) -> None:
+def _judge_window(bench: Bench, truth: Truth, nodes: Sequence[Node], exposure: Exposure, hidden: Collection[str] = ()) -> None:
     bench.progress(f"Judging each op: {len(exposure.budgets):,} of {len(truth.piece.graph.nodes):,}")
     piece = truth.exposing(nodes)
+    if piece is not None and hidden:
+        piece = truth.part(piece.graph.nodes, [name for name in piece.graph.outputs if name not in hidden])
     if piece is None or (outcome := _run_exposed(bench, piece)) is None:
         if len(nodes) <= 1:
             exposure.unexposed += nodes
             return
-        _judge_window(bench, truth, nodes[: len(nodes) // 2], exposure)
-        _judge_window(bench, truth, nodes[len(nodes) // 2 :], exposure)
+        _judge_window(bench, truth, nodes[: len(nodes) // 2], exposure, hidden)
+        _judge_window(bench, truth, nodes[len(nodes) // 2 :], exposure, hidden)
         return
     exposure.outputs |= {name: array for name, array in outcome.tensors.items() if name in truth.piece.graph.outputs}
     for result in (outcome.tensors, *outcome.variants):

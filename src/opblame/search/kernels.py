@@ -6,7 +6,7 @@ from opblame.judge.truth import Truth
 from opblame.model.values import is_finite
 from opblame.search.bench import Bench, is_unstable
 from opblame.search.effective_precision import infer_precision
-from opblame.search.exposure import Exposure, Suspect, expose
+from opblame.search.exposure import Exposure, Suspect, expose, without_wrong_copies
 from opblame.search.symptom import Fault, Symptom
 
 
@@ -25,7 +25,7 @@ def find_kernel_faults(bench: Bench, truth: Truth) -> tuple[list[Fault], Exposur
             faults.append(fault)
     for fault in faults:
         del exposure.suspects[fault.nodes[-1]]
-    return faults, exposure
+    return faults, exposure if faults else without_wrong_copies(bench, truth, exposure)
 
 
 def _convict(bench: Bench, truth: Truth, suspect: Suspect) -> Fault | None:
