@@ -116,9 +116,9 @@ class GpuLoading(object):
 
     def _seen(self, model, settings, count):
         # type: (Any, dict[str, Any], int) -> tuple[list[str], list[str]]
-        """A tensor that an op on the CPU reads, or that no op on the GPU touches, must be in the host's memory.
+        """The ops on the GPU, and the rest. A tensor that an op on the CPU reads or writes is in the host's memory.
 
-        So in a copy with every tensor as an output, one in the GPU's memory places its readers, or else its maker.
+        So in a copy with every tensor as an output, one in the GPU's memory places its maker and its readers.
         """
         data, root = _flatbuffer(model.path)
         main, inputs = root.Subgraphs(0), [index for _, index, _ in model.arguments["inputs"]]
@@ -135,11 +135,10 @@ class GpuLoading(object):
         needs = [copy.get_input_buffer_requirements(place) for place in range(len(inputs))]
         needs += [copy.get_output_buffer_requirements(place) for place in range(len(computed))]
         there = {index for index, need in zip(inputs + computed, needs) if _HOST_MEMORY not in need["supported_types"]}
-        unread = there.difference(index for reads, _ in ops for index in reads)
         on_gpu, on_cpu = [], []  # type: tuple[list[str], list[str]]
         for reads, writes in ops:
             names = [(main.Tensors(index).Name() or b"").decode("utf-8", "replace") for index in writes[:1]]
-            (on_gpu if there.intersection(reads) or unread.intersection(writes) else on_cpu).extend(names)
+            (on_gpu if there.intersection(reads + writes) else on_cpu).extend(names)
         return on_gpu, on_cpu
 
 
