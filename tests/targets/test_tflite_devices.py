@@ -47,7 +47,11 @@ def chain(*ops):
     g = Case("float32", 0)
     x = g.x([1, 6, 6, 3])
     for op in ops:
-        x = g.op("LOCAL_RESPONSE_NORMALIZATION", x, radius=2, bias=1.0, alpha=0.2, beta=0.75) if op == "LRN" else g.op(op, x)
+        x = (
+            g.op("LOCAL_RESPONSE_NORMALIZATION", x, radius=2, bias=1.0, alpha=0.2, beta=0.75)
+            if op == "LRN"
+            else g.op(op, x)
+        )
     return g.graph([x]), g.feeds
 
 
@@ -118,7 +122,7 @@ def test_a_device_that_took_no_node_gives_no_verdict(device, request, tmp_path):
     with connect(side, Clock()) as target:
         loader = write(Piece(graph, feeds), target, tmp_path)
         constants = {"RUNTIME": "tflite", "SETTINGS": dict(target.settings), "ENV": side.env, "MARKER": None}
-    constants |= {"INPUT_COUNT": 1, "RUNS": 1, "SECONDS": 60, "SYMPTOM": "crashed"}
+    constants |= {"INPUT_COUNT": 1, "RUNS": 1, "SECONDS": 60, "SYMPTOM": "crashed", "MOST_ON_CPU": 0}
     (tmp_path / "repro.py").write_text(script(loader, constants))
     np.savez(tmp_path / "data.npz", input_0=feeds["x"])
     said = run_script(tmp_path)
@@ -129,7 +133,9 @@ def test_the_nodes_that_a_delegate_left_are_named(delegate):
     graph, feeds = chain("ABS", "TANH", "LOGISTIC")
     with connect(Side(spec="tflite"), Clock()) as target:
         assert target.run(graph, feeds).placement is None
-        placement = target.changed({DELEGATES: {"library": delegate, "options": {"take": 2}}}).run(graph, feeds).placement
+        placement = (
+            target.changed({DELEGATES: {"library": delegate, "options": {"take": 2}}}).run(graph, feeds).placement
+        )
     assert (placement.device, set(placement.on_cpu), placement.took_none) == ("libstandin.so", {"logistic"}, False)
 
 

@@ -69,7 +69,9 @@ def without_wrong_copies(bench: Bench, truth: Truth, exposure: Exposure) -> Expo
         _judge_window(bench, truth, window, again, hidden)
     if again.unexposed or any(each.comparison.fails for each in again.suspects.values()):
         return exposure
-    bench.note(f"The target gives wrong values for {listed(sorted(hidden))} only when asked for them. The model does not ask.")
+    bench.note(
+        f"The target gives wrong values for {listed(sorted(hidden))} only when asked for them. The model does not ask."
+    )
     budgets = dict.fromkeys(exposure.budgets, 0.0) | again.budgets
     return replace(again, budgets=budgets, suspects={})
 
@@ -98,7 +100,9 @@ def _run_exposed(bench: Bench, piece: Piece) -> Outcome | None:
     return None
 
 
-def _judge_window(bench: Bench, truth: Truth, nodes: Sequence[Node], exposure: Exposure, hidden: Collection[str] = ()) -> None:
+def _judge_window(
+    bench: Bench, truth: Truth, nodes: Sequence[Node], exposure: Exposure, hidden: Collection[str] = ()
+) -> None:
     bench.progress(f"Judging each op: {len(exposure.budgets):,} of {len(truth.piece.graph.nodes):,}")
     piece = truth.exposing(nodes)
     if piece is not None and hidden:

@@ -81,12 +81,14 @@ class TfliteGraph:
         return TfliteGraph(Document([main], version=self.document.version)), {"x": np.ones((1, 2, 2, 1), np.float32)}
 
     def package(self) -> Package:
-        """Tensors go by index, since a file's names need not be unique."""
+        """Tensors go by index, since a file's names need not be unique. `unpacked` are weights, made by no node."""
         indices = {name: index for index, name in enumerate(self.main.used())}
         tensors = [tensor for subgraph in self.document.subgraphs for tensor in subgraph.tensors.values()]
+        unpackers = set(self.constants.unpackers.values())
         arguments = {
             "inputs": [[name, indices[name], list(self.tensors[name].shape)] for name in self.main.inputs],
             "outputs": [indices[name] for name in self.outputs],
+            "unpacked": [indices[each.key] for each in self.main.operators if each in unpackers],
             "stateful": any(tensor.is_variable or tensor.type == "RESOURCE" for tensor in tensors),
         }
         files = {"model.tflite": file_parts(self.document)}

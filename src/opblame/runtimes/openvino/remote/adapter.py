@@ -16,8 +16,6 @@ _PRECISIONS = {"f16": "float16", "bf16": "bfloat16"}
 
 
 class Runtime(Loading, Adapter):
-    needs_device = False
-
     def __init__(self, device):
         # type: (str) -> None
         Loading.__init__(self, device)

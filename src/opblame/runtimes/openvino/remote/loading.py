@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-from ....worker.adapter import Refused, Session, Unavailable, executed, placed, refusals
+from ....worker.adapter import Refused, Session, executed, placed, refusals
 from ....worker.hints import Any  # noqa: F401
 
 
@@ -18,9 +18,6 @@ def lines(settings):
 
 
 class Loading(object):
-    # A reproducer shows nothing if the device took no node. The worker reports that instead.
-    needs_device = True
-
     def __init__(self, device):
         # type: (str) -> None
         # OpenVINO falls back to a stub when this import fails.
@@ -61,10 +58,7 @@ class Loading(object):
             if self.loads_for_shapes and any(port.get_partial_shape().is_dynamic for port in network.inputs):
                 shapes = [self.openvino.PartialShape(list(np.shape(model.feeds[name]))) for name in inputs]
                 network.reshape(dict(enumerate(shapes)))
-            loaded = Loaded(self._compiled(network, settings), inputs, outputs, self.plugin)
-        if self.needs_device and loaded.details.get("placement", {}).get("took_none"):
-            raise Unavailable("The model could not run on %s: OpenVINO left every node to the CPU." % self.plugin)
-        return loaded
+            return Loaded(self._compiled(network, settings), inputs, outputs, self.plugin)
 
 
 def _feed_name(port, model):

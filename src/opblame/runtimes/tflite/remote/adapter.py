@@ -14,7 +14,7 @@ def fix_lines(settings):
 
 
 class Gpu(GpuLoading, Adapter):
-    device, needs_device = "gpu", False
+    device = "gpu"
 
     def fingerprint(self):
         # type: () -> dict[str, str]
@@ -33,8 +33,6 @@ class Gpu(GpuLoading, Adapter):
 
 
 class Runtime(Loading, Adapter):
-    needs_device = False
-
     def __new__(cls, device):
         # type: (str) -> Any
         return Gpu(device) if device.lower() == "gpu" else object.__new__(cls)

@@ -37,8 +37,6 @@ def gpu_lines(settings, accelerators="HardwareAccelerator.GPU | HardwareAccelera
 
 class GpuLoading(object):
     loads_for_shapes = True
-    # A reproducer shows nothing if the GPU took no node. The worker reports that instead.
-    needs_device = True
 
     def __init__(self, device):
         # type: (str) -> None
@@ -76,8 +74,6 @@ class GpuLoading(object):
         if compiled is None:
             with refusals():
                 compiled, count = self._shared(model.path, settings)
-            if count == 0 and self.needs_device:
-                raise Unavailable("The model could not run on the GPU: LiteRT left every node to the CPU.")
             details = self._fallback(model, settings, count)
         session = Compiled(compiled, lambda: self._compiled(model.path, settings), model)
         session.details = details
@@ -124,6 +120,7 @@ class GpuLoading(object):
         main, inputs = root.Subgraphs(0), [index for _, index, _ in model.arguments["inputs"]]
         ops = [main.Operators(index) for index in range(main.OperatorsLength())]
         ops = [(_listed(op, "Inputs"), _listed(op, "Outputs")) for op in ops]
+        ops = [op for op in ops if set(op[1]).isdisjoint(model.arguments["unpacked"])]
         computed = []  # type: list[int]
         for reads, writes in ops:
             if set(reads).intersection(inputs + computed):

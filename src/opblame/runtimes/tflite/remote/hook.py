@@ -35,7 +35,9 @@ def _created(interpreter, model_path=None, model_content=None, experimental_dele
     delegates = [_known.of(each).get("setting") for each in experimental_delegates or ()]
     if None in delegates:
         note("A TFLite delegate was not made by load_delegate, and is left out of the recorded settings.")
-    facts = {"settings": {DELEGATES: json.dumps(list(filter(None, delegates)), sort_keys=True)}} if any(delegates) else {}
+    facts = (
+        {"settings": {DELEGATES: json.dumps(list(filter(None, delegates)), sort_keys=True)}} if any(delegates) else {}
+    )
     source = str(model_path) if model_path else bytearray(model_content)
     _known.of(interpreter)["model"] = journal.file_model("tflite", source, ".tflite", device="cpu", **facts)
 

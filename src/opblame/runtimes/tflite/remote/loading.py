@@ -12,7 +12,7 @@ import warnings
 
 import numpy as np
 
-from ....worker.adapter import BadUsage, Session, Unavailable, describe, executed, placed, refusals
+from ....worker.adapter import BadUsage, Session, describe, executed, placed, refusals
 from ....worker.hints import Any  # noqa: F401
 
 RESOLVER = "experimental_op_resolver_type"
@@ -64,8 +64,6 @@ def _keywords(function):
 
 class Loading(object):
     loads_for_shapes = True
-    # A reproducer shows nothing if the delegates took no node. The worker reports that instead.
-    needs_device = True
 
     def __init__(self, device):
         # type: (str) -> None
@@ -107,13 +105,11 @@ class Loading(object):
                         interpreter.resize_tensor_input(index, np.array(model.feeds[name].shape, np.int32))
                 interpreter.allocate_tensors()
             if ops is not None:
-                details.update(_placement(interpreter, ops, delegates))
+                details.update(_placement(interpreter, ops, delegates, model.arguments["unpacked"]))
             return interpreter
 
         loaded = Loaded(start, model.arguments)
         loaded.details = details
-        if self.needs_device and details and details["placement"]["took_none"]:
-            raise Unavailable("The model could not run on %s: TFLite left every node to the CPU." % delegates)
         return loaded
 
 
@@ -126,15 +122,15 @@ def _ops(interpreter):
         return None
 
 
-def _placement(interpreter, ops, device):
-    # type: (Any, list[tuple[str, list[int], list[int]]], str) -> dict[str, Any]
+def _placement(interpreter, ops, device, unpacked):
+    # type: (Any, list[tuple[str, list[int], list[int]]], str, list[int]) -> dict[str, Any]
     """A delegate's part holds the ops that lie between its inputs and its outputs."""
     parts = [op for op in ops if op[0] == "DELEGATE"]
     own = [op for op in ops if op[0] != "DELEGATE" and op[2]]
     final = _ops(interpreter) or []
     if not all(part in final for part in parts):  # A resize has made the delegates choose again.
         return {}
-    taken = set()
+    taken = set(unpacked)
     for _, inputs, outputs in parts:
         needed = set(outputs)
         for _, reads, writes in reversed(own):
