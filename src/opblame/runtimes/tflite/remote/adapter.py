@@ -1,4 +1,4 @@
-"""TFLite's interpreter, from LiteRT, tflite_runtime, tf.lite or tf.contrib.lite, whichever is found first; and its GPU."""
+"""TFLite's interpreter, from the first found of LiteRT, tflite_runtime, tf.lite and tf.contrib.lite; and its GPU."""
 
 from __future__ import absolute_import, division
 
