@@ -101,11 +101,17 @@ def small_resnet50():
     return trained.cached("resnet50-64.onnx", build)
 
 
+def first_block():
+    """With every tensor of a whole quantised ResNet-50 exposed, the emulated HTP takes minutes over one trial."""
+    ends = ["image"], ["encoder.stages.0.layers.0/Relu_out"]
+    return trained.cached("resnet50-64-block.onnx", lambda path: onnx.utils.extract_model(small_resnet50(), path, *ends))
+
+
 @pytest.mark.parametrize(("device", "quantised"), [("webgpu", False), ("qnn", False), ("qnn", True)])
 def test_a_healthy_trained_model_agrees(device, quantised):
     feeds = {"image": np.ascontiguousarray(trained.photographs()["image"][:, :, 16:208:3, 16:208:3])}
-    model = trained.in_uint8(small_resnet50(), feeds) if quantised else small_resnet50()
+    model = trained.in_uint8(first_block(), feeds) if quantised else small_resnet50()
     report = opblame.diagnose(model, target=side(device), inputs=feeds)
     print(as_text(report))
     assert (report.verdict, report.findings) == ("agrees", ())
-    assert report.placement[device] > 100
+    assert report.placement[device] >= (30 if quantised else 122)

@@ -3,6 +3,7 @@
 from __future__ import absolute_import, division
 
 import os
+import platform
 import re
 
 from ....worker import machine, markers
@@ -174,8 +175,10 @@ class Runtime(Loading, Adapter):
 
 def _is_htp_in_float16(chosen):
     # type: (dict[str, str]) -> bool
+    """The x86 build only emulates it, and computes in float32."""
     backend = chosen.get("backend_type") or os.path.basename(chosen.get("backend_path", "htp"))
-    return "htp" in backend.lower() and chosen.get("enable_htp_fp16_precision", "1") != "0"
+    is_real = "htp" in backend.lower() and platform.machine() != "x86_64"
+    return is_real and chosen.get("enable_htp_fp16_precision", "1") != "0"
 
 
 class Marked(Loaded):
