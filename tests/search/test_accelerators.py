@@ -104,7 +104,9 @@ def small_resnet50():
 def first_block():
     """With every tensor of a whole quantised ResNet-50 exposed, the emulated HTP takes minutes over one trial."""
     ends = ["image"], ["encoder.stages.0.layers.0/Relu_out"]
-    return trained.cached("resnet50-64-block.onnx", lambda path: onnx.utils.extract_model(small_resnet50(), path, *ends))
+    return trained.cached(
+        "resnet50-64-block.onnx", lambda path: onnx.utils.extract_model(small_resnet50(), path, *ends)
+    )
 
 
 @pytest.mark.parametrize(("device", "quantised"), [("webgpu", False), ("qnn", False), ("qnn", True)])
