@@ -18,7 +18,9 @@ Cause = Literal[
     "overflow",
     "precision",
     "quantization",
+    "calibration",
     "state",
+    "conversion",
     "unsupported",
     "crash",
     "unknown",
@@ -86,7 +88,7 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Fix:
-    """What to deploy instead. Paths are relative to the report's folder."""
+    """What to deploy instead. Paths are relative to the report's folder. `converted` are a runtime's own files."""
 
     model: str | None = None
     patch: str | None = None
@@ -100,6 +102,7 @@ class Fix:
     latency_ms_before: float | None = None
     latency_ms_after: float | None = None
     output_error: float | None = None
+    converted: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

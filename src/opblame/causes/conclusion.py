@@ -18,9 +18,10 @@ from opblame.search.outputs import how_far, measured_error
 from opblame.text import listed
 
 _FAMILIES = {
-    "all": "everything",
-    "contraction": "float32 convolutions and matrix products",
-    "accumulation": "the sums of convolutions and matrix products",
+    "all": "computes everything",
+    "weights": "stores weights",
+    "contraction": "computes float32 convolutions and matrix products",
+    "accumulation": "computes the sums of convolutions and matrix products",
 }
 
 
@@ -38,9 +39,13 @@ def profile_of(search: Search) -> tuple[OpError, ...]:
 
 def observations(search: Search) -> list[str]:
     replay, exposure, nodes = search.bench.replay, search.exposure, search.truth.piece.graph.nodes
-    notes = [
-        f"The target computes {_FAMILIES[family]} in {name}." for family, name in replay.arithmetic.lowered.items()
-    ]
+    notes = [f"The target {_FAMILIES[family]} in {name}." for family, name in replay.arithmetic.lowered.items()]
+    if noisy := [node for node in nodes if node in replay.noise]:
+        worst = max((replay.noise[node] for node in noisy), key=lambda noise: noise.error)
+        notes.append(
+            f"{worst.method} leaves these up to {worst.error:.1e} off, which is no fault, and with it switched off "
+            f"they are right: {_listed(noisy)}."
+        )
     notes += [*search.untouched.notes, *placement.notes(search.truth.piece.graph, search.untouched, search.displaced)]
     if random := [node for node in nodes if node.random]:
         notes.append(f"Random by definition, so not judged: {_listed(random)}. The rest was judged on one draw.")
@@ -76,7 +81,7 @@ def _why_off(search: Search) -> list[str]:
     truth = search.truth
     if undefined := list(dict.fromkeys(search.exposure.undefined if search.exposure else ())):
         return [f"These have no defined result for some of their inputs, and any value passes: {_listed(undefined)}."]
-    is_coarse = not truth.survey.is_single_precision or truth.replay.arithmetic.lowered
+    is_coarse = not truth.survey.is_single_precision or truth.replay.arithmetic.lowered or truth.replay.noise
     if is_coarse or (error := measured_error(truth, search.untouched)) is None or error <= NEGLIGIBLE:
         return []
     off = f"The outputs are {how_far(error)} the float64 ones"

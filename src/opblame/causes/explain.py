@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from opblame.causes import alternatives, crash, error_shape, race, second_opinion, switching, unwritten
+from opblame.causes import alternatives, conversion, crash, error_shape, race, second_opinion, switching, unwritten
 from opblame.causes.experiments import Explanation, in_full, kind_of, share_of, survived
 from opblame.clock import Clock
 from opblame.findings import Finding
@@ -60,7 +60,11 @@ class _Inquiry:
             yield "The test with one thread", lambda: race.explain(self._recheck, known())
         if self._fault.learnt.cure is None and not (self._recheck.is_race and len(self._fault.nodes) == 1):
             yield "The search for a curing switch", lambda: switching.explain(self._recheck, known(), self._clock)
+        yield "Telling the converter from the runtime", self._blame_the_converter
         yield "Asking another runtime", lambda: second_opinion.explain(self._recheck)
+
+    def _blame_the_converter(self) -> Explanation | None:
+        return conversion.explain(self._recheck, self._case.target, self._case.reference)
 
     def in_brief(self, first: Learnt) -> Iterator[tuple[str, Experiment]]:
         """Only what explained the first fault of this kind, checked on this one."""

@@ -45,7 +45,7 @@ def limits(dtype: np.dtype[Any]) -> Limits:
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """What a target computes in. `lowered` maps "all", "contraction" or "accumulation" to its real format."""
+    """What a target computes in. `lowered` maps "all", "weights", "contraction" or "accumulation" to a format."""
 
     lowered: Mapping[str, str] = field(default_factory=dict)
 

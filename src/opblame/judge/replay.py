@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from opblame.clock import Clock
 from opblame.judge.alterations import Alteration, as_asked, in_float32, is_index
 from opblame.judge.arithmetic import Arithmetic
 from opblame.judge.calculator import Float64Calculator
-from opblame.judge.compare import Comparison, compare
+from opblame.judge.compare import Comparison, compare, norm
 from opblame.judge.lookalikes import sharpened
 from opblame.judge.sizes import TooLarge
 from opblame.judge.thresholds import SINGLE
@@ -22,6 +23,8 @@ from opblame.model.trial import Runner
 from opblame.model.values import InvalidOperands, NotReplayable, Tensors, Value, is_float
 
 Lender = Literal["reference", "stand-in", "target", "nobody"]
+# A constant this small is a scale, a bound or the like, which a converter keeps as an attribute.
+_MOST_PARAMETERS = 8
 
 
 class NoValue(Exception):
@@ -38,6 +41,19 @@ class Loan:
     reason: str
     invalid: bool = False
     too_large: bool = False
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The relative L2 error that a sound fast `method` was shown to give a node. It is spread over the whole result."""
+
+    method: str
+    error: float
+
+    def on(self, value: Value) -> Value:
+        size = np.nan_to_num(np.abs(value.wide), posinf=0)
+        spread = 2 * self.error * (norm(size) / math.sqrt(max(size.size, 1)) + size)
+        return replace(value, radius=np.asarray(spread + (0.0 if value.radius is None else value.radius)))
 
 
 @dataclass(frozen=True)
@@ -71,6 +87,7 @@ class Replay:
     loans: dict[Node, Loan] = field(default_factory=dict)
     hearsay: dict[Node, str] = field(default_factory=dict)
     roundings: set[Node] = field(default_factory=set)
+    noise: dict[Node, Noise] = field(default_factory=dict)
     alter: Alteration | None = None
 
     def evaluate(
@@ -143,6 +160,8 @@ class Replay:
             if (rounded := as_asked(inputs, results)) is not None:
                 results = [rounded]
                 self.roundings.add(node)
+            if bounded and node in self.noise:
+                results = list(map(self.noise[node].on, results))
             if self.alter is not None:
                 results = [self.alter(node, inputs, value) for value in results]
             values = {name: value for name, value in zip(node.outputs, results, strict=False) if name}
@@ -174,7 +193,10 @@ class Replay:
         return Float64Calculator(self.arithmetic, bounded, self.readings.get(node, frozenset()))
 
     def _weight(self, graph: Graph, name: str, bounded: bool) -> Value:
-        return self._given(graph.constants[name], None, bounded)
+        weight, stored_in = self._given(graph.constants[name], None, bounded), self.arithmetic.lowered.get("weights")
+        if not bounded or stored_in is None or weight.radius is not None or weight.array.size <= _MOST_PARAMETERS:
+            return weight
+        return replace(self, arithmetic=Arithmetic({"all": stored_in}))._blurred(weight)
 
     def _given(self, array: Any, dtype: np.dtype[Any] | None, bounded: bool) -> Value:
         """Exact, unless the target narrows everything that it is given."""

@@ -36,8 +36,10 @@ class Format:
 
     title: str
     suffixes: tuple[str, ...]
-    # (Source) -> Model
-    load: Part
+    # (Source) -> Model. None for a sealed format: a runtime's own, which can be run and never read or cut.
+    load: Part | None
+    # The suffixes of the files that go with a sealed model's, under the same stem.
+    beside: tuple[str, ...] = ()
     # What a path and its first 8 bytes show, beyond the suffix. The path may be a folder, or not exist.
     sign: Callable[[Path, bytes], Sign] = lambda path, start: Sign.NONE
     # (path, outputs) -> Graph, with no runtime.
@@ -47,8 +49,8 @@ class Format:
     needs_home: Part | None = None
     # True if loading a model runs its code.
     is_program: bool = False
-    # For models whose graph cannot be read: (path, the graph that it was built from) -> Sealed.
-    sealed: Part | None = None
+    # (Graph, feeds) -> the graph with every output's shape stated, and each output's type and shape if known.
+    stated: Part | None = None
     # Subclasses of model.editing.Editor, model.mixing.Mixer, boundary's Dialect and knowledge's Subject.
     editor: Part | None = None
     mixer: Part | None = None
@@ -62,6 +64,24 @@ class Format:
     rewrites: Part | None = None
     porting: Part | None = None
 
+    @property
+    def sealed(self) -> bool:
+        return self.load is None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Converter:
+    """A program that makes a runtime's own files of a model: `class Converter` in `remote/converter.py`."""
+
+    name: str
+    # The import name that shows it to be installed, and what the keys of its settings begin with.
+    module: str
+    prefix: str
+    # True if it runs only where one of those settings is given.
+    optional: bool = False
+    # True if its result holds for one set of input shapes.
+    for_shapes: bool = False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
@@ -73,6 +93,15 @@ class Runtime:
     modules: tuple[str, ...] = ()
     other_packages: tuple[str, ...] = ()
     default_device: str = "cpu"
+    # Its sealed formats by name, which are among `reads`, and what makes such a file of each trial.
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    converter: Converter | None = None
+    # True if it must be told the order of a model's inputs, and the types and shapes of its outputs.
+    needs_ends: bool = False
+    # Where the adapter runs here and needs only a shell on the device: (the reproducer's parts) -> `repro.sh`.
+    shell_script: Part | None = None
+    # The methods that trade digits for speed, each with the settings that turn it off.
+    fast_algorithms: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     # It lies under the user's environment.
     env: Mapping[str, str] = field(default_factory=dict)
     # It multiplies the time after which a trial counts as hung.

@@ -51,9 +51,11 @@ class Input:
 
 @dataclass(frozen=True)
 class Sealed:
-    """A model that can be run, and never read or cut. Its package has the names of the graph that it was built from."""
+    """A model that can be run, and never read or cut. It has the names of the `source` that it was built from."""
 
     contents: Package
+    inputs: Sequence[Input] = ()
+    source: Graph | None = None
 
     @property
     def outputs(self) -> Sequence[str]:

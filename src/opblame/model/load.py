@@ -14,7 +14,7 @@ from opblame.model.declarations import Format, Sign
 from opblame.model.graph import Graph, Input
 from opblame.model.model_file import check_model_file
 from opblame.model.package import Blob
-from opblame.model.plugins import format_named, formats
+from opblame.model.plugins import format_named, formats, runtimes
 from opblame.model.trial import Runner
 from opblame.model.values import Tensors
 
@@ -92,7 +92,14 @@ def format_of(path: Path) -> str:
 
 def load_model(model: str, outputs: Sequence[str], target: Worker, reference: Worker | None = None) -> Model:
     path, function = split_function(model)
-    loaded: Model = format_named(format_of(path)).load.get()(Source(path, function, outputs, target, reference))
+    format = format_named(name := format_of(path))
+    if format.load is None:
+        runtime = next(runtime for runtime, facts in runtimes().items() if name in facts.formats)
+        raise UsageError(
+            f"{path} is {format.title}, whose graph cannot be read. Give the ONNX model that it was built "
+            f"from instead, or compare the two: opblame diagnose {path} --original MODEL.onnx --target {runtime}"
+        )
+    loaded: Model = format.load.get()(Source(path, function, outputs, target, reference))
     return loaded
 
 

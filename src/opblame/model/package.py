@@ -51,3 +51,9 @@ class Package:
     outputs: Sequence[str]
     inputs: Mapping[str, str] = field(default_factory=dict)
     arguments: Mapping[str, Any] = field(default_factory=dict)
+
+
+def save_files(package: Package, folder: Path) -> None:
+    for name, parts in package.files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_parts(folder / name, parts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from functools import cache
 from pathlib import Path
 
 from opblame.model.declarations import Format, Runtime
@@ -16,14 +17,18 @@ def _folders(package: str) -> list[str]:
 
 
 def formats() -> dict[str, Format]:
-    return {name: format_named(name) for name in _folders(_FORMATS)}
+    own = {name: each for runtime in runtimes().values() for name, each in runtime.formats.items()}
+    return {name: format_named(name) for name in _folders(_FORMATS)} | own
 
 
 def runtimes() -> dict[str, Runtime]:
     return {name: runtime_named(name) for name in _folders(_RUNTIMES)}
 
 
+@cache
 def format_named(name: str) -> Format:
+    if name not in _folders(_FORMATS):
+        return formats()[name]
     declared: Format = importlib.import_module(f"{_FORMATS}.{name}").FORMAT
     return declared
 

@@ -52,7 +52,7 @@ class Outcome:
 
     `tensors` is the first run's result, by the graph's names. When later runs differ from it, `unlike_first` counts
     them and `variants` holds up to three whole results, the furthest from the first among them.
-    `precision` is what the runtime says it computes float32 in, by family ("contraction" or "all"): "tf32",
+    `precision` is what the runtime says it has float32 in, by family ("weights", "contraction" or "all"): "tf32",
     "float16" or "bfloat16". `seconds` is the fastest run, without loading. `details` is the adapter's own JSON.
     All of that is of the last step. `earlier` has the other steps' outcomes, where they were asked for.
     """
@@ -69,8 +69,9 @@ class Outcome:
     seconds: float = 0.0
     precision: Mapping[str, str] = field(default_factory=dict)
     placement: Placement | None = None
-    # Whether a refusal came while loading or while running.
-    stage: Literal["load", "run"] | None = None
+    # Whether a refusal came while converting, loading or running, and what a converter warned of.
+    stage: Literal["convert", "load", "run"] | None = None
+    warnings: Sequence[str] = ()
     # The outputs that changed between runs, and the shapes of those that came as sketches.
     unstable: Collection[str] = ()
     sketched_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -121,7 +122,7 @@ class Runner(Protocol):
 
         The same session is first called with each of `earlier`: once, or with `every_step` as `feeds` is.
         Outputs in `sketch` come back as sketches only. The worker keeps the outputs and held feeds named in `hold`
-        until the next trial, where `held` names the feeds to take from there; `feeds` then leaves them out.
+        until the next trial, where `held` names the feeds to take from there, which are not sent.
         `options` is JSON for the runtime's adapter. Raises OutOfTime, TargetError or UsageError.
         """
 

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from opblame import outdir
 from opblame.findings import Fix
+from opblame.model.package import Package, save_files
 from opblame.model.plugins import runtime_named
+from opblame.model.trial import Piece
 from opblame.remedies.choice import sentence
 from opblame.remedies.plan import Fixed, Plan, Task
 from opblame.remedies.verify import Verification
 from opblame.search.case import Case
+from opblame.targets.target import Target
 from opblame.text import listed
 
 _MOST_NAMES = 3
@@ -26,7 +31,7 @@ def names(tasks: Sequence[Task]) -> str:
 
 def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dropped: Sequence[str]) -> Fix:
     out, model, patch = case.request.out, None, None
-    evidence = list(verification.evidence)
+    evidence, converted = list(verification.evidence), tuple[str, ...]()
     if out is None:
         if fixed.rewritten:
             evidence.append("Nothing was written: give a folder for the results to get the file.")
@@ -34,8 +39,10 @@ def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dr
         path = outdir.claim(out, "patch.py")
         path.write_text(fixed.patch, encoding="utf-8")
         patch = path.name
-    elif fixed.rewritten:
-        model = fixed.graph.save(outdir.claim(out, "fixed")).name
+    elif fixed.rewritten or case.target.converts(fixed.graph.format):
+        stem = outdir.claim(out, "fixed")
+        model = fixed.graph.save(stem).name if fixed.rewritten else None
+        converted = save_converted(case.target.changed(fixed.settings), case.samples[0].with_graph(fixed.graph), stem)
     if model and case.request.outputs:
         evidence.append("The file ends at the tensors that --outputs names.")
     untouched = case.search.untouched
@@ -52,7 +59,20 @@ def deliver(case: Case, plan: Plan, fixed: Fixed, verification: Verification, dr
         latency_ms_before=untouched.seconds * 1000 if untouched.status == "ran" else None,
         latency_ms_after=None if verification.seconds is None else verification.seconds * 1000,
         output_error=verification.output_error,
+        converted=converted,
     )
+
+
+def save_converted(target: Target, piece: Piece, stem: Path) -> tuple[str, ...]:
+    """The very files that were verified, as the conversion is kept. None where the target has no converter."""
+    if not target.converts(piece.graph.format):
+        return ()
+    package = target.converted(target.package(piece.graph, [piece.feeds]))
+    if not isinstance(package, Package):
+        return ()
+    files = {stem.name + name.removeprefix("model"): parts for name, parts in package.files.items()}
+    save_files(replace(package, files=files), stem.parent)
+    return tuple(sorted({name.partition("/")[0] for name in files}))
 
 
 def code_for(

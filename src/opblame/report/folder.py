@@ -107,14 +107,14 @@ def _set_aside(report: Report, draft: Draft) -> Delivered:
 
 def _unwritten(report: Report, remark: str) -> Delivered:
     findings = tuple(replace(finding, reproducer=None) for finding in report.findings)
-    if report.fix and (report.fix.model or report.fix.patch):
+    if report.fix and (report.fix.model or report.fix.patch or report.fix.converted):
         report = replace(report, fix=None, next_step="Run it again for the fix, which was not kept.")
     return Delivered(replace(report, findings=findings), None, remark)
 
 
 def _files_of(report: Report) -> set[str]:
     paths = [finding.reproducer for finding in report.findings]
-    paths += [report.fix.model, report.fix.patch] if report.fix else []
+    paths += [report.fix.model, report.fix.patch, *report.fix.converted] if report.fix else []
     paths += [row["folder"] for row in report.details.get("targets", ())]
     return {path.partition("/")[0] for path in paths if path}
 
@@ -128,9 +128,12 @@ def _under(folder: str, report: Report) -> Report:
     details = dict(report.details)
     if "targets" in details:
         details["targets"] = [{**row, "folder": moved(row["folder"])} for row in details["targets"]]
+    if fix := report.fix:
+        converted = tuple(f"{folder}/{path}" for path in fix.converted)
+        fix = replace(fix, model=moved(fix.model), patch=moved(fix.patch), converted=converted)
     return replace(
         report,
         findings=tuple(replace(finding, reproducer=moved(finding.reproducer)) for finding in report.findings),
-        fix=report.fix and replace(report.fix, model=moved(report.fix.model), patch=moved(report.fix.patch)),
+        fix=fix,
         details=details,
     )

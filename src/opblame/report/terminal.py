@@ -142,9 +142,8 @@ def _fix(sheet: Sheet, fix: Fix, out: Path | None, most: int) -> None:
         "Fix     ", f"{state}. {printable(fix.summary)}", label_style="bold green" if fix.verified else "bold yellow"
     )
     under = " " * 8
-    for kind, name in (("model", fix.model), ("patch", fix.patch)):
-        if name:
-            sheet.add(under, f"{kind}: {Path(out or '', name)}", wrap=False)
+    for kind, name in wording.fix_files(fix):
+        sheet.add(under, f"{kind}: {Path(out or '', name)}", wrap=False)
     sheet.add(under, wording.fix_flags(fix), style="cyan", wrap=False)
     code = [line for piece in fix.code for line in piece.splitlines()]
     if len(code) > 4 * most:

@@ -80,6 +80,11 @@ def how_wrong(deviation: Deviation) -> str:
     return ", ".join(parts)
 
 
+def fix_files(fix: Fix) -> list[tuple[str, str]]:
+    files = [("model", fix.model), ("patch", fix.patch), *(("converted", path) for path in fix.converted)]
+    return [(kind, path) for kind, path in files if path]
+
+
 def fix_flags(fix: Fix) -> str:
     """The fix's settings, as they would be typed after `opblame diagnose`."""
     words = []

@@ -10,12 +10,21 @@ import numpy as np
 
 from opblame.model.graph import Node
 from opblame.model.learnt import Learnt
+from opblame.model.plugins import runtime_named
 from opblame.model.trial import Piece
 from opblame.model.values import spell
 from opblame.reproducer.manifest import Manifest
 from opblame.text import printable
 
 _MOST_NODES, _LONGEST_OUTPUT = 20, 1500
+_BY_PYTHON = (
+    "Run `python repro.py` in this folder. It needs only numpy and the runtime.",
+    "The values in `expected` of `data.npz`, each to within `allowed`, which covers rounding.",
+)
+_BY_SHELL = (
+    "Run `sh repro.sh`, or `python repro.py` where the converter fails. The command is at the top of the script.",
+    "The first number on each line of `expected.txt`, to within the second, which covers rounding.",
+)
 
 
 def bug_report(
@@ -34,11 +43,7 @@ def bug_report(
         facts.append(f"In the full model, the result is that of {learnt.equals}.")
     if learnt.right_on:
         facts.append(f"{learnt.right_on} gets it right.")
-    expected = (
-        "The values in `expected` of `data.npz`, each to within `allowed`, which covers rounding."
-        if manifest.symptom == "differs"
-        else "The model loads and runs."
-    )
+    steps, expected = _BY_SHELL if runtime_named(manifest.runtime).shell_script else _BY_PYTHON
     nodes = [_node(node, piece) for node in piece.graph.nodes[:_MOST_NODES]]
     held = " and ".join(manifest.holds)
     sections = [
@@ -46,11 +51,10 @@ def bug_report(
         "## Environment",
         _block(f"{key}: {value}" for key, value in setup.items() if value != "{}"),
         "## Steps",
-        "Run `python repro.py` in this folder. It needs only numpy and the runtime."
-        + (f" It was run with {', '.join(unset)} set for that machine." if unset else ""),
+        steps + (f" It was run with {', '.join(unset)} set for that machine." if unset else ""),
         _block([*nodes, "..."] if len(piece.graph.nodes) > _MOST_NODES else nodes),
         "## Expected",
-        expected,
+        expected if manifest.symptom == "differs" else "The model loads and runs.",
         "## Actual",
         _block(output[-_LONGEST_OUTPUT:].strip().splitlines()),
         " ".join(facts),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from opblame.reproducer.bug_report import bug_report
 from opblame.reproducer.loader import Loader, through_adapter
 from opblame.reproducer.manifest import Manifest
 from opblame.reproducer.script import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, script, telling_words
+from opblame.reproducer.shell import STARTER, Expectation
 from opblame.reproducer.tolerance import Tolerance, tolerance_for
 from opblame.search.recheck import Recheck
 from opblame.search.symptom import Symptom
@@ -42,10 +43,9 @@ def write_reproducer(
 ) -> Manifest | str:
     """Where the target does not reproduce the fault from these files, a clause that says what it did."""
     piece, symptom = specimen.piece, specimen.symptom
-    own = runtime_named(target.runtime).script
-    loader = (own.get() if own else through_adapter)(piece, target, folder)
+    facts, in_converter = runtime_named(target.runtime), symptom.outcome.stage == "convert"
     tolerance = tolerance_for(symptom.comparison) if symptom.comparison else None
-    env = {**runtime_named(target.runtime).env, **target.env}
+    env = {**facts.env, **target.env}
     manifest = Manifest(
         runtime=target.runtime,
         release=target.version,
@@ -56,13 +56,23 @@ def write_reproducer(
         symptom="differs" if tolerance else symptom.outcome.status,
         cause=finding.cause,
         ops=[node.op for node in piece.graph.nodes],
-        holds=[*specimen.holds, "code or weights"] if loader.private else list(specimen.holds),
+        holds=list(specimen.holds),
     )
-    _save_data(folder, piece, tolerance)
-    (folder / "repro.py").write_text(_script(loader, manifest, specimen, tolerance, recheck), "utf-8")
+    if by_shell := None if in_converter else facts.shell_script:
+        package = target.converted(target.package(piece.graph, piece.steps))
+        by_shell.get()(folder, package, _expectation(specimen, manifest, tolerance))
+        (folder / "repro.py").write_text(STARTER, "utf-8")
+    else:
+        loader = (facts.script.get() if facts.script else through_adapter)(piece, target, folder)
+        manifest = replace(manifest, holds=[*manifest.holds, "code or weights"]) if loader.private else manifest
+        _save_data(folder, piece, tolerance)
+        (folder / "repro.py").write_text(_script(loader, manifest, specimen, tolerance, recheck), "utf-8")
+    operation: dict[str, Any] = {"operation": "script", "entry": "repro.py", "converter": in_converter}
+    if by_shell:
+        operation = {"operation": "shell", "entry": "repro.sh"}
     files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     for _ in range(specimen.confirmations):
-        output = target.call("script", files, entry="repro.py")["output"]
+        output = target.call(files=files, **operation)["output"]
         if output.strip().splitlines()[-1:] != [REPRODUCED]:
             return _what_it_did(output)
     manifest.write(folder)
@@ -70,6 +80,20 @@ def write_reproducer(
     told = bug_report(finding.summary, recheck.fault.learnt, piece, manifest, target.fingerprint, unset, output)
     (folder / "README.md").write_text(told, "utf-8")
     return manifest
+
+
+def _expectation(specimen: Specimen, manifest: Manifest, tolerance: Tolerance | None) -> Expectation:
+    comparison = specimen.symptom.comparison
+    return Expectation(
+        feeds={name: _plain(value) for name, value in specimen.piece.feeds.items()},
+        settings=manifest.settings,
+        env=manifest.env,
+        symptom=manifest.symptom,
+        seconds=_SECONDS_OF_A_HANG if manifest.symptom == "hung" else _SECONDS,
+        tolerance=tolerance,
+        output=specimen.output,
+        dtype=np.asarray(comparison.actual if comparison else 0).dtype,
+    )
 
 
 def _what_it_did(output: str) -> str:

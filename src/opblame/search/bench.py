@@ -61,7 +61,7 @@ class Bench:
     ) -> Outcome:
         outcome = (on or self.target).run(
             piece.graph,
-            {name: array for name, array in piece.feeds.items() if name not in held},
+            piece.feeds,
             earlier=piece.earlier,
             every_step=every_step,
             runs=runs or self.runs,

@@ -32,7 +32,7 @@ def infer_precision(bench: Bench, fault: Fault, *, widespread: bool) -> bool:
         bench.replay.arithmetic = before.lowering({family: precision})
         if bench.judge(fault.piece, fault.symptom.outcome) is None:
             shown = (
-                _is_noise(comparison) if family == "accumulation" else _ignores_low_bits(bench, fault.piece, precision)
+                is_noise(comparison) if family == "accumulation" else _ignores_low_bits(bench, fault.piece, precision)
             )
             if shown:
                 return True
@@ -62,7 +62,7 @@ def _nudged(array: Array, precision: str, nudge: float) -> Array:
     return np.asarray(np.ldexp(mantissa.astype(narrow).astype(np.float32), exponent) * np.float32(1 + nudge))
 
 
-def _is_noise(comparison: Comparison) -> bool:
+def is_noise(comparison: Comparison) -> bool:
     """Spread over the tensor, centred on zero and unrelated to the values, as rounding is and a fault seldom is."""
     true = comparison.expected.wide.ravel()
     error = np.ravel(comparison.actual).astype(np.float64) - true

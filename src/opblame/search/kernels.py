@@ -7,6 +7,7 @@ from opblame.model.values import is_finite
 from opblame.search.bench import Bench, is_unstable
 from opblame.search.effective_precision import infer_precision
 from opblame.search.exposure import Exposure, Suspect, expose, without_wrong_copies
+from opblame.search.fast_algorithms import excused_as_fast
 from opblame.search.symptom import Fault, Symptom
 
 
@@ -21,6 +22,9 @@ def find_kernel_faults(bench: Bench, truth: Truth) -> tuple[list[Fault], Exposur
                 del exposure.suspects[suspect.node]
         elif infer_precision(bench, fault, widespread=len(exposure.suspects) > max(2, len(exposure.budgets) / 4)):
             return find_kernel_faults(bench, truth)
+        elif excused_as_fast(bench, fault):
+            del exposure.suspects[suspect.node]
+            exposure.budgets[suspect.node] = 1.0
         else:
             faults.append(fault)
     for fault in faults:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from opblame.clock import Clock
 from opblame.errors import TargetError
@@ -18,7 +18,7 @@ from opblame.targets import failures, replies
 from opblame.targets.link import Link
 from opblame.targets.patience import Patience
 from opblame.targets.transport import Place
-from opblame.targets.uploads import Files, Uploads
+from opblame.targets.uploads import Files, Uploads, size_of
 
 _IMPORT_SECONDS = 900.0
 
@@ -41,11 +41,18 @@ class _Child:
 
 class Connection:
     def __init__(
-        self, runtime: str, device: str, place: Place, env: Mapping[str, str], clock: Clock, cache: str | None
+        self,
+        runtime: str,
+        device: str,
+        place: Place,
+        env: Mapping[str, str],
+        clock: Clock,
+        cache: str | None = None,
+        part: Literal["adapter", "converter"] = "adapter",
     ) -> None:
         facts = runtime_named(runtime)
         self.trials, self.seconds = 0, 0.0
-        self._runtime, self._device, self._place = runtime, device, place
+        self._runtime, self._part, self._device, self._place = runtime, part, device, place
         self._patience = Patience(clock, facts.patience)
         self._uploads = Uploads(self._command, cache)
         self._hello: dict[str, Any] = {}
@@ -91,8 +98,8 @@ class Connection:
 
     def _start(self, env: Mapping[str, str]) -> Identity:
         self._child = None
-        command = {"do": "start", "runtime": self._runtime, "device": self._device, "env": dict(env)}
-        closing, answer = self._exchange(command | {"seconds": _IMPORT_SECONDS})
+        command = {"do": "start", "runtime": self._runtime, "part": self._part, "device": self._device}
+        closing, answer = self._exchange({**command, "env": dict(env), "seconds": _IMPORT_SECONDS})
         if answer is None:
             ended = self._ending(closing, _IMPORT_SECONDS)
             cause = "This build needs instructions that the processor lacks. " if ended.signal == "SIGILL" else ""
@@ -164,6 +171,15 @@ class Connection:
             return again[0] | {"details": details}, again[1]
         ended = self._ending(closing, limit)
         return dataclasses.replace(ended, log=log + ended.log)
+
+    def value(self, doing: str, request: Mapping[str, Any], env: Mapping[str, str], files: Files | None = None) -> Any:
+        """The answer to a request that is no trial. `doing` begins with who does it, and has {} for how that ended."""
+        answer = self.ask(request, env, files, size_of(files or {}))
+        if isinstance(answer, Outcome):
+            raise failures.CallFailed(
+                f"{doing.replace('{}', answer.status)}: {answer.message}.{failures.quoted(answer.log)}"
+            )
+        return answer[0].get("value")
 
     def script(self, files: Files, entry: str, argv: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
         self._identity.result()

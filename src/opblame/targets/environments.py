@@ -84,7 +84,10 @@ def _build(home: Path, spec: Spec, recipe: Recipe, clock: Clock) -> None:
     for base in _interpreters(recipe.pythons, clock):
         shutil.rmtree(home, ignore_errors=True)
         try:
-            _install(home, base, recipe, f"{recipe.package}=={spec.version}", clock)
+            numbers = (*spec.version.release, 0)[:3]
+            is_short = len(spec.version.release) < recipe.parts
+            release = "{}.{}.{}.*".format(*numbers) if is_short else spec.version
+            _install(home, base, recipe, f"{recipe.package}=={release}", clock)
             found = _run([home / "bin" / "python", "-I", "-c", _VERSION_OF, recipe.package], clock)
             if not is_release(found, spec.version):
                 raise _StepFailed(f"the installer gave {found} instead")

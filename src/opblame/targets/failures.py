@@ -61,7 +61,7 @@ def not_launched(place: Place, program: str, error: OSError) -> TargetError:
     return TargetError(f"'{program}' cannot be run: {error.strerror}. {remedy}.")
 
 
-def not_started(place: Place, status: int | None, said: str) -> TargetError:
+def not_started(place: Place, status: int | None, said: str, needs: str = "Python 2.7 or 3.5+") -> TargetError:
     """For a command that ended before the worker's greeting."""
     if NO_PYTHON in said:
         what = f"at '{place.python}'" if place.python else "(tried python3, python and python2)"
@@ -83,7 +83,7 @@ def not_started(place: Place, status: int | None, said: str) -> TargetError:
         )
     return TargetError(
         f"No worker started on {place.name} (exit status {status}). "
-        f"Check that `{_shell(place)}` gives a shell, with Python 2.7 or 3.5+.{quoted(said)}"
+        f"Check that `{_shell(place)}` gives a shell, with {needs}.{quoted(said)}"
     )
 
 

@@ -3,7 +3,19 @@
 from collections.abc import Mapping
 
 ORDER = (
-    *("runtime", "runtime_build", "device", "python", "numpy", "os", "kernel", "architecture", "cpu", "cpu_features"),
+    *(
+        "runtime",
+        "runtime_build",
+        "converter",
+        "device",
+        "python",
+        "numpy",
+        "os",
+        "kernel",
+        "architecture",
+        "cpu",
+        "cpu_features",
+    ),
     *("board", "gpu", "compute_capability", "cuda", "cuda_driver", "cudnn", "l4t", "jetpack"),
 )
 ABSENT = "-"

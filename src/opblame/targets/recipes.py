@@ -16,6 +16,7 @@ class Recipe:
     """How to install one release. `pythons` are such as "3.11", the best first; `beside` is installed with it.
 
     `installer` is "pip" where pip's configuration may lead to a better build than uv would find.
+    `parts` is how many numbers a release has, where more follow the three that the runtime reports.
     """
 
     package: str
@@ -23,6 +24,7 @@ class Recipe:
     beside: Sequence[str] = ("numpy",)
     no_deps: bool = False
     installer: str = "uv"
+    parts: int = 0
 
 
 def pythons(oldest: int, newest: int) -> list[str]:

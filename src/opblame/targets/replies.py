@@ -9,7 +9,7 @@ import numpy as np
 
 from opblame.errors import TargetError
 from opblame.model.trial import Outcome, Placement
-from opblame.targets.failures import printable
+from opblame.targets.failures import printable, quoted
 from opblame.worker.sketch import LENGTH
 
 T = TypeVar("T")
@@ -49,8 +49,12 @@ def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outco
     told |= {"notes": list(map(str, field(details, "notes", list))), "log": log, "details": details}
     if not isinstance(status, str):
         raise malformed("no status")
+    message = printable(field(reply, "message", str))
+    if status == "crashed":
+        return Outcome(status="crashed", message=message, signal=printable(field(reply, "signal", str)), **told)
     if status in ("refused", "built"):
-        message = printable(field(reply, "message", str))
+        if details.get("see_log"):
+            message = " ".join([message, *quoted(log, 2).split()])
         told["stage"] = "run" if details.get("stage") == "run" else "load"
         return Outcome(status="built" if status == "built" else "refused", message=message, **told)
     tensors, sketches, variants = (

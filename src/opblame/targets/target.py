@@ -2,67 +2,28 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
-from opblame.clock import Clock
 from opblame.errors import TargetError, UsageError
 from opblame.findings import Cost
 from opblame.model.graph import Graph, Sealed
+from opblame.model.package import Package
 from opblame.model.plugins import runtime_named, runtimes
 from opblame.model.trial import Outcome
 from opblame.model.values import Array, Tensors
 from opblame.targets import failures, fingerprint, replies
-from opblame.targets.connection import Connection, Identity
-from opblame.targets.logins import Login
-from opblame.targets.spec import Spec, is_release
-from opblame.targets.transport import Place, checked_env
+from opblame.targets.berth import Berth
+from opblame.targets.connection import Identity
+from opblame.targets.conversions import Conversions, as_converted
+from opblame.targets.ends import shapes_of, with_ends
+from opblame.targets.spec import is_release
+from opblame.targets.transport import checked_env
 from opblame.targets.uploads import Files, size_of
-
-# These are read when a process starts, so a fork cannot change them.
-_READ_AT_START = ("LD_", "DYLD_", "PYTHON", "MALLOC_", "GLIBC_")
-
-
-@dataclass
-class Berth:
-    """What a target shares with its `changed` siblings."""
-
-    spec: Spec
-    place: Place
-    clock: Clock
-    env: Mapping[str, str]
-    cache: str | None = None
-    login: Login | None = None
-    connections: dict[frozenset[tuple[str, str]], Connection] = field(default_factory=dict)
-    closed: bool = False
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def connection(self, env: Mapping[str, str]) -> Connection:
-        key = frozenset(item for item in env.items() if item[0].startswith(_READ_AT_START))
-        with self._lock:
-            if key not in self.connections:
-                if self.closed:
-                    raise TargetError(f"The connection to the worker on {self.place.name} is closed.")
-                device = self.spec.device or runtime_named(self.spec.runtime).default_device
-                first = {**self.env, **dict(key)}
-                self.connections[key] = Connection(self.spec.runtime, device, self.place, first, self.clock, self.cache)
-                self.connections[key].open(first)
-            return self.connections[key]
-
-    def close(self) -> None:
-        with self._lock:
-            self.closed, login, self.login = True, self.login, None
-        try:
-            for connection in self.connections.values():
-                connection.link.close()
-        finally:
-            if login:
-                login.leave()
 
 
 class Target:
@@ -71,7 +32,10 @@ class Target:
     def __init__(self, berth: Berth, settings: Mapping[str, Any], env: Mapping[str, str]) -> None:
         self._berth, self._given = berth, dict(settings)
         self._env = checked_env(env)
-        self._connection = berth.connection(self._env)
+        # Behind a shell, the environment is the program's, and the worker here has none of it.
+        self._worker_env = {} if berth.shell else self._env
+        self._connection = berth.connection(self._worker_env)
+        self._converts_in = berth
 
     def __enter__(self) -> Self:
         return self
@@ -120,12 +84,19 @@ class Target:
     @property
     def label(self) -> str:
         where = f" on {self._berth.place.name}" if self._berth.place.ssh else ""
-        return f"{self.runtime} {self.version} ({self.device}){where}"
+        return f"{self._release} ({self.device}){where}"
+
+    @property
+    def _release(self) -> str:
+        return f"{self.runtime} {self.version}".strip()
 
     @property
     def fingerprint(self) -> Mapping[str, str]:
-        own = {"runtime": f"{self.runtime} {self.version}", "device": self.device}
-        return fingerprint.completed({**self._identity.fingerprint, **own})
+        own = {"runtime": self._release, "device": self.device}
+        if self._berth.conversions is not None:
+            own["converter"] = self._berth.conversions.label
+        machine = self._berth.shell.facts if self._berth.shell else self._identity.fingerprint
+        return fingerprint.completed({**machine, **own})
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -134,9 +105,41 @@ class Target:
     @cached_property
     def _settings(self) -> dict[str, Any]:
         _ = self._identity  # Another release than the one named explains more than its unknown setting does.
-        return (
-            dict(self._value("checking its settings", {"do": "check", "settings": self._given})) if self._given else {}
-        )
+        own, converters = self._split(self._given)
+        typed = dict(self._value("checking its settings", {"do": "check", "settings": own})) if own else {}
+        return typed | (self._conversions.checked(converters) if converters else {})
+
+    def _split(self, settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The runtime's own, and its converter's."""
+        converter = runtime_named(self.runtime).converter
+        theirs = {key: value for key, value in settings.items() if converter and key.startswith(converter.prefix)}
+        return {key: value for key, value in settings.items() if key not in theirs}, theirs
+
+    @property
+    def _conversions(self) -> Conversions:
+        return self._converts_in.converter(self.version)
+
+    def converts(self, format: str) -> bool:
+        facts = runtime_named(self.runtime)
+        if facts.converter is None or format in facts.formats:
+            return False
+        return not facts.converter.optional or bool(self._split(self._given)[1])
+
+    def converted(self, package: Package) -> Package | Outcome:
+        """What the runtime is to load, or how the converter failed."""
+        if not self.converts(package.format):
+            return package
+        return self._conversions.convert(package, self._split(self.settings)[1])
+
+    def with_converter_of(self, other: Target) -> Target:
+        _ = other._conversions
+        mixed = self.changed({})
+        mixed._converts_in = other._berth
+        return mixed
+
+    def package(self, graph: Graph | Sealed, steps: Sequence[Tensors]) -> Package:
+        """The model as this runtime, or its converter, is given it."""
+        return with_ends(graph, steps) if runtime_named(self.runtime).needs_ends else graph.package()
 
     @property
     def cost(self) -> Cost:
@@ -162,6 +165,8 @@ class Target:
                 f"{self.runtime} runs {' and '.join(self.formats)} models, and this one is {format}. "
                 f"{remedy} the model that you deploy on {self.runtime}."
             )
+        if self.converts(format):
+            _ = self._conversions.label
 
     def run(
         self,
@@ -178,51 +183,62 @@ class Target:
         options: Mapping[str, Any] | None = None,
     ) -> Outcome:
         self._berth.clock.check()
-        package = graph.package()
-        self.require_format(package.format)
+        converter = runtime_named(self.runtime).converter
+        if converter and converter.for_shapes and any(shapes_of(step) != shapes_of(feeds) for step in earlier):
+            # Other shapes are another file, and so another session.
+            alone = partial(self.run, graph, runs=runs, spare_seconds=spare_seconds, options=options)
+            before = [alone(step) for step in earlier if every_step]
+            failed = next((outcome for outcome in before if outcome.status != "ran"), None)
+            return failed or replace(alone(feeds, sketch=sketch, hold=hold, held=held), earlier=before)
+        given = self.package(graph, [*earlier, feeds])
+        self.require_format(given.format)
+        if isinstance(package := self.converted(given), Outcome):
+            return package
+        unheld = {name: value for name, value in feeds.items() if name not in held}
         request = {
             "do": "trial",
-            "settings": self.settings,
+            "settings": self._split(self.settings)[0],
             "format": package.format,
             "entry": package.entry,
             "arguments": package.arguments,
             "inputs": package.inputs,
             "outputs": list(package.outputs),
             "names": list(graph.outputs),
-            "steps": [{name: _travelling(value) for name, value in step.items()} for step in (*earlier, feeds)],
+            "steps": [{name: _travelling(value) for name, value in step.items()} for step in (*earlier, unheld)],
             "every_step": every_step,
             "runs": runs,
             "spare_seconds": min(spare_seconds, self._berth.clock.left / 2),
             "sketch": list(sketch),
             "hold": list(hold),
             "held": list(held),
-            "options": options or {},
+            "options": {**(options or {}), **self._board},
         }
-        answer = self._connection.ask(request, self._env, package.files, size_of(package.files))
+        answer = self._connection.ask(request, self._worker_env, package.files, size_of(package.files))
         outcome = answer if isinstance(answer, Outcome) else replies.outcome(*answer, graph.outputs)
         if outcome.status == "refused" and self.device != "cpu" and failures.is_lack_of_memory(outcome.message):
             raise failures.short_of_memory(self.label, outcome.message)
-        return outcome
+        return outcome if package is given else as_converted(outcome, package)
+
+    @property
+    def _board(self) -> dict[str, Any]:
+        return {"board": {**self._berth.shell.address, "env": self._env}} if self._berth.shell else {}
 
     def call(self, operation: str, files: Files | None = None, **arguments: Any) -> Any:
         """Runs the adapter's `do_<operation>` beside `files`. Raises CallFailed if the runtime refuses or crashes.
 
         Every runtime has "script", with `entry` and optionally `argv`. It runs that file in a fresh process of the
-        target's Python and environment, and returns {"exit", "signal", "hung", "output"}.
+        target's Python and environment, and returns {"exit", "signal", "hung", "output"}. With `converter`, the Python
+        is the converter's.
         """
         if operation == "script":
-            env = {**runtime_named(self.runtime).env, **self._env}
-            return self._connection.script(files or {}, arguments["entry"], arguments.get("argv", ()), env)
-        request = {"do": "call", "operation": operation, "arguments": arguments, "settings": self.settings}
-        return self._value(f"the step '{operation}'", request, files or {})
+            connection = self._conversions.connection if arguments.get("converter") else self._connection
+            env = {**runtime_named(self.runtime).env, **self._worker_env}
+            return connection.script(files or {}, arguments["entry"], arguments.get("argv", ()), env)
+        request = {"do": "call", "operation": operation, "arguments": arguments | self._board}
+        return self._value(f"the step '{operation}'", request | {"settings": self.settings}, files or {})
 
     def _value(self, doing: str, request: Mapping[str, Any], files: Files | None = None) -> Any:
-        answer = self._connection.ask(request, self._env, files, size_of(files or {}))
-        if isinstance(answer, Outcome):
-            raise failures.CallFailed(
-                f"{self.label} {answer.status} in {doing}: {answer.message}.{failures.quoted(answer.log)}"
-            )
-        return answer[0].get("value")
+        return self._connection.value(f"{self.label} {{}} in {doing}", request, self._worker_env, files)
 
 
 def _travelling(value: Any) -> Any:

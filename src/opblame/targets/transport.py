@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,14 @@ _FINDER = (
     "else i.import_module('pkgutil').find_loader;"
     "sys.exit(not(f('numpy') and any(map(f,sys.argv[1:]))))"
 )
+
+
+def _say(text: str) -> str:
+    """With quotes in the middle, so that an echo of the script is not taken for its output."""
+    return "echo " + text.replace(":", "'':") + " >&2"
+
+
+NOT_ON_A_TERMINAL = f"if [ -t 0 ]; then {_say(IS_TERMINAL)}; exit 1; fi"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,9 +63,16 @@ class Place:
         if self.is_local:
             python = os.path.expanduser(self.python or sys.executable)
             return Launch(command=[python, "-c", RECEIVER], env={**os.environ, **env})
-        # The far command is the one word `sh`, and the rest goes to its standard input. So it does not matter which
-        # login shell the user has, nor whether the prefix splits its arguments again, as ssh and adb do.
-        return Launch(command=[*self._prefix(), "sh"], script=self._script(env, modules).encode())
+        return Launch(command=self.shell, script=self._script(env, modules).encode())
+
+    @property
+    def shell(self) -> list[str]:
+        """The far command is the one word `sh`, and the rest goes to its standard input.
+
+        So it does not matter which login shell the user has, nor whether the prefix splits its arguments again, as ssh
+        and adb do.
+        """
+        return ["sh"] if self.is_local else [*self._prefix(), "sh"]
 
     def _prefix(self) -> list[str]:
         if self.ssh is not None and self.via is not None:
@@ -71,7 +87,7 @@ class Place:
         return ["ssh", *options, *self.ssh_options, "-T", *(f"-o{option}" for option in ours), "--", destination]
 
     def _script(self, env: Mapping[str, str], modules: Sequence[str]) -> str:
-        steps = [f"if [ -t 0 ]; then {_say(IS_TERMINAL)}; exit 1; fi"]
+        steps = [NOT_ON_A_TERMINAL]
         steps += [f"export {key}={shlex.quote(value)}" for key, value in env.items()]
         if self.python:
             home, rest = ('"$HOME"/', self.python[2:]) if self.python.startswith("~/") else ("", self.python)
@@ -89,6 +105,12 @@ class Place:
         return "{ " + "\n".join(steps) + "; }\n"
 
 
+def has_module(python: str, module: str) -> bool:
+    """Whether that Python of this machine has it, and numpy."""
+    command = [os.path.expanduser(python), "-B", "-c", _FINDER, module]
+    return not subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode
+
+
 def portable(env: Mapping[str, str]) -> dict[str, str]:
     """Without the variables that belong to one machine, or to nobody else's eyes."""
     private = r"^(DY)?LD_|^PYTHON|^OPBLAME_|PATH$|HOME$|TOKEN|SECRET|PASSW|CREDENTIAL|_KEY|PROXY"
@@ -100,11 +122,6 @@ def checked_env(env: Mapping[str, object]) -> dict[str, str]:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) or "\0" in str(value):
             raise UsageError(f"'{key}' cannot be set as an environment variable. Write --env NAME=VALUE.")
     return {key: str(value) for key, value in env.items()}
-
-
-def _say(text: str) -> str:
-    """With quotes in the middle, so that an echo of the script is not taken for its output."""
-    return "echo " + text.replace(":", "'':") + " >&2"
 
 
 def _words(flag: str, text: str) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from opblame.boundary.export.check import check_export
 from opblame.boundary.export.samples import load_export_samples
@@ -14,9 +15,9 @@ from opblame.dossier import Dossier
 from opblame.errors import UsageError
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Truth
-from opblame.model.declarations import Part
 from opblame.model.load import Model, format_of, load_model, split_function
 from opblame.model.plugins import format_named
+from opblame.model.sealed import as_told_by, built_from
 from opblame.model.trial import Outcome, Piece
 from opblame.samples.load import Sample, load_samples
 from opblame.search import placement
@@ -26,7 +27,7 @@ from opblame.search.examine import examine
 from opblame.search.first_look import searches
 from opblame.search.original import Original, SameFormat
 from opblame.search.outputs import measured_error
-from opblame.search.sealed import Ruling, judge_engine, judge_quantized
+from opblame.search.sealed import Ruling, judge_built, judge_by_reference, judge_quantized
 from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
 from opblame.targets.target import Target
@@ -43,7 +44,9 @@ def locate(dossier: Dossier, stack: ExitStack) -> Case | Ruling:
     target = dossier.target = stack.enter_context(connect(request.target, clock, request.progress))
     reference = stack.enter_context(connect(request.reference, clock, request.progress)) if request.reference else None
     if sealed and request.original:
-        return _Locating(dossier, stack, target, reference).built(request.original, sealed)
+        return _Locating(dossier, stack, target, reference).built(request.original)
+    if sealed and reference is not None:
+        return _Locating(dossier, stack, target, reference).by_outputs(reference)
     if exported_from := original_format(request):
         if reference is not None and exported_from in reference.formats:  # it runs the original, and not the model
             return _Locating(dossier, stack, target, None).exported(home=reference)
@@ -80,15 +83,28 @@ class _Locating:
         checked = check_export(self.dossier, self.stack, model, samples, bench.replay, home)
         return checked if isinstance(checked, Ruling) else self._search(bench, samples, pieces, checked)
 
-    def built(self, source: str, sealed: Part) -> Case | Ruling:
+    def built(self, source: str) -> Case | Ruling:
         """A model that cannot be cut is judged by its outputs. If a fresh build is no better, that is searched."""
         request = self.dossier.request
         if isinstance(model := self._load(source), Ruling):
             return model
         samples = load_samples(request.inputs, model.inputs, model.first_reader)
         bench, pieces = self._prepare(model, samples)
-        engine = sealed.get()(split_function(request.model)[0], pieces[0].graph)
-        return judge_engine(bench, engine, pieces) or self._search(bench, samples, pieces, None)
+        built = built_from(Path(request.model), pieces[0].graph)
+        return judge_built(bench, built, pieces) or self._search(bench, samples, pieces, None)
+
+    def by_outputs(self, reference: Target) -> Ruling:
+        """A model that cannot be cut, with no original."""
+        dossier, path = self.dossier, Path(self.dossier.request.model)
+        for side in (self.target, reference):
+            side.require_format(format_of(path))
+        built = as_told_by(path, reference)
+        samples = load_samples(dossier.request.inputs, built.inputs)
+        dossier.introduce(self.target, reference)
+        dossier.notes += dict.fromkeys(note for sample in samples for note in sample.notes)
+        dossier.samples = len(samples)
+        feeds = [sample.feeds for sample in samples]
+        return judge_by_reference(self.target, reference, built, feeds, dossier.request.allow)
 
     def _load(self, path: str) -> Model | Ruling:
         model = load_model(path, self.dossier.request.outputs, self.target, self.reference)

@@ -4,12 +4,20 @@ from __future__ import absolute_import, division
 
 import contextlib
 import difflib
+import signal
 
 from .hints import Any  # noqa: F401
 
 
 class Refused(Exception):
-    """The runtime would not load or run this model. Any other exception is taken for a fault of opblame's."""
+    """The runtime would not load or run this model. Any other exception is taken for a fault of opblame's.
+
+    An optional second argument is the details. With {"see_log": True}, the reason is what the runtime printed last.
+    """
+
+
+class Crashed(Exception):
+    """A program that the adapter started was killed. The arguments are a message and the signal's name."""
 
 
 class Built(Exception):
@@ -32,13 +40,19 @@ def describe(error):
         return repr(error)
 
 
+def signal_name(number):
+    # type: (int) -> str
+    names = [name for name in dir(signal) if name.startswith("SIG") and "_" not in name]
+    return next((name for name in sorted(names) if getattr(signal, name) == number), "signal %d" % number)
+
+
 @contextlib.contextmanager
 def refusals():
     # type: () -> Any
     """Goes around calls into the runtime, and nothing else."""
     try:
         yield
-    except (Refused, Built, BadUsage, Unavailable):
+    except (Refused, Crashed, Built, BadUsage, Unavailable):
         raise
     except Exception as error:
         raise Refused(describe(error))

@@ -39,14 +39,15 @@ def flush():
     machine.call_libc("fflush", None)
 
 
-def _start(runtime, device, replies):
-    # type: (str, str, Any) -> Any
-    """The adapter, or None. Either way the host has been told."""
+def _start(runtime, part, device, replies):
+    # type: (str, str, str, Any) -> Any
+    """The adapter, or None. Either way the host has been told. `part` is "adapter" or "converter"."""
     importing, adapter = "numpy", None
     try:
         importlib.import_module("numpy")
         importing = runtime
-        adapter = importlib.import_module("%s.runtimes.%s.remote.adapter" % (_PACKAGE, runtime)).Runtime(device)
+        module = importlib.import_module("%s.runtimes.%s.remote.%s" % (_PACKAGE, runtime, part))
+        adapter = (module.Runtime if part == "adapter" else module.Converter)(device)
         fingerprint = machine.fingerprint(with_gpu=adapter.device.lower() != "cpu")
         fingerprint.update(adapter.fingerprint())
         reply = {
@@ -66,9 +67,9 @@ def _start(runtime, device, replies):
     return adapter
 
 
-def serve(runtime, device, store, requests, replies):
-    # type: (str, str, Any, Any, Any) -> None
-    adapter = _start(runtime, device, replies)
+def serve(command, store, requests, replies):
+    # type: (dict[str, Any], Any, Any, Any) -> None
+    adapter = _start(command["runtime"], command["part"], command["device"], replies)
     if adapter is None:
         return
     # These need numpy, whose absence has a message of its own above.

@@ -12,6 +12,7 @@ import time
 import traceback
 
 from . import machine, wire
+from .adapter import signal_name
 from .child import flush
 from .hints import Any  # noqa: F401
 
@@ -107,7 +108,7 @@ class Process(object):
         if killed:
             return {"log": log, "hung": True}
         if os.WIFSIGNALED(status):
-            return {"log": log, "signal": _signal_name(os.WTERMSIG(status))}
+            return {"log": log, "signal": signal_name(os.WTERMSIG(status))}
         return {"log": log, "exit": os.WEXITSTATUS(status)}
 
 
@@ -124,9 +125,3 @@ def _become_child(env, log):
     os.close(log)
     os.environ.update(env)
     sys.modules["tempfile"].tempdir = None  # type: ignore[attr-defined]
-
-
-def _signal_name(number):
-    # type: (int) -> str
-    names = [name for name in dir(signal) if name.startswith("SIG") and "_" not in name]
-    return next((name for name in sorted(names) if getattr(signal, name) == number), "signal %d" % number)

@@ -59,7 +59,7 @@ class Supervisor(object):
 
     def do_start(self, command, sizes):
         # type: (Any, list[int]) -> dict[str, Any]
-        self._fork(lambda *pipes: child.serve(command["runtime"], command["device"], self.store, *pipes), command)
+        self._fork(lambda *pipes: child.serve(command, self.store, *pipes), command)
         return self._relay_reply(command["seconds"])
 
     def do_script(self, command, sizes):

@@ -9,7 +9,7 @@ import os
 import numpy as np
 
 from . import markers, packing
-from .adapter import Built, Model, Refused
+from .adapter import Built, Crashed, Model, Refused
 from .hints import Any  # noqa: F401
 from .repeats import Repeats, copied
 from .sketch import Sketched, sketch
@@ -96,6 +96,8 @@ def run_trial(adapter, request, folder, held, heartbeat):
                 else:
                     caller.call(step, 1, 0.0)
             repeats = caller.call(tensors, request["runs"], request["spare_seconds"])
+    except Crashed as error:
+        reply = {"status": "crashed", "message": error.args[0], "signal": error.args[1]}  # type: dict[str, Any]
     except (Refused, Built) as error:
         details = dict(error.args[1]) if error.args[1:] else {}
         details["stage"] = "load" if caller.session is None else "run"

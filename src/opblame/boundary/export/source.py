@@ -52,7 +52,9 @@ def open_source(
     path = split_function(request.original)[0]
     format = format_named(format_of(path))
     if format.sealed:
-        raise UsageError(f"Nothing is exported from an engine. Give {path} as the model, and its source as --original.")
+        raise UsageError(
+            f"Nothing is exported from {format.title}. Give {path} as the model, and its source as --original."
+        )
     needs_its_framework = format.is_program or (format.needs_home and format.needs_home.get()(path))
     if home is None and needs_its_framework and (runtime := format.home):
         if importlib.util.find_spec(runtime) is None:

@@ -18,6 +18,7 @@ FORMAT = Format(
     sign=_sign,
     read=Part(f"{__name__}.load:read_up_to"),
     home="onnxruntime",
+    stated=Part(f"{__name__}.stating:stated"),
     editor=Part(f"{__name__}.editing:Editor"),
     mixer=Part(f"{__name__}.mixing:Mixer"),
     dialect=Part(f"{__name__}.dialect:Dialect"),

@@ -26,7 +26,7 @@ def as_input(info: ValueInfoProto) -> Input:
     return Input(info.name, dtype, tuple(sizes))
 
 
-def infer(skeleton: ModelProto, weights: Iterable[Weight]) -> dict[str, TypeProto]:
+def infer(skeleton: ModelProto, weights: Iterable[Weight], *, follows_values: bool = False) -> dict[str, TypeProto]:
     model = copied(skeleton)
     declared = {each.name for each in model.graph.input}
     for weight in weights:
@@ -36,7 +36,7 @@ def infer(skeleton: ModelProto, weights: Iterable[Weight]) -> dict[str, TypeProt
         if header.name not in declared and (weight.blob.data.nbytes > SMALL_WEIGHT or model.ir_version < 4):
             model.graph.input.append(helper.make_tensor_value_info(header.name, header.data_type, list(header.dims)))
     with suppress(shape_inference.InferenceError, checker.ValidationError):  # the declared types are still of use
-        model = shape_inference.infer_shapes(model)
+        model = shape_inference.infer_shapes(model, data_prop=follows_values)
     graph = model.graph
     return {each.name: each.type for each in (*graph.value_info, *graph.output, *graph.input)}
 

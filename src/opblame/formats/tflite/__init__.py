@@ -9,6 +9,7 @@ FORMAT = Format(
     sign=lambda path, start: Sign.SURE if start[4:] == b"TFL3" else Sign.NONE,
     read=Part(f"{__name__}.load:read_up_to"),
     home="tflite",
+    stated=Part(f"{__name__}.graph:stated"),
     editor=Part(f"{__name__}.editing:Editor"),
     dialect=Part(f"{__name__}.dialect:Dialect"),
     rewrites=Part(f"{__name__}.rewrites"),

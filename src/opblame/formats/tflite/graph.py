@@ -118,5 +118,9 @@ def _node(operator: Operator, subgraph: Subgraph) -> Node:
     )
 
 
+def stated(graph: TfliteGraph, feeds: Tensors) -> tuple[TfliteGraph, list[Input]]:
+    return graph, [_input(graph.tensors[name]) for name in graph.outputs]
+
+
 def _input(tensor: Tensor) -> Input:
     return Input(tensor.name, tensor.dtype, tuple(None if n < 0 else n for n in tensor.signature or tensor.shape))

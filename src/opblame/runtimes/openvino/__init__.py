@@ -1,10 +1,11 @@
 """OpenVINO."""
 
-from opblame.model.declarations import Part, Runtime
+from opblame.model.declarations import Format, Part, Runtime
 
 RUNTIME = Runtime(
-    reads=("onnx",),
+    reads=("onnx", "ir"),
     package="openvino",
+    formats={"ir": Format(title="an OpenVINO IR", suffixes=(".xml",), load=None, beside=(".bin",))},
     recipe=Part(f"{__name__}.releases:recipe"),
     switches=Part(f"{__name__}.switches:switches"),
     fix_code=Part(f"{__name__}.remote.loading:lines"),

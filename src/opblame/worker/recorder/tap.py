@@ -96,9 +96,15 @@ class Attached(object):
         # type: () -> None
         self._entries = {}  # type: dict[int, tuple[Any, dict[Any, Any]]]
 
+    def has(self, owner):
+        # type: (Any) -> bool
+        return id(owner) in self._entries
+
     def of(self, owner):
         # type: (Any) -> dict[Any, Any]
+        """An object that takes no weak reference is kept alive, lest another come to have its identity."""
         key, entries = id(owner), self._entries
         if key not in entries:
-            entries[key] = (weakref.ref(owner, lambda _: entries.pop(key, None)), {})
+            is_weak = type(owner).__weakrefoffset__ != 0
+            entries[key] = (weakref.ref(owner, lambda _: entries.pop(key, None)) if is_weak else owner, {})
         return entries[key][1]

@@ -1,4 +1,4 @@
-"""OpenVINO, from the 2022 API on, reading ONNX."""
+"""OpenVINO, from the 2022 API on, reading ONNX or its own IR."""
 
 from __future__ import absolute_import, division
 
@@ -57,6 +57,22 @@ class Runtime(Loading, Adapter):
                     raise unknown("OpenVINO %s has no property" % self.version, key, writable)
                 raise BadUsage("OpenVINO does not take %s=%s: %s" % (key, value, describe(error).splitlines()[-1]))
         return typed
+
+    def do_ends(self, folder, settings, entry):
+        # type: (str, dict[str, Any], str) -> dict[str, Any]
+        with refusals():
+            network = self.core.read_model(os.path.join(folder, entry))
+        if not all(port.get_names() for port in network.outputs):
+            raise BadUsage("The IR's outputs have no names. Give the model that it was made from as --original.")
+        inputs = [
+            [
+                port.get_any_name(),
+                port.get_element_type().to_dtype().name,
+                [size.get_length() if size.is_static else None for size in port.get_partial_shape()],
+            ]
+            for port in network.inputs
+        ]
+        return {"inputs": inputs, "outputs": [port.get_any_name() for port in network.outputs]}
 
     def load(self, model, settings, options):
         # type: (Any, dict[str, Any], dict[str, Any]) -> Any

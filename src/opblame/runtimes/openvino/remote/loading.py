@@ -53,7 +53,7 @@ class Loading(object):
         with refusals():
             network = self.core.read_model(model.path)
         inputs = [_feed_name(port, model) for port in network.inputs]
-        outputs = _output_positions(network, model.outputs)
+        outputs = _output_positions(network, model)
         with refusals():
             if self.loads_for_shapes and any(port.get_partial_shape().is_dynamic for port in network.inputs):
                 shapes = [self.openvino.PartialShape(list(np.shape(model.feeds[name]))) for name in inputs]
@@ -69,20 +69,20 @@ def _feed_name(port, model):
     for name in spellings + [model.arguments["aliases"].get(name) for name in spellings]:
         if name in model.feeds:
             return str(name)
-    raise KeyError("no feed matches OpenVINO's input %s" % port)
+    raise (Refused if model.format == "ir" else KeyError)("no feed matches OpenVINO's input %s" % port)
 
 
-def _output_positions(network, outputs):
-    # type: (Any, list[str]) -> list[int]
+def _output_positions(network, model):
+    # type: (Any, Any) -> list[int]
     """Results keep the graph's order even when the tensors behind them are merged and lose their names."""
-    names = [port.get_names() for port in network.outputs]
+    names, outputs = [port.get_names() for port in network.outputs], model.outputs
     positions = []
     for position, output in enumerate(outputs):
         named = [index for index, known in enumerate(names) if output in known]
         if len(names) == len(outputs) and (position in named or not named):
             named = [position]
         if not named:
-            raise KeyError("OpenVINO's model has no output %s" % output)
+            raise (Refused if model.format == "ir" else KeyError)("OpenVINO's model has no output %s" % output)
         positions.append(named[0])
     return positions
 

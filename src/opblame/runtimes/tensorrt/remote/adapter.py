@@ -106,6 +106,12 @@ class Runtime(Adapter):
             return describe(error)
         return ""
 
+    def do_ends(self, folder, settings, entry):
+        # type: (str, dict[str, Any], str) -> None
+        raise BadUsage(
+            "An engine runs only where it was built. Give the ONNX model that it was built from as --original."
+        )
+
     def load(self, model, settings, options):
         # type: (Any, dict[str, Any], dict[str, Any]) -> Session
         details = {"notes": [_UNTESTED]}  # type: dict[str, Any]

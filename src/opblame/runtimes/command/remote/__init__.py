@@ -1,0 +1,1 @@
+"""What runs in the worker, which for this runtime is on the host."""

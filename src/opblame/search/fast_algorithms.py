@@ -1,0 +1,31 @@
+"""Telling the noise of a sound fast algorithm, such as Winograd's, from a fault of the same size."""
+
+from __future__ import annotations
+
+from opblame.errors import UsageError
+from opblame.judge.replay import Noise
+from opblame.judge.thresholds import COARSEST_ARITHMETIC, FAST_ALGORITHM_EPSILONS
+from opblame.model.plugins import runtime_named
+from opblame.search.bench import Bench
+from opblame.search.effective_precision import is_noise
+from opblame.search.symptom import Fault
+
+
+def excused_as_fast(bench: Bench, fault: Fault) -> bool:
+    """If so, the node's budget has that noise from now on. The node must be right with the algorithm off."""
+    comparison, node, replay = fault.symptom.comparison, fault.nodes[-1], bench.replay
+    if comparison is None or comparison.wrong is None or fault.symptom.unstable or node in replay.noise:
+        return False
+    error = comparison.deviation.relative_l2
+    most = FAST_ALGORITHM_EPSILONS * replay.arithmetic.storage(comparison.expected.dtype)
+    if not error <= min(most, COARSEST_ARITHMETIC) or not is_noise(comparison):
+        return False
+    for method, settings in runtime_named(bench.target.runtime).fast_algorithms.items():
+        try:
+            plain = bench.run(fault.piece, on=bench.target.changed(settings), runs=1)
+        except UsageError:  # this release has no such setting
+            continue
+        if plain.status == "ran" and bench.judge(fault.piece, plain) is None:
+            replay.noise[node] = Noise(method, error)
+            return True
+    return False
