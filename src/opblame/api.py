@@ -33,18 +33,23 @@ def diagnose(
     until: Stage = "fix",
     budget: float = 600.0,
     allow: float = ALLOW,
+    metric: str = "l2",
+    steps: int | None = None,
+    carry: Mapping[str, str] | None = None,
+    prompt: str | None = None,
 ) -> Report:
     """Runs `model` on `target` and says where and why it goes wrong there.
 
     `target` and `reference` are specs such as "onnxruntime==1.20.1", or a `Side` that adds a place and settings.
     `inputs` is a path or a mapping from input names to arrays, or a list of those. `budget` is in seconds.
-    `allow` is the relative error that less precision may cost the outputs, as in 0.02 for 2%.
+    `allow` is what less precision may cost the outputs by `metric`, as in 0.02 for 2%.
+    With `steps`, one session runs that many, and `carry` maps an output to the input that it becomes.
     Files are written only if `out` names a folder. Raises `OpblameError` where the command would exit with 2.
     """
     if until not in STAGES:
         raise UsageError(f"until={until!r} is not a stage. Use one of {', '.join(STAGES)}.")
-    if (runs is not None and runs < 1) or not (budget > 0 and allow > 0):
-        raise UsageError("`runs`, `budget` and `allow` must be above zero.")
+    if any(count is not None and count < 1 for count in (runs, steps)) or not (budget > 0 and allow > 0):
+        raise UsageError("`runs`, `steps`, `budget` and `allow` must be above zero.")
     if not isinstance(model, str | os.PathLike):
         raise UsageError(f"The model must be a path, not a {type(model).__name__}. Save it to a file first.")
     request = Request(
@@ -59,6 +64,10 @@ def diagnose(
         until=until,
         budget_seconds=budget,
         allow=allow,
+        metric=metric,
+        steps=steps,
+        carry=dict(carry or {}),
+        prompt=prompt,
     )
     delivered = carry_out(request)
     if delivered.report.details.get("interrupted"):

@@ -8,7 +8,7 @@ from typing import Any
 from opblame.causes.conclusion import observations, profile_of, verdict_of
 from opblame.causes.describe import describe
 from opblame.clock import Clock
-from opblame.findings import Cost, Finding, Fix, Report, Verdict
+from opblame.findings import Chart, Cost, Finding, Fix, Report, Verdict
 from opblame.request import STAGES, Request, Stage
 from opblame.search.locate import Search
 from opblame.search.sealed import Ruling
@@ -33,6 +33,8 @@ class Dossier:
     samples: int | None = None
     errors: dict[int, float | None] = field(default_factory=dict)
     placement: dict[str, int] | None = None
+    first_bad_step: int | None = None
+    charts: list[Chart] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     fix: Fix | None = None
     notes: list[str] = field(default_factory=list)
@@ -99,6 +101,8 @@ class Dossier:
             details={**self.details, "healed": bool(search and search.faults and search.healed)},
             output_error=ruling.output_error if ruling else max(errors, default=None),
             placement=self.placement,
+            first_bad_step=self.first_bad_step,
+            charts=tuple(self.charts),
             samples=self.samples if ruling or self.errors else None,
         )
 

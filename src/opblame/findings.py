@@ -123,6 +123,22 @@ class OpError:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Chart:
+    """A table, drawn as the line of its column `y` against its column `x`. `marked` is the row that matters.
+
+    The terminal prints a table that is short. A cell is a number or text, and a number's unit is in its column's name.
+    """
+
+    title: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[float | str | None, ...], ...]
+    x: int = 0
+    y: int = 1
+    marked: int | None = None
+    logarithmic: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """The result of a verb.
 
@@ -148,3 +164,5 @@ class Report:
     output_error: float | None = None
     samples: int | None = None
     placement: Mapping[str, int] | None = None
+    first_bad_step: int | None = None
+    charts: tuple[Chart, ...] = field(default=(), repr=False)

@@ -42,6 +42,11 @@ class Request:
     budget_seconds: float = 600.0
     allow: float = ALLOW
     progress: Progress = lambda doing: None
+    metric: str = "l2"
+    steps: int | None = None
+    # By output, the input that it becomes in the next step.
+    carry: Mapping[str, str] = field(default_factory=dict)
+    prompt: str | None = None
 
     def reaches(self, stage: Stage) -> bool:
         return STAGES.index(self.until) >= STAGES.index(stage)

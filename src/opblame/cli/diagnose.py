@@ -45,10 +45,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--junit", type=Path, metavar="FILE", help="also write JUnit XML, with a test for each target")
     add("--runs", type=flags.positive, metavar="N", help="run this often, to catch values that change between runs")
     add("--until", choices=STAGES, default="fix", help="the last stage to do (default: %(default)s)")
+    add("--metric", default="l2", metavar="NAME", help="l2 (the default), top1, boxes, mask or file.py:function")
     flags.add_allow(parser)
+    add("--steps", type=flags.positive, metavar="N", help="run one session for this many steps, carrying its state")
+    add(
+        "--carry",
+        action="append",
+        default=[],
+        type=_carried,
+        metavar="OUTPUT=INPUT",
+        help="an output that is an input of the next step (default: by their names)",
+    )
+    add("--prompt", metavar="TEXT", help="the first step's text, for a model with its tokenizer beside it")
     flags.add_budget(parser)
     flags.add_placement(parser)
     flags.add_placement(parser, "reference")
+
+
+def _carried(text: str) -> tuple[str, str]:
+    output, _, fed = text.partition("=")
+    if not (output and fed):
+        raise argparse.ArgumentTypeError(f"'{text}' is not OUTPUT=INPUT, as in present=past")
+    return output, fed
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -88,6 +106,10 @@ def _diagnose(arguments: argparse.Namespace) -> "tuple[int, list[Result]]":
         until=arguments.until,
         budget_seconds=arguments.budget,
         allow=arguments.allow,
+        metric=arguments.metric,
+        steps=arguments.steps,
+        carry=dict(arguments.carry),
+        prompt=arguments.prompt,
     )
     if len(targets) == 1:
         return _run_one(request)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from opblame.errors import UsageError
-from opblame.findings import Cost, Deviation, Finding, Fix, Op, OpError, Report
+from opblame.findings import Chart, Cost, Deviation, Finding, Fix, Op, OpError, Report
 from opblame.text import read_text
 
 SCHEMA = 1
 HEAD = {"generator": "opblame", "schema": SCHEMA}
-_Part = TypeVar("_Part", Cost, Deviation, Finding, Fix, Op, OpError, Report)
+_Part = TypeVar("_Part", Chart, Cost, Deviation, Finding, Fix, Op, OpError, Report)
 
 
 def to_json(report: Report) -> str:
@@ -34,6 +34,9 @@ def read_report(path: Path) -> Report:
             fix=stored["fix"] and _build(Fix, stored["fix"]),
             differences={key: tuple(pair) for key, pair in stored.get("differences", {}).items()},
             profile=tuple(_build(OpError, op) for op in stored.get("profile", ())),
+            charts=tuple(
+                _build(Chart, each, rows=tuple(map(tuple, each["rows"]))) for each in stored.get("charts", ())
+            ),
             cost=_build(Cost, stored["cost"]),
         )
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
