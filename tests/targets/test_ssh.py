@@ -84,7 +84,7 @@ def test_a_prompt_reaches_the_terminal_once(sshd, tmp_path):
         "from opblame.clock import Clock\nfrom opblame.request import Side\n"
         "from opblame.targets.connect import connect\n"
         f"side = Side(spec='onnxruntime', ssh='-F {config} board', python=sys.executable)\n"
-        "with connect(side, Budget(120)) as a, connect(side, Budget(120)) as b: print(a.device, b.device, 'done')"
+        "with connect(side, Clock(120)) as a, connect(side, Clock(120)) as b: print(a.device, b.device, 'done')"
     )
     keyboard, terminal = pty.openpty()
 

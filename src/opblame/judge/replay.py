@@ -45,15 +45,16 @@ class Loan:
 
 @dataclass(frozen=True)
 class Noise:
-    """The relative L2 error that a sound fast `method` was shown to give a node. It is spread over the whole result."""
+    """What a sound fast `method` was shown to give a node: the relative L2 error, and the largest in typical values."""
 
     method: str
     error: float
+    largest: float
 
     def on(self, value: Value) -> Value:
         size = np.nan_to_num(np.abs(value.wide), posinf=0)
-        spread = 2 * self.error * (norm(size) / math.sqrt(max(size.size, 1)) + size)
-        return replace(value, radius=np.asarray(spread + (0.0 if value.radius is None else value.radius)))
+        spread = max(2 * self.error, self.largest / 2) * norm(size) / math.sqrt(max(size.size, 1))
+        return replace(value, radius=np.full(size.shape, spread) + (0.0 if value.radius is None else value.radius))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opblame.findings import OpError
+from opblame.findings import Chart, OpError
 
 MOST_BARS = 300
 _LOWEST_POWER, _HIGHEST_POWER = -3, 6
@@ -54,3 +54,31 @@ def size_marks(threshold: Mapping[str, Any]) -> list[tuple[int, bool]]:
 
 def _kind(budgets: float | None) -> str:
     return "unjudged" if budgets is None else "within" if budgets <= 1 else "over"
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A chart's points in the order of x, each with its row's number, and each axis's lowest and highest value."""
+
+    points: Sequence[tuple[float, float, int]]
+    x_ends: tuple[float, float]
+    y_ends: tuple[float, float]
+
+
+def plot(chart: Chart) -> Plot | None:
+    """None with fewer than two points. What is not finite lies at the top, and a zero on a log scale at the foot."""
+    cells = ((row[chart.x], row[chart.y], place) for place, row in enumerate(chart.rows))
+    drawn = sorted((x, y, place) for x, y, place in cells if isinstance(x, int | float) and isinstance(y, int | float))
+    xs = [x for x, _, _ in drawn]
+    ys = [y for _, y, _ in drawn if math.isfinite(y) and (y > 0 or not chart.logarithmic)]
+    if len(drawn) < 2 or not ys:
+        return None
+    x_ends, y_ends = (xs[0], xs[-1]), (min(ys) if chart.logarithmic else min(0, *ys), max(ys))
+
+    def along(value: float, ends: tuple[float, float], logarithmic: bool = False) -> float:
+        within = max(ends[0], value) if value <= ends[1] else ends[1]
+        low, at, high = (math.log(each) if logarithmic else each for each in (ends[0], within, ends[1]))
+        return (at - low) / (high - low) if high > low else 0.5
+
+    points = [(along(x, x_ends), along(y, y_ends, chart.logarithmic), place) for x, y, place in drawn]
+    return Plot(points, x_ends, y_ends)

@@ -10,7 +10,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from opblame.findings import Finding, Fix, Report
+from opblame.findings import Chart, Finding, Fix, Report
 from opblame.report import wording
 from opblame.text import counted, printable
 
@@ -18,7 +18,7 @@ VERDICT_STYLES = {"agrees": "bold green", "inconclusive": "bold yellow", "not ru
 WIDEST = 120
 # Views are tried in this order until one fits: findings told in full, findings told in a line, remarks under each.
 _DETAIL = ((50, 0, 8), (3, 9, 4), (2, 8, 3), (1, 9, 3), (1, 5, 2))
-_SCREEN = 42
+_SCREEN, _LONGEST_TABLE = 42, 10
 _LONGEST_REMARK = 600
 
 
@@ -107,6 +107,9 @@ def _render(report: Report, out: Path | None, sheet: Sheet, in_full: int, in_bri
     if report.fix:
         _fix(sheet, report.fix, out, most)
         sheet.gap()
+    for chart in (each for each in report.charts if len(each.rows) <= _LONGEST_TABLE):
+        _table(sheet, chart)
+        sheet.gap()
     differences = [f"{key}: {one} against {other}" for key, (one, other) in report.differences.items()]
     sheet.remarks("Setups  ", differences if report.verdict != "agrees" else (), most)
     sheet.remarks("Notes   ", wording.untold_notes(report), most)
@@ -115,6 +118,15 @@ def _render(report: Report, out: Path | None, sheet: Sheet, in_full: int, in_bri
         sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)
     sheet.add("Cost    ", wording.spent(report.cost), style="dim")
     return sheet.lines
+
+
+def _table(sheet: Sheet, chart: Chart) -> None:
+    rows = [list(chart.columns), *wording.cells(chart)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=False)]
+    sheet.add("", chart.title, style="bold")
+    for place, row in enumerate(rows, -1):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
+        sheet.add(" > " if place == chart.marked else "   ", line, style="dim" if place < 0 else "", wrap=False)
 
 
 def _finding(sheet: Sheet, place: int, finding: Finding, out: Path | None, most: int) -> None:

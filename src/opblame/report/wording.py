@@ -4,7 +4,7 @@ import json
 import math
 import shlex
 
-from opblame.findings import KNOWN_ISSUE, Cost, Deviation, Finding, Fix, Op, Report
+from opblame.findings import KNOWN_ISSUE, Chart, Cost, Deviation, Finding, Fix, Op, Report
 from opblame.text import counted, printable
 
 
@@ -19,7 +19,8 @@ def share(value: float) -> str:
 
 def measured(report: Report) -> str:
     """What stands beside the verdict."""
-    return " ".join(filter(None, (_how_far_off(report), _where_it_ran(report))))
+    step = f"The first bad step is {report.first_bad_step:,}." if report.first_bad_step is not None else ""
+    return " ".join(filter(None, (step, _how_far_off(report), _where_it_ran(report))))
 
 
 def _where_it_ran(report: Report) -> str:
@@ -78,6 +79,12 @@ def how_wrong(deviation: Deviation) -> str:
     if 1 < deviation.budgets < 1e12:
         parts.append(f"{number(deviation.budgets)} times what rounding explains")
     return ", ".join(parts)
+
+
+def cells(chart: Chart) -> list[list[str]]:
+    return [
+        [each if isinstance(each, str) else "" if each is None else number(each) for each in row] for row in chart.rows
+    ]
 
 
 def fix_files(fix: Fix) -> list[tuple[str, str]]:

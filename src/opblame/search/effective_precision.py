@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ml_dtypes
@@ -32,7 +33,7 @@ def infer_precision(bench: Bench, fault: Fault, *, widespread: bool) -> bool:
         bench.replay.arithmetic = before.lowering({family: precision})
         if bench.judge(fault.piece, fault.symptom.outcome) is None:
             shown = (
-                is_noise(comparison) if family == "accumulation" else _ignores_low_bits(bench, fault.piece, precision)
+                _is_noise(comparison) if family == "accumulation" else _ignores_low_bits(bench, fault.piece, precision)
             )
             if shown:
                 return True
@@ -62,12 +63,19 @@ def _nudged(array: Array, precision: str, nudge: float) -> Array:
     return np.asarray(np.ldexp(mantissa.astype(narrow).astype(np.float32), exponent) * np.float32(1 + nudge))
 
 
-def is_noise(comparison: Comparison) -> bool:
-    """Spread over the tensor, centred on zero and unrelated to the values, as rounding is and a fault seldom is."""
-    true = comparison.expected.wide.ravel()
-    error = np.ravel(comparison.actual).astype(np.float64) - true
-    energy = np.sort(error * error)
-    spread = energy[: int(0.99 * energy.size)].sum() > 0.3 * energy.sum()
+def _is_noise(comparison: Comparison) -> bool:
+    """Spread over the tensor and unbiased, as rounding is and a fault seldom is."""
+    energy = np.sort(np.square(_error(comparison)))
+    return bool(energy[: int(0.99 * energy.size)].sum() > 0.3 * energy.sum()) and is_unbiased(comparison)
+
+
+def is_unbiased(comparison: Comparison) -> bool:
+    """Centred on zero, and unrelated to the values."""
+    true, error = comparison.expected.wide.ravel(), _error(comparison)
     scaled = abs(float(error @ true)) > 0.5 * norm(error) * norm(true)
-    shifted = abs(float(error.mean())) > 0.5 * float(np.sqrt(energy.mean()))
-    return bool(spread and not scaled and not shifted)
+    shifted = abs(float(error.mean())) > 0.5 * norm(error) / math.sqrt(error.size)
+    return not scaled and not shifted
+
+
+def _error(comparison: Comparison) -> Array:
+    return np.ravel(comparison.actual).astype(np.float64) - comparison.expected.wide.ravel()

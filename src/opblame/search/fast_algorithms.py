@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from opblame.errors import UsageError
+from opblame.judge.compare import norm
 from opblame.judge.replay import Noise
 from opblame.judge.thresholds import COARSEST_ARITHMETIC, FAST_ALGORITHM_EPSILONS
 from opblame.model.plugins import runtime_named
 from opblame.search.bench import Bench
-from opblame.search.effective_precision import is_noise
+from opblame.search.effective_precision import is_unbiased
 from opblame.search.symptom import Fault
 
 
@@ -16,9 +21,9 @@ def excused_as_fast(bench: Bench, fault: Fault) -> bool:
     comparison, node, replay = fault.symptom.comparison, fault.nodes[-1], bench.replay
     if comparison is None or comparison.wrong is None or fault.symptom.unstable or node in replay.noise:
         return False
-    error = comparison.deviation.relative_l2
-    most = FAST_ALGORITHM_EPSILONS * replay.arithmetic.storage(comparison.expected.dtype)
-    if not error <= min(most, COARSEST_ARITHMETIC) or not is_noise(comparison):
+    true, error, largest = comparison.expected.wide, comparison.deviation.relative_l2, comparison.deviation.largest
+    most = min(FAST_ALGORITHM_EPSILONS * replay.arithmetic.storage(comparison.expected.dtype), COARSEST_ARITHMETIC)
+    if not (error <= most and largest <= most * np.abs(true).max() and is_unbiased(comparison)):
         return False
     for method, settings in runtime_named(bench.target.runtime).fast_algorithms.items():
         try:
@@ -26,6 +31,6 @@ def excused_as_fast(bench: Bench, fault: Fault) -> bool:
         except UsageError:  # this release has no such setting
             continue
         if plain.status == "ran" and bench.judge(fault.piece, plain) is None:
-            replay.noise[node] = Noise(method, error)
+            replay.noise[node] = Noise(method, error, largest / (norm(true) / math.sqrt(true.size)))
             return True
     return False

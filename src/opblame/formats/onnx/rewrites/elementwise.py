@@ -76,6 +76,28 @@ def spell_activation(op: Op) -> Result:
     return y.cast(op.x.dtype) if y.is_float else y
 
 
+# A minimax fit of atanh(erf(x)) / x in x squared, on 0 to 4. Its Tanh is within 1e-7 of erf, relatively.
+_ERF = (1.12837927, 0.102769055, -0.000191827188, -0.000619789355, 8.763979e-05, -5.66901579e-06, 1.41893048e-07)
+
+
+@rewrite("erf-by-tanh", Rank.LOWER, "Erf", "compute the {op} as the Tanh of a polynomial")
+def erf_by_tanh(op: Op) -> Result:
+    if not op.x.is_float:
+        return None
+    x = op.x.at_least_single().Max(-4).Min(4)
+    square = x * x
+    series = reduce(lambda higher, factor: (higher + factor) * square, _ERF[-2:0:-1], square * _ERF[-1])
+    return ((series + _ERF[0]) * x).Tanh().cast(op.x.dtype)
+
+
+@rewrite("prelu-by-extremes", Rank.LOWER - 1, "PRelu", "compute the {op} with Max and Min")
+def prelu_by_extremes(op: Op) -> Result:
+    """The slope is given the input's rank, as converters take a vector for one slope a channel."""
+    slope = op[1].reshape([1] * (op.x.rank - op[1].rank) + op[1].dims) if op[1].rank else op[1]
+    slope = slope if op[1].value is None else op[1].like(op[1].constant.reshape(slope.sizes))
+    return op.x.Max(0) + op.x.Min(0) * slope
+
+
 def _extreme(a: Tensor, b: Tensor, larger: bool) -> Tensor:
     keep = a > b if larger else a < b
     return (keep | a.IsNaN() if a.is_float else keep).where(a, b)

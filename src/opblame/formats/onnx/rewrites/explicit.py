@@ -148,6 +148,14 @@ def explicit_shape(op: Op) -> Result:
     return None if stated is not None and stated.tolist() == sizes else op.x.reshape(sizes)
 
 
+@rewrite("whole-shape", Rank.RESPELL, "Shape", "take the whole {op}, and slice that")
+def whole_shape(op: Op) -> Result:
+    if not op.node.attributes:
+        return None
+    start, end, _ = slice(op.get("start"), op.get("end")).indices(op.x.rank)
+    return op.x.Shape().part(0, start, end)
+
+
 @rewrite("swapped-operands", Rank.RESPELL, "Add Mul Equal Greater Less", "swap the {op}'s operands")
 def swapped_operands(op: Op) -> Result:
     mirrored = {"Greater": "Less", "Less": "Greater"}.get(op.type, op.type)

@@ -13,6 +13,7 @@ from opblame.formats.onnx.rewrites.windows import bordered
 from opblame.remedies.rule import Rank
 
 _JOINS = {"Sum": "Add", "Prod": "Mul", "Max": "Max", "Min": "Min"}
+_LONGEST_TRIANGLE = 2048
 
 
 def reduced_axes(op: Op) -> list[int]:
@@ -109,6 +110,15 @@ def reduce_by_matmul(op: Op) -> Result:
     return _composed(op, _by_matmul)
 
 
+@rewrite("channels-by-conv", Rank.LOWER, "ReduceMean ReduceSum", "compute the {op} as a 1x1 Conv")
+def channels_by_conv(op: Op) -> Result:
+    if not op.x.is_float or op.x.rank < 3 or reduced_axes(op) != [1]:
+        return None
+    x, channels = op.x.at_least_single(), op.x.size(1)
+    weights = np.full([1, channels] + [1] * (x.rank - 2), 1 / channels if op.type == "ReduceMean" else 1.0)
+    return _finished(op, x.Conv(x.like(weights), kernel_shape=[1] * (x.rank - 2)))
+
+
 def _shifted(x: Tensor, steps: int) -> Tensor:
     """Along the last axis, with zeros coming in."""
     return bordered(x, [steps], [-steps], x.like(0))
@@ -131,3 +141,12 @@ def cumsum_by_doubling(op: Op) -> Result:
     for power in range(max(size - 1, 0).bit_length()):
         x = x + _shifted(x, way * 2**power)
     return x.move(-1, op.axis).cast(op.x.dtype)
+
+
+@rewrite("cumsum-by-matmul", Rank.LOWER + 1, "CumSum", "compute the {op} as a MatMul with a triangle of ones")
+def cumsum_by_matmul(op: Op) -> Result:
+    if not op.x.is_float or op.x.size(op.axis) > _LONGEST_TRIANGLE:
+        return None
+    x, size = op.x.at_least_single().move(op.axis, -1), op.x.size(op.axis)
+    triangle = np.triu(np.ones((size, size)), op.get("exclusive"))
+    return x.MatMul(x.like(triangle.T if op.get("reverse") else triangle)).move(-1, op.axis).cast(op.x.dtype)

@@ -130,6 +130,17 @@ def resize_by_taps(op: Op) -> Result:
     return x.cast(op.x.dtype)
 
 
+@rewrite("resize-by-matmul", Rank.LOWER + 1, "Resize Upsample", "compute the {op} as a MatMul along each axis")
+def resize_by_matmul(op: Op) -> Result:
+    """For runtimes with no Gather."""
+    if not op.x.is_float or op.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None
+    x = op.x.at_least_single()
+    for stretch in _stretches(op):
+        x = x.move(stretch.axis, -1).MatMul(x.like(_weights(op, stretch).T)).move(-1, stretch.axis)
+    return x.cast(op.x.dtype)
+
+
 @rewrite("resize-by-repeating", Rank.LOWER, "Resize Upsample", "compute the {op} by repeating elements")
 def resize_by_repeating(op: Op) -> Result:
     """Unlike taps, this keeps dynamic heights and widths."""
