@@ -109,10 +109,26 @@ def first_block():
     )
 
 
+def for_the_htp(source, feeds):
+    """With symmetric weights. The HTP rounds others again, and a Conv is then up to 3.6 steps off in a plain run."""
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        batches = iter([feeds])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
+    return trained.cached(
+        f"{source.stem}-htp.onnx", lambda path: quantization.quantize_static(source, path, Reader(), **types)
+    )
+
+
 @pytest.mark.parametrize(("device", "quantised"), [("webgpu", False), ("qnn", False), ("qnn", True)])
 def test_a_healthy_trained_model_agrees(device, quantised):
     feeds = {"image": np.ascontiguousarray(trained.photographs()["image"][:, :, 16:208:3, 16:208:3])}
-    model = trained.in_uint8(first_block(), feeds) if quantised else small_resnet50()
+    model = for_the_htp(first_block(), feeds) if quantised else small_resnet50()
     report = opblame.diagnose(model, target=side(device), inputs=feeds)
     print(as_text(report))
     assert (report.verdict, report.findings) == ("agrees", ())

@@ -32,7 +32,7 @@ def converted(tmp_path_factory):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_converted_model_agrees(name, converted, tmp_path):
     report = opblame.diagnose(converted / f"{name}.tflite", target="tflite", out=tmp_path)
-    assert report.verdict == "agrees" and not any("replay" in note for note in report.notes)
+    assert report.verdict == "agrees" and not any("judged" in note.lower() for note in report.notes)
 
 
 def test_a_wrong_reference_kernel_is_named_reproduced_and_rewritten(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from opblame.judge.thresholds import FORGIVEN, SINGLE
-from opblame.model.values import is_float
+from opblame.model.values import Value, is_float
 
 EPSILONS = {"tf32": 2.0**-10, "float16": 2.0**-10, "bfloat16": 2.0**-7, "six printed digits": 1e-5}
 
@@ -41,6 +41,15 @@ def limits(dtype: np.dtype[Any]) -> Limits:
     # Hardware flushes float32 and bfloat16 subnormals to zero, and keeps float16's.
     underflow = max(float(info.smallest_subnormal), float(np.finfo(np.float32).smallest_normal))
     return Limits(max(float(info.eps), SINGLE), float(info.max), underflow)
+
+
+def narrowed(weight: Value, precision: str) -> Value:
+    """As a converter stores it, which may truncate, and take what is subnormal there for zero."""
+    if not is_float(weight.dtype):
+        return weight
+    size = np.nan_to_num(np.abs(weight.wide), posinf=0)
+    lost = size < ml_dtypes.finfo(np.dtype(precision)).smallest_normal
+    return replace(weight, radius=np.where(lost, size, size * EPSILONS[precision]))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 
 from opblame.clock import Clock
 from opblame.judge.alterations import Alteration, as_asked, in_float32, is_index
-from opblame.judge.arithmetic import Arithmetic
+from opblame.judge.arithmetic import Arithmetic, narrowed
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import Comparison, compare, norm
 from opblame.judge.lookalikes import sharpened
@@ -23,8 +23,6 @@ from opblame.model.trial import Runner
 from opblame.model.values import InvalidOperands, NotReplayable, Tensors, Value, is_float
 
 Lender = Literal["reference", "stand-in", "target", "nobody"]
-# A constant this small is a scale, a bound or the like, which a converter keeps as an attribute.
-_MOST_PARAMETERS = 8
 
 
 class NoValue(Exception):
@@ -194,10 +192,10 @@ class Replay:
         return Float64Calculator(self.arithmetic, bounded, self.readings.get(node, frozenset()))
 
     def _weight(self, graph: Graph, name: str, bounded: bool) -> Value:
-        weight, stored_in = self._given(graph.constants[name], None, bounded), self.arithmetic.lowered.get("weights")
-        if not bounded or stored_in is None or weight.radius is not None or weight.array.size <= _MOST_PARAMETERS:
-            return weight
-        return replace(self, arithmetic=Arithmetic({"all": stored_in}))._blurred(weight)
+        array, stored_in = graph.constants[name], self.arithmetic.lowered.get("weights")
+        if bounded and stored_in is not None and np.ndim(array) > 1:  # scales and bounds become attributes
+            return narrowed(Value.exact(array), stored_in)
+        return self._given(array, None, bounded)
 
     def _given(self, array: Any, dtype: np.dtype[Any] | None, bounded: bool) -> Value:
         """Exact, unless the target narrows everything that it is given."""

@@ -29,8 +29,9 @@ AMONG_KERNELS = 4
 GROSS, GROSS_EPSILONS = 3e-4, 16
 # No undeclared precision explains an op that is further off than this. bfloat16's epsilon is 0.8%.
 COARSEST_ARITHMETIC = 0.05
-# No fast algorithm explains more than this. Winograd's method in MNN leaves a 3x3 Conv up to 4,000 epsilons off.
-FAST_ALGORITHM_EPSILONS = 8000
+# No fast algorithm explains more than this in L2, nor one element that is more times that from the largest value.
+# Winograd's method in MNN leaves ResNet-50's convolutions up to 550 epsilons off, and one element 10,000.
+FAST_ALGORITHM_EPSILONS, FAST_ALGORITHM_PEAK = 4000, 10
 # Chosen: another runtime sides with the target if it is this many times nearer to it than the truth is.
 NEARER = 20
 # Chosen: a refusal is the same if it shares this much of its words, leaving out names and numbers.

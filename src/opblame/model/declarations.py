@@ -49,7 +49,7 @@ class Format:
     needs_home: Part | None = None
     # True if loading a model runs its code.
     is_program: bool = False
-    # (Graph, feeds) -> the graph with every output's shape stated, and each output's type and shape if known.
+    # (Graph, feeds, guarded) -> the graph with every output's shape stated, and each output's type and shape if known.
     stated: Part | None = None
     # Subclasses of model.editing.Editor, model.mixing.Mixer, boundary's Dialect and knowledge's Subject.
     editor: Part | None = None
@@ -81,6 +81,8 @@ class Converter:
     optional: bool = False
     # True if its result holds for one set of input shapes.
     for_shapes: bool = False
+    # True if it fuses away an output that only one node reads, so that a cut's must be given a second reader.
+    loses_outputs: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import numpy as np
 from opblame.errors import UsageError
 from opblame.judge.compare import norm
 from opblame.judge.replay import Noise
-from opblame.judge.thresholds import COARSEST_ARITHMETIC, FAST_ALGORITHM_EPSILONS
+from opblame.judge.thresholds import COARSEST_ARITHMETIC, FAST_ALGORITHM_EPSILONS, FAST_ALGORITHM_PEAK
 from opblame.model.plugins import runtime_named
 from opblame.search.bench import Bench
 from opblame.search.effective_precision import is_unbiased
@@ -23,7 +23,8 @@ def excused_as_fast(bench: Bench, fault: Fault) -> bool:
         return False
     true, error, largest = comparison.expected.wide, comparison.deviation.relative_l2, comparison.deviation.largest
     most = min(FAST_ALGORITHM_EPSILONS * replay.arithmetic.storage(comparison.expected.dtype), COARSEST_ARITHMETIC)
-    if not (error <= most and largest <= most * np.abs(true).max() and is_unbiased(comparison)):
+    furthest = min(FAST_ALGORITHM_PEAK * most, 2 * COARSEST_ARITHMETIC) * np.abs(true).max()
+    if not (error <= most and largest <= furthest and is_unbiased(comparison)):
         return False
     for method, settings in runtime_named(bench.target.runtime).fast_algorithms.items():
         try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from opblame.judge.compare import Comparison, norm
 from opblame.judge.thresholds import GROSS, GROSS_EPSILONS
-from opblame.judge.truth import Truth
+from opblame.judge.truth import Truth, is_narrow
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
 from opblame.model.values import Tensors, is_float
@@ -60,8 +60,28 @@ def _bordered(truth: Truth, active: Sequence[Node], width: int, offset: int) -> 
         return None
     starts = range(offset - width if offset else 0, len(active), width)
     borders = [name for start in starts for name in topology.frontier(active[max(start, 0) : start + width])]
-    borders += (name for name in graph.outputs if name in topology.producers)
-    return truth.part(graph.nodes, list(dict.fromkeys(borders)))
+    borders = [name if name in graph.outputs else _as_quantized(truth, name) for name in borders]
+    made = (name for name in (*borders, *graph.outputs) if name in topology.producers)
+    return truth.part(graph.nodes, list(dict.fromkeys(made)))
+
+
+def _as_quantized(truth: Truth, name: str) -> str:
+    """The integers that a float tensor comes from or is about to become, if any.
+
+    An integer device runs an op with its quantisers as one. Parted from them it runs otherwise, or not there at all.
+    """
+    topology, types = truth.topology, truth.survey.types
+
+    def is_twin(other: str) -> bool:
+        return (
+            other in types and is_narrow(dtype := types[other][0]) and not is_float(dtype) and types[other][1] == shape
+        )
+
+    if name not in types or not is_float(types[name][0]):
+        return name
+    shape, readers = types[name][1], topology.consumers.get(name, ())
+    near = [*topology.producers[name].inputs[:1], *(readers[0].outputs[:1] if len(readers) == 1 else ())]
+    return next(filter(is_twin, near), name)
 
 
 def _narrow_segment(bench: Bench, truth: Truth, nodes: Sequence[Node], given: Tensors) -> Fault | None:

@@ -139,7 +139,8 @@ class Target:
 
     def package(self, graph: Graph | Sealed, steps: Sequence[Tensors]) -> Package:
         """The model as this runtime, or its converter, is given it."""
-        return with_ends(graph, steps) if runtime_named(self.runtime).needs_ends else graph.package()
+        facts = runtime_named(self.runtime)
+        return with_ends(graph, steps, facts.converter) if facts.needs_ends else graph.package()
 
     @property
     def cost(self) -> Cost:

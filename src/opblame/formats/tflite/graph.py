@@ -118,7 +118,7 @@ def _node(operator: Operator, subgraph: Subgraph) -> Node:
     )
 
 
-def stated(graph: TfliteGraph, feeds: Tensors) -> tuple[TfliteGraph, list[Input]]:
+def stated(graph: TfliteGraph, feeds: Tensors, guarded: bool) -> tuple[TfliteGraph, list[Input]]:
     return graph, [_input(graph.tensors[name]) for name in graph.outputs]
 
 

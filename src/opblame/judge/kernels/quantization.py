@@ -17,7 +17,8 @@ from opblame.model.values import Array, Value, is_float
 _FLOAT = np.dtype("float32")
 _INT32 = np.dtype("int32")
 # Fused integer kernels requantise with a rounded multiplier, which moves a value by up to this share of a step.
-_REQUANTIZATION = 1 / 256
+# Qualcomm's HTP has the fewest bits that we have seen: in ResNet-50's first block it is up to 0.098 of a step off.
+_REQUANTIZATION = 1 / 8
 
 
 def _along(call: Call, parameter: Array, shape: tuple[int, ...]) -> Array:

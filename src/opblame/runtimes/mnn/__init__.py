@@ -7,7 +7,7 @@ RUNTIME = Runtime(
     package="MNN",
     modules=("MNN",),
     formats={"mnn": Format(title="an MNN model", suffixes=(".mnn",), load=None)},
-    converter=Converter(name="MNNConvert", module="_mnncengine", prefix="convert."),
+    converter=Converter(name="MNNConvert", module="_mnncengine", prefix="convert.", loses_outputs=True),
     needs_ends=True,
     fast_algorithms={"Winograd's method": {"hint.3": 0}},
     recipe=Part(f"{__name__}.releases:recipe"),
