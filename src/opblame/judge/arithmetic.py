@@ -57,9 +57,12 @@ class Arithmetic:
     """What a target computes in. `lowered` maps "all", "weights", "contraction" or "accumulation" to a format."""
 
     lowered: Mapping[str, str] = field(default_factory=dict)
+    # Whether its quantisers do round near ties either way, which any target's are allowed to. No float is the worse.
+    requantizes_coarsely: bool = False
 
     def lowering(self, families: Mapping[str, str]) -> Arithmetic:
-        return Arithmetic({**self.lowered, **families})
+        floats = {family: name for family, name in families.items() if family != "requantization"}
+        return Arithmetic({**self.lowered, **floats}, self.requantizes_coarsely or len(floats) < len(families))
 
     def coarser_of(self, other: Arithmetic) -> Arithmetic:
         """Family by family."""

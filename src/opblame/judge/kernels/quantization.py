@@ -67,8 +67,8 @@ def quantize(call: Call) -> Value | Sequence[Value]:
         call.slack(call[1].dtype, 4, 1) + MARGIN * scale_radius / np.abs(scale)
     )
     reach = reach + 4 * SINGLE * _offset(zero, dtype)
-    if x.radius is not None:
-        reach = reach + MARGIN * x.radius / np.abs(scale) + _REQUANTIZATION
+    if x.radius is not None or call.arithmetic.requantizes_coarsely:
+        reach = reach + MARGIN * radius_of(x) / np.abs(scale) + _REQUANTIZATION
     elif call[1].radius is None:  # a power of two has an exact reciprocal, so a tie is met and goes to the even side
         reach = np.where((steps % 1 == 0.5) & (np.frexp(scale)[0] == 0.5), 0.0, reach)
     radius = np.maximum(level(steps + reach) - result, result - level(steps - reach))

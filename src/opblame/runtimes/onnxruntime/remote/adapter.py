@@ -162,8 +162,9 @@ class Runtime(Loading, Adapter):
             loaded = Marked(
                 session, model.outputs, lambda: [wrap(markers.marked(each, marker), place, 0) for each in outputs]
             )
-        if self.provider == QNN and _is_htp_in_float16(session.get_provider_options()[QNN]):
-            loaded.precision = {"all": "float16"}
+        if self.provider == QNN:
+            in_float16 = _is_htp_in_float16(session.get_provider_options()[QNN])
+            loaded.precision = dict({"all": "float16"} if in_float16 else {}, requantization="fixed point")
         if self.provider == TENSORRT and str(settings.get(PROVIDER + "trt_fp16_enable", 0)) != "0":
             loaded.precision = {"all": "float16"}
         elif self.has_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
