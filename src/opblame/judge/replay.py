@@ -72,6 +72,7 @@ class Replay:
     `arithmetic` is the target's. The reference's own widens only the budgets of the values that it lends.
     `hearsay` are the nodes whose truth is another program's, by its name. That can clear a node, and not convict it.
     `roundings` are the nodes that do nothing but round to a narrower type, which the model thus asks for.
+    `owners` has the node around each one in a body, whose readings it shares.
     """
 
     target: Runner
@@ -88,11 +89,12 @@ class Replay:
     roundings: set[Node] = field(default_factory=set)
     noise: dict[Node, Noise] = field(default_factory=dict)
     alter: Alteration | None = None
+    owners: dict[Node, Node] = field(default_factory=dict)
 
     def evaluate(
         self, graph: Graph, node: Node, inputs: Sequence[Value | None], *, bounded: bool = True
     ) -> list[Value]:
-        return self._evaluate(graph, node, inputs, self._calculator(node, bounded))
+        return self._evaluate(graph, node, inputs, self.calculator(node, bounded))
 
     def sweep(
         self,
@@ -170,7 +172,7 @@ class Replay:
             found = [compare(name, observed[name], self._as_stored(values[name]), one_op=one_op) for name in seen]
             return Replayed(node, values, [sharpened(each, graph, node, inputs, calculator) for each in found])
 
-        calculator = self._calculator(node, bounded)
+        calculator = self.calculator(node, bounded)
         try:
             step = attempt(calculator)
         except NoValue:
@@ -188,7 +190,9 @@ class Replay:
     def judges(self, node: Node) -> bool:
         return node not in self.loans or self.loans[node].lender in ("reference", "stand-in")
 
-    def _calculator(self, node: Node, bounded: bool) -> Float64Calculator:
+    def calculator(self, node: Node, bounded: bool) -> Float64Calculator:
+        while node not in self.readings and node in self.owners:
+            node = self.owners[node]
         return Float64Calculator(self.arithmetic, bounded, self.readings.get(node, frozenset()))
 
     def _weight(self, graph: Graph, name: str, bounded: bool) -> Value:

@@ -18,6 +18,8 @@ class Node:
     """One op. `key` is unique in the model and survives cutting; `name` is what the user calls it.
 
     `inputs` has "" for an omitted one, and ends with whatever its subgraphs read from outside.
+    `bodies` labels the subgraphs that its format can open. A function call has one, with an empty label.
+    In a body, `name` begins with the body's `path`.
     """
 
     key: str
@@ -28,6 +30,13 @@ class Node:
     attributes: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     random: bool = field(default=False, compare=False)
     reads_only_shapes: bool = field(default=False, compare=False)
+    bodies: tuple[str, ...] = field(default=(), compare=False)
+    path: str = field(default="", compare=False)
+
+    @property
+    def own_name(self) -> str:
+        """What the file, and so the runtime, calls it."""
+        return self.name.removeprefix(self.path)
 
 
 @dataclass(frozen=True)

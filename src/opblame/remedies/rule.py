@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import pkgutil
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -46,7 +46,7 @@ class Site:
     """The nodes to remedy, in running order. All else is optional: a rewrite needs no target and no fault.
 
     `seen` and `value` are the types and true values in one run. A size there may be another in the next run, unless
-    the graph fixes it.
+    the graph fixes it. Where `graph` is a body, `close` puts a rewrite of it back in the model.
     """
 
     graph: Graph
@@ -55,6 +55,7 @@ class Site:
     value: Callable[[str], Array | None] = lambda tensor: None
     limits: Sequence[Tried] = ()
     target: Target | None = None
+    close: Callable[[Graph], Graph] = lambda graph: graph
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Candidate:
     `variant` tells it from its rule's other candidates, so that what cured a small piece is found again for the whole
     model and for alike faults. `graph` keeps the inputs, the outputs and the keys of the nodes that it leaves alone.
     With a `patch`, that source is the deliverable and `graph` is only run; it includes any patch that the site's
-    graph already carried.
+    graph already carried. `added` are its new nodes, which `candidates` fills in.
     """
 
     summary: str
@@ -73,6 +74,7 @@ class Candidate:
     settings: Mapping[str, Any] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     variant: Hashable = None
+    added: Collection[Node] = ()
 
 
 Proposer = Callable[[Site], Iterable[Candidate]]
@@ -90,7 +92,11 @@ class Rule:
 def candidates(propose: Proposer, site: Site) -> Iterator[Candidate]:
     """Raises Declined. A rule that trips over an odd node must not cost the diagnosis, or the other rules' fixes."""
     try:
-        yield from propose(site)
+        for candidate in propose(site):
+            if (graph := candidate.graph) is None:
+                yield candidate
+            else:
+                yield replace(candidate, graph=site.close(graph), added=set(graph.nodes).difference(site.graph.nodes))
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise Declined(f"it failed with {error!r}, which is a bug in opblame") from error
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from opblame.findings import Verdict
 from opblame.judge.thresholds import AMONG_KERNELS, NOTICEABLE, SINGLE
@@ -15,6 +16,7 @@ from opblame.search.calls import with_calls_checked
 from opblame.search.exposure import Exposure
 from opblame.search.failures import find_failure
 from opblame.search.hearsay import second_witness
+from opblame.search.inside import Inside
 from opblame.search.kernels import find_kernel_faults
 from opblame.search.narrow import DOES
 from opblame.search.outputs import distance, how_far, matches, output_error
@@ -66,16 +68,35 @@ class Search:
             )
             self._record(faults)
             if len(self._set_aside) == before:
-                self.healed = not faults and not self.doubts
+                self.healed = not faults and not self.doubts and self._inside.healed
                 break
             if (rest := self._rest()) is None:
-                self.healed = not self.doubts
+                self.healed = not self.doubts and self._inside.healed
                 break
             self.bench.progress("Running the rest with true values in its place")
             truth, outcome = Truth(rest, self.bench.replay), self.bench.adopt_precision(self.bench.run(rest))
         order = {node: position for position, node in enumerate(self.truth.piece.graph.nodes)}
-        self.faults.sort(key=lambda fault: max((order[node] for node in fault.nodes), default=-1))
+        self.faults.sort(key=lambda fault: max((order[node] for node in fault.outermost), default=-1))
         self.finished = True
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The model's nodes, each after those that were searched inside it."""
+        return [each for node in self.truth.piece.graph.nodes for each in (*self._inside.nodes.get(node, ()), node)]
+
+    @property
+    def budgets(self) -> dict[Node, float]:
+        """The error of each op that was judged, inside bodies too."""
+        return {**(self.exposure.budgets if self.exposure else {}), **self._inside.budgets}
+
+    @cached_property
+    def _inside(self) -> Inside:
+        return Inside(self.bench, self._search_body, self.doubts)
+
+    def _search_body(self, truth: Truth, outcome: Outcome) -> Search:
+        search = Search(self.bench, truth, outcome)
+        search.run()
+        return search
 
     @property
     def displaced(self) -> list[Node]:
@@ -86,8 +107,10 @@ class Search:
     def _record(self, faults: list[Fault]) -> None:
         reference = self.bench.replay.reference
         for fault in faults:
-            self._set_aside.update(fault.piece.graph.nodes if fault.nodes else ())
-            if (doubt := second_witness(self.bench, fault)) is not None:
+            self._set_aside.update(fault.piece.graph.nodes if fault.nodes and not fault.within else fault.outermost)
+            if fault.within:  # the body's own search has made these checks
+                self._convict(fault)
+            elif (doubt := second_witness(self.bench, fault)) is not None:
                 self.doubts += filter(None, [doubt])
             elif reference is not None and len(fault.nodes) > 1 and sides_with_target(reference, fault):
                 self.bench.note(
@@ -95,8 +118,14 @@ class Search:
                 )
             else:
                 fault = with_calls_checked(self.bench, fault)
-                self.faults.append(replace(fault, only_by_reference=only_departs_from_reference(self.bench, fault)))
-                self.proven = self.proven or fault.symptom.verdict
+                self._convict(replace(fault, only_by_reference=only_departs_from_reference(self.bench, fault)))
+
+    def _convict(self, fault: Fault) -> None:
+        """The fault stands while its bodies are searched, in case the time runs out."""
+        known = {each.nodes for each in self.faults if each.within}
+        self.faults.append(fault)
+        self.proven = self.proven or fault.symptom.verdict
+        self.faults[-1:] = [each for each in self._inside.narrowed(fault) if each.nodes not in known]
 
     def _rest(self) -> Piece | None:
         """The model without the nodes set aside, whose consumers are fed true values."""
@@ -133,6 +162,7 @@ class Search:
         if bench.replay.readings != readings:
             truth.forget()
             self.truth.forget()
+        faults += self._inside.hidden_faults(truth, {node for fault in faults for node in fault.nodes})
         if faults and not self._only_when_exposed(truth, outcome, exposure, faults):
             return faults
         if faults := find_overflows(bench, truth, outcome):

@@ -134,7 +134,7 @@ class Narrowing:
         """A message may name an innocent or invented node, so a name in it only chooses what to try first."""
         words = set(re.findall(r"[^\s'\"(),;\[\]{}]+", self._first.outcome.message))
         words |= {part for word in words for part in (word.strip(".:"), *word.split(":"))}
-        named = [node for node in self._nodes if node.name in words] or [
+        named = [node for node in self._nodes if node.own_name in words] or [
             node for node in self._nodes if node.op in words
         ]
         any(self._fails(self._topology.with_constants([node])) for node in named[:2])

@@ -10,6 +10,7 @@ from opblame.findings import Cause, Verdict
 from opblame.judge.compare import Comparison
 from opblame.judge.replay import Replay
 from opblame.judge.thresholds import SAME_WORDS
+from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.learnt import Learnt
 from opblame.model.trial import Outcome, Piece
@@ -50,6 +51,15 @@ def _words(message: str) -> set[str]:
 
 
 @dataclass(frozen=True)
+class Enclosure:
+    """A node's body by its label, and the truth of one pass through it."""
+
+    node: Node
+    label: str
+    truth: Truth
+
+
+@dataclass(frozen=True)
 class Fault:
     """A piece that shows a symptom. It holds the blamed `nodes`, and more only where the harm needs them.
 
@@ -67,6 +77,13 @@ class Fault:
     # The target follows the specification, and is wrong only by the reference that the user named.
     only_by_reference: bool = False
     learnt: Learnt = field(default_factory=Learnt, compare=False)
+    # The bodies that the nodes lie in, the outermost first.
+    within: tuple[Enclosure, ...] = ()
+
+    @property
+    def outermost(self) -> tuple[Node, ...]:
+        """The nodes of the model's own graph that are blamed, or hold the blamed ones."""
+        return (self.within[0].node,) if self.within else self.nodes
 
     @staticmethod
     def shown_by(piece: Piece, symptom: Symptom, *evidence: str) -> Fault:

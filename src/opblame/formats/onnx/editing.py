@@ -10,6 +10,7 @@ from typing import Any
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from opblame.formats.onnx import packing
+from opblame.formats.onnx.bodies import Bodies
 from opblame.formats.onnx.flaws import flaws_in
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.nodes import subgraphs
@@ -72,7 +73,7 @@ _CHOICES: dict[str, Mapping[str, Collection[Any]]] = {
 }
 
 
-class Editor(editing.Editor):
+class Editor(editing.Editor, Bodies):
     edits_weights = True
     size_inputs, steering_inputs = _SIZES, _STEERING
 

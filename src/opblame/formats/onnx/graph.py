@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from opblame.formats.onnx import packing, types
 from opblame.formats.onnx.meaning import Interpreter, versions
@@ -48,28 +48,25 @@ class OnnxGraph:
         self.functions = functions_of(skeleton)
         self.opsets = versions(skeleton.opset_import)
         self._constant_nodes = {node.output[0]: node for node in graph.node if _is_constant(node)}
-        self._stored = {name: _weight_of(node) for name, node in self._constant_nodes.items()} | dict(weights)
+        self.stored = {name: _weight_of(node) for name, node in self._constant_nodes.items()} | dict(weights)
         self._known_types = known_types
-        self.constants: Tensors = Arrays(self._stored)
+        self.constants: Tensors = Arrays(self.stored)
         self.inputs: Sequence[Input] = [types.as_input(each) for each in graph.input if each.name not in weights]
         self.outputs: Sequence[str] = [each.name for each in graph.output]
         if protos is None:
             protos = describe([node for node in graph.node if not _is_constant(node)], self.constants, self.functions)
         self.protos = protos
         self.nodes: Sequence[Node] = in_running_order(
-            list(protos), {*self._stored, *(each.name for each in graph.input)}
+            list(protos), {*self.stored, *(each.name for each in graph.input)}
         )
 
     @staticmethod
     def from_proto(model: ModelProto, folder: Path | None = None) -> OnnxGraph:
         """`folder` is where external data lies. The model is left as it was."""
-        weights = {each.name: Weight.of(each, folder) for each in model.graph.initializer}
-        for sparse in model.graph.sparse_initializer:
-            weights[sparse.values.name] = Weight.from_array(sparse.values.name, densify(sparse))
-        skeleton = _header_of(model)
+        skeleton = header_of(model)
         for part in ("node", "input", "output", "value_info"):
             getattr(skeleton.graph, part).extend(getattr(model.graph, part))
-        return OnnxGraph(skeleton, weights)
+        return OnnxGraph(skeleton, weights_in(model.graph, folder))
 
     def to_proto(self) -> ModelProto:
         model = packing.copied(self.skeleton)
@@ -107,7 +104,7 @@ class OnnxGraph:
         declared = {each.name: each for each in self.skeleton.graph.input}
         reshaped = self._is_reshaped(feeds, constants, declared)
 
-        model = _header_of(self.skeleton)
+        model = header_of(self.skeleton)
         graph = model.graph
         graph.node.extend(self._constant_nodes[name] for name in kept if name in self._constant_nodes)
         graph.node.extend(protos.values())
@@ -131,12 +128,12 @@ class OnnxGraph:
 
     def _is_reshaped(self, feeds: Tensors, constants: Tensors, declared: Mapping[str, ValueInfoProto]) -> bool:
         """Whether the model's stated shapes no longer hold, as when a reproducer is shrunk."""
-        return any(name in self._stored for name in constants) or not all(
+        return any(name in self.stored for name in constants) or not all(
             types.fits(declared[name], array) for name, array in feeds.items() if name in declared
         )
 
     def blank(self) -> tuple[OnnxGraph, Tensors]:
-        model = _header_of(self.skeleton)
+        model = header_of(self.skeleton)
         del model.functions[:]
         if "" not in self.opsets:
             model.opset_import.append(helper.make_opsetid("", 13))
@@ -158,6 +155,13 @@ class OnnxGraph:
         return path
 
 
+def weights_in(graph: GraphProto, folder: Path | None = None) -> dict[str, Weight]:
+    weights = {each.name: Weight.of(each, folder) for each in graph.initializer}
+    for sparse in graph.sparse_initializer:
+        weights[sparse.values.name] = Weight.from_array(sparse.values.name, densify(sparse))
+    return weights
+
+
 def _is_constant(node: NodeProto) -> bool:
     return node.op_type == "Constant" and not node.domain and len(node.attribute) == 1
 
@@ -167,7 +171,7 @@ def _weight_of(node: NodeProto) -> Weight:
     return Weight.from_array(node.output[0], constant_value({attribute.name: attribute_value(attribute)}))
 
 
-def _header_of(model: ModelProto) -> ModelProto:
+def header_of(model: ModelProto) -> ModelProto:
     """Everything that a runtime reads outside the graph. The IR version and opsets decide which kernels it picks."""
     header = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
     for name in ("producer_name", "producer_version", "domain", "model_version"):

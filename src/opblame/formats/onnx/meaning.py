@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,12 +23,16 @@ def versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Interpreter:
-    """A walker of nodes and bodies. `arguments` are the attributes of the function call that is being walked."""
+    """A walker of nodes and bodies. `arguments` are the attributes of the function call that is being walked.
+
+    `entering` is told the label and the own inputs of each pass through the outermost node's bodies.
+    """
 
     calculator: Calculator
     opsets: Mapping[str, int]
     functions: Functions
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    entering: Callable[[str, Scope], None] | None = None
 
     def node(self, node: NodeProto, attributes: Mapping[str, Any], scope: Scope) -> list[Value]:
         inputs = [scope[name] if name else None for name in node.input]
@@ -49,34 +53,40 @@ class Interpreter:
 
     def _block(self, nodes: Iterable[NodeProto], outputs: Iterable[str], scope: Scope) -> list[Value]:
         made: dict[str, Value | None] = {}
-        inner = ChainMap(made, dict(scope))
+        inner, walker = ChainMap(made, dict(scope)), replace(self, entering=None)
         for node in nodes:
             attributes = {
                 each.name: self.arguments[each.ref_attr_name] if each.ref_attr_name else attribute_value(each)
                 for each in node.attribute
                 if not each.ref_attr_name or each.ref_attr_name in self.arguments
             }
-            made.update(zip(node.output, self.node(node, attributes, inner), strict=False))
+            made.update(zip(node.output, walker.node(node, attributes, inner), strict=False))
         results = [inner.get(name) for name in outputs]
         if None in results:
             raise NotReplayable("its body leaves an output unset")
         return [result for result in results if result is not None]
 
     def _call(self, function: FunctionProto, inputs: Sequence[Value | None], given: Mapping[str, Any]) -> list[Value]:
+        if self.entering:
+            self.entering("", {})
         defaults = {each.name: attribute_value(each) for each in function.attribute_proto}
         inside = replace(
             self, opsets={**self.opsets, **versions(function.opset_import)}, arguments={**defaults, **given}
         )
         return inside._block(function.node, function.output, dict(itertools.zip_longest(function.input, inputs)))
 
-    def _graph(self, graph: GraphProto, inputs: Sequence[Value | None], scope: Scope) -> list[Value]:
+    def _graph(
+        self, graph: GraphProto, inputs: Sequence[Value | None], scope: Scope, label: str = "body"
+    ) -> list[Value]:
         weights = {each.name: Value.exact(numpy_helper.to_array(each)) for each in graph.initializer}
         given = dict(zip((each.name for each in graph.input), inputs, strict=False))
+        if self.entering:
+            self.entering(label, given)
         return self._block(graph.node, (each.name for each in graph.output), {**scope, **weights, **given})
 
     def _if(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], scope: Scope) -> list[Value]:
-        taken = _holds(inputs[0])
-        results = self._graph(attributes["then_branch" if taken else "else_branch"], [], scope)
+        taken = "then_branch" if _holds(inputs[0]) else "else_branch"
+        results = self._graph(attributes[taken], [], scope, taken)
         return open_if(_is_tied(inputs[0]), results)
 
     def _loop(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], scope: Scope) -> list[Value]:

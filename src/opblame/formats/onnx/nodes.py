@@ -28,6 +28,7 @@ from opblame.model.values import MOST_ELEMENTS, Array, Tensors
 Functions = Mapping[tuple[str, str, str], FunctionProto]
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_BODIES = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",), "SequenceMap": ("body",)}
 
 
 def domain_of(name: str) -> str:
@@ -56,15 +57,21 @@ def graphs_in(graph: GraphProto) -> list[GraphProto]:
 
 def captured(node: NodeProto) -> list[str]:
     """What a node's subgraphs read from the scope around them."""
-    names: dict[str, None] = {}
-    for graph in subgraphs(node):
-        own = {each.name for group in (graph.input, graph.initializer) for each in group}
-        own.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in (*inner.input, *captured(inner))]
-        names.update(
-            (name, None) for name in (*read, *(each.name for each in graph.output)) if name and name not in own
-        )
-    return list(names)
+    return list(dict.fromkeys(name for graph in subgraphs(node) for name in read_from_outside(graph)))
+
+
+def read_from_outside(graph: GraphProto) -> list[str]:
+    own = {each.name for group in (graph.input, graph.initializer) for each in group}
+    own.update(name for inner in graph.node for name in inner.output)
+    read = [name for inner in graph.node for name in (*inner.input, *captured(inner))]
+    return [name for name in (*read, *(each.name for each in graph.output)) if name and name not in own]
+
+
+def body_labels(node: NodeProto, functions: Functions) -> tuple[str, ...]:
+    if called(node, functions):
+        return ("",)
+    held = {each.name for each in node.attribute if each.HasField("g") and not domain_of(node.domain)}
+    return tuple(label for label in _BODIES.get(node.op_type, ()) if label in held)
 
 
 def densify(sparse: SparseTensorProto) -> Array:
@@ -121,6 +128,7 @@ def describe(protos: Sequence[NodeProto], constants: Tensors, functions: Functio
             attributes={attribute.name: attribute_value(attribute) for attribute in proto.attribute},
             random=is_random(proto, constants, functions),
             reads_only_shapes=proto.op_type in ("Shape", "Size") and not domain_of(proto.domain),
+            bodies=body_labels(proto, functions),
         )
         nodes[node] = proto
     return nodes

@@ -38,6 +38,13 @@ class Weight:
     def from_array(name: str, array: Array) -> Weight:
         return Weight.of(numpy_helper.from_array(np.asarray(array), name))
 
+    def named(self, name: str) -> Weight:
+        """The same bytes, which a worker that has them is not sent again."""
+        other = Weight(TensorProto(), b"")
+        other.header.CopyFrom(self.header)
+        other.header.name, other.blob = name, self.blob
+        return other
+
     @cached_property
     def array(self) -> Array:
         dtype = np.dtype(helper.tensor_dtype_to_np_dtype(self.header.data_type))

@@ -180,7 +180,8 @@ class Builder(Emitter):
             if node not in self._replacements:
                 protos[node] = graph.protos[node]
             for new, proto in describe(self._replacements.get(node, ()), graph.constants, graph.functions).items():
-                protos[replace(new, key=node.key) if proto.name == graph.protos[node].name else new] = proto
+                is_itself = proto.name == graph.protos[node].name
+                protos[replace(new, key=node.key, name=node.name, path=node.path) if is_itself else new] = proto
         # What the model never read is the user's own, and stays.
         idle = {name for node in graph.nodes for name in node.outputs if name} | set(graph.constants)
         idle.difference_update(name for node in graph.nodes for name in node.inputs)
