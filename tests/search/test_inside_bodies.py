@@ -128,7 +128,8 @@ def test_the_budget_of_a_deep_body_hides_no_slight_fault(runtime):
 
 def test_the_first_wrong_pass_of_a_loop_is_found(runtime):
     text = """(float[1,2,6,6] x, bool fine) => (float y) {zero = Constant<value_float=0.0>() y = Loop(many, yes, zero)
-        <body = b (int64 i, bool go, float s) => (bool on, float r) {on = Identity(go) c = Cast<to=1>(i) r = Add(s, c)}>}"""
+        <body = b (int64 i, bool go, float s) => (bool on, float r)
+        {on = Identity(go) c = Cast<to=1>(i) r = Add(s, c)}>}"""
     model = parsed(text, many=np.int64(100), yes=np.bool_(True))
     found = searched(PlantedInBodies(runtime, "c", factor=2.0, above=76.5), model)
     assert blamed(found) == [("y/body/c",)]

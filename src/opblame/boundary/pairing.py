@@ -18,7 +18,7 @@ from opblame.samples.binding import plain_name
 from opblame.samples.recording import RecordedTensor
 
 # Relative error that healthy runtimes reach between them in a model's outputs. A GPU's TF32 sets the first.
-_OUTPUT_NOISE, _HALF_OUTPUT_NOISE = 1e-3, 1e-2
+OUTPUT_NOISE, HALF_OUTPUT_NOISE = 1e-3, 1e-2
 # The same for a slice. A score's relative error is its logit's absolute one, and logits are several times 1.
 _SLICE_NOISE, _HALF_SLICE_NOISE = 1e-2, 5e-2
 _MOST_REBOUND = 8
@@ -109,7 +109,7 @@ def output_deviation(pair: TensorPair, is_half: bool = False) -> Deviation | Non
     is_half = is_half or any("float16" in (each.dtype or each.array.dtype.name) for each in (pair.good, pair.bad))
     good, bad = _laid_out_alike(*pair.arrays)
     step = _step(pair) if pair.good.quantization != pair.bad.quantization else float(bool(pair.bad.quantization))
-    if whole := deviation_of(good, bad, _HALF_OUTPUT_NOISE if is_half else _OUTPUT_NOISE, step):
+    if whole := deviation_of(good, bad, HALF_OUTPUT_NOISE if is_half else OUTPUT_NOISE, step):
         return whole
     if good.dtype.kind != "f" or bad.dtype.kind != "f":
         return None

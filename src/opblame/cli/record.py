@@ -1,4 +1,4 @@
-"""Runs an unmodified application, and keeps its model and what it fed to it and got back in its first inferences."""
+"""Runs an unmodified application, and keeps its model and what it fed to it and got back."""
 
 import argparse
 import contextlib
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the folder for the recording; it replaces an earlier one once it is whole",
     )
-    purpose = "how many different calls of each model to keep (default: %(default)s)"
+    purpose = "how many different calls of each model to keep whole (default: %(default)s)"
     add("--calls", type=flags.positive, default=launch.CALLS, metavar="N", help=purpose)
     link = parser.add_mutually_exclusive_group()
     link.add_argument("--ssh", metavar="DEST", help="run the application on this host, as in user@board")

@@ -36,11 +36,15 @@ class RecordedTensor:
 
 @dataclass(frozen=True, eq=False)
 class RecordedCall:
-    """One call of a model. `outputs` is None where the call never returned, or its results are not known."""
+    """One call of a model. `outputs` is None where the call never returned, or its results are not known.
+
+    `number` is its place in the trail.
+    """
 
     inputs: tuple[RecordedTensor, ...]
     outputs: tuple[RecordedTensor, ...] | None = None
     outputs_by_place: bool = False
+    number: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,10 @@ class RecordedWeight:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Recorded:
-    """One model and its first calls. `runtime` is empty for tensor files. `training` names parts in training mode."""
+    """One model and its first calls. `runtime` is empty for tensor files. `training` names parts in training mode.
+
+    `trail` has the files with something of every call.
+    """
 
     origin: Path
     calls: tuple[RecordedCall, ...]
@@ -70,6 +77,8 @@ class Recorded:
     settings: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     libraries: Mapping[str, str] = field(default_factory=dict)
+    trail: tuple[Path, ...] = ()
+    trail_is_cut: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,9 +109,9 @@ def read_recording(path: Path) -> Recording:
         return Recording(
             models=tuple(itertools.starmap(_model, manifests.items())),
             notes=tuple(folder.notes_in(str(root))),
-            exit=None if index.get("exit") is None else _get(index, "exit", 0),
-            ssh=_get(index, "ssh", "") or None,
-            via=_get(index, "via", "") or None,
+            exit=None if index.get("exit") is None else get_field(index, "exit", 0),
+            ssh=get_field(index, "ssh", "") or None,
+            via=get_field(index, "via", "") or None,
         )
     except OSError as error:
         raise UsageError(f"Cannot read the recording {path}: {error.strerror}. Copy the whole folder again.") from error
@@ -131,29 +140,29 @@ def _document(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _LARGEST_MANIFEST:
         raise ValueError(f"{path.name} is over {_LARGEST_MANIFEST >> 20} MiB")
     document = json.loads(path.read_bytes())
-    if not isinstance(document, dict) or _get(document, "schema", 0) < 1:
+    if not isinstance(document, dict) or get_field(document, "schema", 0) < 1:
         raise ValueError(f"{path.name} has no schema")
     if document["schema"] > folder.SCHEMA:
         raise UsageError(f"{path} has schema {document['schema']}, and this opblame reads up to 1. Upgrade opblame.")
     return document
 
 
-def _get(fields: Mapping[str, Any], key: str, default: _T) -> _T:
+def get_field(fields: Mapping[str, Any], key: str, default: _T) -> _T:
     value = fields.get(key)
     if value is not None and type(value) is not type(default):
         raise ValueError(f"'{key}' is not of type {type(default).__name__}")
     return default if value is None else value
 
 
-def _items(fields: Mapping[str, Any], key: str, *kinds: type) -> list[Any]:
-    items = _get(fields, key, list[Any]())
+def get_items(fields: Mapping[str, Any], key: str, *kinds: type) -> list[Any]:
+    items = get_field(fields, key, list[Any]())
     if not all(type(item) in kinds for item in items):
         raise ValueError(f"'{key}' holds something other than {kinds[0].__name__}")
     return items
 
 
 def _texts(fields: Mapping[str, Any], key: str) -> dict[str, str]:
-    return {name: str(value) for name, value in _get(fields, key, dict[str, Any]()).items()}
+    return {name: str(value) for name, value in get_field(fields, key, dict[str, Any]()).items()}
 
 
 def _file(home: Path, name: str) -> Path:
@@ -163,59 +172,65 @@ def _file(home: Path, name: str) -> Path:
 
 
 def _size(home: Path, fields: Mapping[str, Any]) -> int:
-    calls = _items(fields, "calls", dict)
-    tensors = [entry for call in calls for key in ("inputs", "outputs") for entry in _items(call, key, dict)]
-    paths = [_file(home, _get(entry, "file", "")) for entry in tensors if entry.get("file")]
+    calls = get_items(fields, "calls", dict)
+    tensors = [entry for call in calls for key in ("inputs", "outputs") for entry in get_items(call, key, dict)]
+    paths = [_file(home, get_field(entry, "file", "")) for entry in tensors if entry.get("file")]
     return sum(path.stat().st_size for path in paths if path.is_file())
 
 
 def _model(home: Path, fields: Mapping[str, Any]) -> Recorded:
-    file = _file(home, name) if (name := _get(fields, "file", "")) else None
+    file = _file(home, name) if (name := get_field(fields, "file", "")) else None
     return Recorded(
         origin=home,
-        calls=tuple(_call(call, home) for call in _items(fields, "calls", dict)),
-        runtime=_get(fields, "runtime", "") or "unknown",
-        name=_get(fields, "name", ""),
-        device=_get(fields, "device", ""),
-        python=_get(fields, "python", ""),
+        calls=tuple(_call(call, home) for call in get_items(fields, "calls", dict)),
+        runtime=get_field(fields, "runtime", "") or "unknown",
+        name=get_field(fields, "name", ""),
+        device=get_field(fields, "device", ""),
+        python=get_field(fields, "python", ""),
         file=file if file and file.is_file() else None,  # A large model may have been left behind.
-        sha256=_get(fields, "sha256", ""),
-        outputs=tuple(_items(fields, "outputs", str)),
-        training=tuple(_items(fields, "training", str)),
-        weights=tuple(map(_weight, _items(fields, "weights", dict))),
+        sha256=get_field(fields, "sha256", ""),
+        outputs=tuple(get_items(fields, "outputs", str)),
+        training=tuple(get_items(fields, "training", str)),
+        weights=tuple(map(_weight, get_items(fields, "weights", dict))),
         settings=_texts(fields, "settings"),
         environment=_texts(fields, "environment"),
         libraries=_texts(fields, "libraries"),
+        trail=tuple(_file(home, name) for name in get_items(fields, "trail", str)),
+        trail_is_cut=get_field(fields, "trail_is_cut", False),
     )
 
 
 def _weight(fields: Mapping[str, Any]) -> RecordedWeight:
-    shape, sample = tuple(_items(fields, "shape", int)), tuple(map(float, _items(fields, "sample", str)))
-    return RecordedWeight(_get(fields, "name", ""), _get(fields, "dtype", ""), shape, _get(fields, "crc32", 0), sample)
+    shape, sample = tuple(get_items(fields, "shape", int)), tuple(map(float, get_items(fields, "sample", str)))
+    return RecordedWeight(
+        get_field(fields, "name", ""), get_field(fields, "dtype", ""), shape, get_field(fields, "crc32", 0), sample
+    )
 
 
 def _call(fields: Mapping[str, Any], home: Path) -> RecordedCall:
     def tensors(key: str) -> tuple[RecordedTensor, ...]:
-        return tuple(_tensor(entry, home) for entry in _items(fields, key, dict) if entry.get("file"))
+        return tuple(_tensor(entry, home) for entry in get_items(fields, key, dict) if entry.get("file"))
 
     outputs = None if fields.get("outputs") is None else tensors("outputs")
-    return RecordedCall(tensors("inputs"), outputs, _get(fields, "outputs_by_place", False))
+    return RecordedCall(
+        tensors("inputs"), outputs, get_field(fields, "outputs_by_place", False), get_field(fields, "number", 0)
+    )
 
 
 def _tensor(fields: Mapping[str, Any], home: Path) -> RecordedTensor:
-    path = _file(home, _get(fields, "file", ""))
+    path = _file(home, get_field(fields, "file", ""))
     if not path.is_file() or path.suffix != ".npy":
         raise ValueError(f"{path.name} is missing")
     array = read_file(path)[0].data
-    if not isinstance(array, np.ndarray) or list(array.shape) != _items(fields, "shape", int):
+    if not isinstance(array, np.ndarray) or list(array.shape) != get_items(fields, "shape", int):
         raise ValueError(f"{path.name} does not have the shape that is noted for it")
-    quantization = [float(number) for number in _items(fields, "quantization", float, int)]
+    quantization = [float(number) for number in get_items(fields, "quantization", float, int)]
     if quantization and (len(quantization) != 2 or not all(map(math.isfinite, quantization))):
         raise ValueError("'quantization' is not a scale and a zero point")
     return RecordedTensor(
-        _get(fields, "name", ""),
-        _strided(array, _items(fields, "strides", int)),
-        _get(fields, "dtype", "") or array.dtype.name,
+        get_field(fields, "name", ""),
+        _strided(array, get_items(fields, "strides", int)),
+        get_field(fields, "dtype", "") or array.dtype.name,
         (quantization[0], quantization[1]) if quantization else None,
     )
 

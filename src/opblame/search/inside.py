@@ -10,11 +10,12 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from opblame.judge.soundness import Soundness
-from opblame.judge.thresholds import NEGLIGIBLE
+from opblame.judge.thresholds import NEARLY, NEGLIGIBLE
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
+from opblame.search.outputs import output_error
 from opblame.search.passes import passes_of, worst_pass
 from opblame.search.symptom import Enclosure, Fault, Symptom
 from opblame.text import listed
@@ -36,10 +37,14 @@ class Searched(Protocol):
 
 @dataclass
 class _Found:
-    """What the bodies of one node showed. `cleared` says of each that was right how it was tried."""
+    """What the bodies of one node showed. `cleared` says of each that was right how it was tried.
+
+    `runs` are the passes that have the faults.
+    """
 
     faults: list[Fault] = field(default_factory=list)
     cleared: list[str] = field(default_factory=list)
+    runs: list[tuple[Truth, Outcome]] = field(default_factory=list)
     healed: bool = True
 
 
@@ -65,7 +70,7 @@ class Inside:
                 break
             if (piece := _alone(truth, node)) is None:
                 continue
-            if (found := self._search_bodies(piece, node, None)).faults and self._is_wrong(piece, node, found.faults):
+            if (found := self._search_bodies(piece, node, None)).faults and self._is_wrong(piece, node, found):
                 faults += found.faults
                 self.healed &= found.healed
         return faults
@@ -116,30 +121,40 @@ class Inside:
                 replace(each, within=(Enclosure(node, label, truth), *each.within), evidence=(*each.evidence, said))
                 for each in faults
             )
+            found.runs += [(truth, outcome)] if faults else []
             found.healed &= not is_reached or (search.healed and len(faults) == len(search.faults))
             if search.healed and not search.faults:
                 tried = f", in {len(kept):,} of its {passes.count:,} passes" if passes.count > 1 else ""
                 found.cleared.append(f"Taken out and run as a model, {what} is right{tried}.")
         return found
 
-    def _is_wrong(self, piece: Piece, node: Node, faults: Sequence[Fault]) -> bool:
-        """Whether the node's own results are further from the truth than sound executions land."""
+    def _is_wrong(self, piece: Piece, node: Node, found: _Found) -> bool:
+        """Whether the node's own results are beyond sound executions, or as far off as a pass that is.
+
+        The second is the finer test, since a node's sound executions are drawn from its whole body's budget.
+        """
         truth, outcome = Truth(piece, self.bench.replay), self.bench.run(piece)
-        names = listed(inner.name for fault in faults for inner in fault.nodes)
+        names = listed(inner.name for fault in found.faults for inner in fault.nodes)
         if outcome.status != "ran" or not truth.survey.outputs or not self.bench.replay.judges(node):
             self.doubts.append(
                 f"Taken out of {node.name}, {names} is wrong, and {node.name} itself could not be judged. "
                 "Name a runtime that is known to run the model right with --reference."
             )
             return False
-        sound = Soundness(truth)
-        if any(sound.excess(result, NEGLIGIBLE) for result in (outcome.tensors, *outcome.variants)):
+        error = output_error(truth, outcome)
+        as_far = [run for run in found.runs if error >= output_error(*run) / 2]
+        if any(_is_unsound(*run, NEARLY) for run in as_far) or _is_unsound(truth, outcome, NEGLIGIBLE):
             return True
         self.bench.note(
             f"Taken out of {node.name}, {names} is wrong. The results of {node.name} are right, so it runs otherwise "
             "there, or does no harm on these inputs."
         )
         return False
+
+
+def _is_unsound(truth: Truth, outcome: Outcome, floor: float) -> bool:
+    sound = Soundness(truth)
+    return any(sound.excess(result, floor) for result in (outcome.tensors, *outcome.variants))
 
 
 def _alone(truth: Truth, node: Node) -> Piece | None:

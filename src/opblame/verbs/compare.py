@@ -3,52 +3,34 @@
 from __future__ import annotations
 
 import shlex
-import signal
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from opblame.boundary.difference import Sides, Tally
 from opblame.boundary.dumps import RawFormat, is_raw, read_dumps
-from opblame.boundary.inputs import Inputs, are_equal, compare_inputs
-from opblame.boundary.pairing import paired
 from opblame.boundary.replaying import Replayer
-from opblame.boundary.verdict import Judgement, judge, judge_models_alone
-from opblame.boundary.weights import Weights, compare_weights
+from opblame.boundary.verdict import Judgement
 from opblame.errors import UsageError
-from opblame.findings import Finding, Report, Verdict
+from opblame.findings import Report, Verdict
 from opblame.model.plugins import runtimes
 from opblame.samples.recording import (
     Recorded,
-    RecordedCall,
     Recording,
     called_models,
     is_recording,
     read_recording,
-    telling_calls,
 )
 from opblame.targets import fingerprint
 from opblame.text import counted
 
-_MOST_SEARCHED = 4
 _FIRST_LIBRARIES = ("torchvision", "cv2", "PIL", "skimage", "keras", *runtimes())
-
-
-@dataclass
-class _Tally:
-    """What has been seen so far. `doubts` keep it from being called an agreement."""
-
-    agreeing: int = 0
-    saw_inputs: bool = False
-    saw_outputs: bool = False
-    notes: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    output_errors: list[float] = field(default_factory=list)
 
 
 def compare(good_path: Path, bad_path: Path, raw: RawFormat, replayer: Replayer) -> Report:
     good, bad = _read_both(good_path, bad_path, raw)
     models = _paired_models(called_models(good, good_path), called_models(bad, bad_path))
-    tally = _Tally(
+    tally = Tally(
         notes=[f"{side} side: {note}" for side, each in (("Good", good), ("Bad", bad)) for note in each.notes]
     )
     if lone := sum(bool(model.calls) for each in (good, bad) for model in each.models) - 2 * len(models):
@@ -56,14 +38,13 @@ def compare(good_path: Path, bad_path: Path, raw: RawFormat, replayer: Replayer)
             f"Left out: {counted(lone, 'model')} with no partner. Name folders such as {bad_path / 'model-2'}."
         )
     report = _concluded(models, bad, replayer, tally)
-    return replace(report, output_error=max(tally.output_errors, default=None))
+    error = max(tally.output_errors, default=None)
+    return replace(report, output_error=error, first_bad_step=tally.first_bad_step, charts=tuple(tally.charts))
 
 
-def _concluded(
-    models: Sequence[tuple[Recorded, Recorded]], bad: Recording, replayer: Replayer, tally: _Tally
-) -> Report:
+def _concluded(models: Sequence[tuple[Recorded, Recorded]], bad: Recording, replayer: Replayer, tally: Tally) -> Report:
     for ours, theirs in models:
-        if found := _first_difference(ours, theirs, bad, replayer, tally):
+        if found := Sides(ours, theirs, bad.exit, replayer, tally).first_difference():
             verdict, result = found
             summary = " ".join(finding.summary for finding in result.findings[:3])
             if len(result.findings) > 1:
@@ -72,12 +53,16 @@ def _concluded(
                 )
             report = _report(verdict, summary, ours, theirs, [*result.notes, *tally.notes])
             step = _diagnose_command(ours, theirs, bad) if result.blames_runtime else _next_step(result)
+            if result.blames_runtime and tally.unkept_call:
+                step = f"Record the bad side again with --calls {tally.unkept_call}, and run: {step}"
             return replace(
                 report, findings=tuple(result.findings), next_step=step, details={"confirmed": result.confirmed}
             )
     if tally.doubts or not tally.agreeing:
         report = _report("inconclusive", tally.doubts[0], *models[0], [*tally.doubts[1:], *tally.notes])
-        return replace(report, next_step="Run both applications on the same file, and record them again.")
+        return replace(
+            report, next_step=tally.advice or "Run both applications on the same file, and record them again."
+        )
     seen = " and ".join(word for word, saw in (("inputs", tally.saw_inputs), ("outputs", tally.saw_outputs)) if saw)
     report = _report("agrees", f"The {seen} agree in {counted(tally.agreeing, 'call')}.", *models[0], tally.notes)
     after = "If the results still differ, look at what the application does with the outputs."
@@ -112,84 +97,6 @@ def _paired_models(good: list[Recorded], bad: list[Recorded]) -> list[tuple[Reco
             if model not in partners and (partner := next(free, None)):
                 partners[model] = partner
     return [(partners[model], model) for model in bad if model in partners]
-
-
-def _first_difference(
-    good: Recorded, bad: Recorded, recording: Recording, replayer: Replayer, tally: _Tally
-) -> tuple[Verdict, Judgement] | None:
-    weights = compare_weights(good, bad) if good.runtime and bad.runtime else Weights(False)
-    for inputs in _paired_calls(telling_calls(good), telling_calls(bad), tally.notes):
-        if inputs.unrelated and inputs.unrelated.kind == "photographs":
-            tally.doubts.append(f"The inputs {inputs.unrelated.reason}, so nothing was fitted.")
-            if findings := judge_models_alone(good, bad, weights):
-                return "differs", Judgement(findings, tally.doubts[-1:])
-            continue
-        result = judge(good, bad, inputs, weights, replayer)
-        if result.output_error is not None:
-            tally.output_errors.append(result.output_error)
-        if not result.findings and inputs.bad.outputs is None and inputs.good.outputs and recording.exit:
-            return _unfinished(recording.exit)
-        if result.findings:
-            return "differs", result
-        has_inputs = bool(paired(inputs.good.inputs, inputs.bad.inputs)[0])
-        tally.notes += [note for note in result.notes if note not in tally.notes]
-        if not (has_inputs or result.saw_outputs):
-            tally.doubts.append("The two sides have no tensor in common, by name, size or place.")
-        elif not (inputs.is_whole or result.saw_outputs):
-            tally.doubts.append("What both sides have agrees, but one of them has more.")
-        elif not result.saw_outputs and inputs.good.outputs and bad.runtime:
-            tally.doubts.append("The inputs agree, but the bad side's outputs were not recorded.")
-        else:
-            tally.agreeing += 1
-            tally.saw_inputs |= has_inputs
-            tally.saw_outputs |= result.saw_outputs
-    return None
-
-
-def _paired_calls(good: Sequence[RecordedCall], bad: Sequence[RecordedCall], notes: list[str]) -> Iterator[Inputs]:
-    """Either side may begin with a warm-up, or read its files in another order."""
-    ours, theirs, matched = list(good), list(bad), False
-    for call in bad:
-        if partner := next((each for each in ours if are_equal(each, call)), None):
-            ours.remove(partner)
-            theirs.remove(call)
-            matched = True
-            yield compare_inputs(partner, call)
-    strangers = []
-    for call in theirs[:_MOST_SEARCHED]:
-        tried = []
-        for partner in ours[:_MOST_SEARCHED]:
-            tried.append(inputs := compare_inputs(partner, call))
-            if not inputs.unrelated and all(finding.cause != "unknown" for finding in inputs.findings):
-                ours.remove(partner)
-                matched = True
-                yield inputs
-                break
-        else:
-            strangers += tried
-    strangers = [each for each in strangers if each.good in ours]
-    rank = ["", "photographs", "unrelated"].index
-    best = min(strangers, key=lambda each: rank(each.unrelated.kind if each.unrelated else ""), default=None)
-    if best and not (matched and _is_warm_up(best, good, bad)):
-        yield best
-    elif ours or theirs:
-        notes.append(f"Left out: {counted(len(ours) + len(theirs), 'call')} with no partner, such as a warm-up.")
-
-
-def _is_warm_up(inputs: Inputs, good: Sequence[RecordedCall], bad: Sequence[RecordedCall]) -> bool:
-    """Unrelated floats in both sides' first calls, as from randn."""
-    are_floats = all(each.array.dtype.kind == "f" for each in (*inputs.good.inputs, *inputs.bad.inputs))
-    are_first = inputs.good is good[0] and inputs.bad is bad[0]
-    return are_first and are_floats and inputs.unrelated is not None and inputs.unrelated.kind == "unrelated"
-
-
-def _unfinished(status: int) -> tuple[Verdict, Judgement]:
-    how = f"exited with status {status}"
-    if -status in set(signal.Signals):
-        how = f"was ended by {signal.Signals(-status).name}"
-    summary = f"The inputs agree, but the call never returned on the bad side: the application {how}."
-    finding = Finding(nodes=(), cause="crash" if status < 0 else "unknown", summary=summary)
-    return "crashed" if status < 0 else "refused", Judgement([finding], blames_runtime=True)
 
 
 def _facts(model: Recorded) -> dict[str, str]:

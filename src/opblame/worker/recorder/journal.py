@@ -1,4 +1,4 @@
-"""Writes down models and their first calls. The manifest is whole after every step, so a crash keeps it."""
+"""Writes down models and their calls. The manifest is whole after every step, so a crash keeps it."""
 
 from __future__ import absolute_import, division
 
@@ -16,6 +16,7 @@ from ..hints import Any  # noqa: F401
 from . import folder, surroundings
 from .imports import settings
 from .tap import guarded, note
+from .trail import Trail
 
 LARGEST_MODEL = 2 << 30
 LARGEST_TENSOR = 256 << 20
@@ -105,11 +106,17 @@ class Model(object):
         self._seen = set()  # type: set[Any]
         self._manifest = dict(facts, runtime=runtime, name=name, python=sys.executable, calls=[])  # type: Any
         self._process, self.folder = os.getpid(), folder.new_model(settings["out"])
+        self._trail = Trail(self.folder, self.update)
         self.update(environment=guarded("the machine", surroundings.machine, facts.get("device", "cpu")) or {})
         atexit.register(guarded, "the libraries", self._note_libraries)
 
     @property
     def wants_more(self):
+        # type: () -> bool
+        return self._trail.is_open or self._wants_whole_calls
+
+    @property
+    def _wants_whole_calls(self):
         # type: () -> bool
         return len(self._seen) < settings["calls"] and self._repeats < _MOST_REPEATS
 
@@ -172,16 +179,33 @@ class Model(object):
         if self._process != os.getpid():
             self._move_after_fork()
         with self._lock:
-            mark = tuple(_crc(each["array"]) for each in inputs if _can_store(each["array"]))
-            if mark in self._seen or not self.wants_more:
-                self._repeats += 1
-                return None
-            self._seen.add(mark)
-            stem = "call-%d" % len(self._seen)
-            call = {"inputs": self._stored(stem + "-input", inputs), "outputs": None, "outputs_by_place": by_place}
-            self._manifest["calls"].append(call)
-            self.update()
-            guarded("the libraries", self._note_libraries)
+            trail = self._trail
+            is_trailed, number = guarded("every call", trail.begin, inputs), trail.calls
+            end_whole = self._wants_whole_calls and self._keep_whole(inputs, by_place, number)
+
+        def end(outputs):
+            # type: (list[dict[str, Any]]) -> None
+            if is_trailed:
+                with self._lock:
+                    guarded("every call", trail.add, number, "outputs", outputs)
+            if end_whole:
+                end_whole(outputs)
+
+        return end if is_trailed or end_whole else None
+
+    def _keep_whole(self, inputs, by_place, number):
+        # type: (list[dict[str, Any]], bool, int) -> Any
+        mark = tuple(_crc(each["array"]) for each in inputs if _can_store(each["array"]))
+        if mark in self._seen:
+            self._repeats += 1
+            return None
+        self._seen.add(mark)
+        stem = "call-%d" % len(self._seen)
+        stored = self._stored(stem + "-input", inputs)
+        call = {"inputs": stored, "outputs": None, "outputs_by_place": by_place, "number": number}
+        self._manifest["calls"].append(call)
+        self.update()
+        guarded("the libraries", self._note_libraries)
 
         def end(outputs):
             # type: (list[dict[str, Any]]) -> None
@@ -195,7 +219,8 @@ class Model(object):
         """A forked process writes a folder of its own, with links to the model's files."""
         earlier, self._lock = self.folder, threading.RLock()
         self._process, self.folder, self._seen = os.getpid(), folder.new_model(settings["out"]), set()
-        self.update(calls=[])
+        self._trail = Trail(self.folder, self.update)
+        self.update(calls=[], trail=[], trail_is_cut=False)
         for name in os.listdir(earlier):
             if not name.startswith((".", "call")):
                 guarded("the model's file", os.link, os.path.join(earlier, name), os.path.join(self.folder, name))

@@ -121,7 +121,7 @@ def main(home):
     """The script that is carried to a board."""
     parser = argparse.ArgumentParser(description="Records what an application feeds its models, for opblame.")
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to carry back")
-    parser.add_argument("--calls", type=int, default=CALLS, metavar="N", help="how many calls of each model to keep")
+    parser.add_argument("--calls", type=int, default=CALLS, metavar="N", help="how many calls to keep whole")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="-- python app.py ...")
     arguments = parser.parse_args()
     command = arguments.command[arguments.command[:1] == ["--"] :]

@@ -120,6 +120,7 @@ def _files_of_recording(out):
         manifest = folder.read_json(os.path.join(model, folder.MANIFEST)) or {}
         tensors = [each for call in manifest.get("calls", ()) for each in call["inputs"] + (call.get("outputs") or [])]
         named = [each.get("file") for each in [manifest] + tensors] + manifest.get("beside", [])
+        named += manifest.get("trail", [])
         named = [folder.as_bytes(os.path.normpath(name)) for name in named if name]
         names = [name for name in _files_in(model) if folder.as_bytes(name) in named]
         found += [os.path.join(os.path.basename(model), name) for name in names + [folder.MANIFEST]]
