@@ -5,7 +5,7 @@ Taken out, a body may be optimised otherwise or run elsewhere. So a fault in it 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from opblame.judge.thresholds import NEARLY, NEGLIGIBLE
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
+from opblame.model.values import Tensors
 from opblame.search.bench import Bench
 from opblame.search.outputs import output_error
 from opblame.search.passes import passes_of, worst_pass
@@ -62,14 +63,11 @@ class Inside:
     def hidden_faults(self, truth: Truth, blamed: Collection[Node]) -> list[Fault]:
         """Faults in the nodes that passed as a whole. The budget of a deep body would excuse much."""
         faults, clock = [], self.bench.replay.clock
-        for node in self._to_open(truth.piece.graph.nodes):
-            if node in blamed or node in self.nodes:
-                continue
+        unopened = {node for node in self._to_open(truth.piece.graph.nodes) if node not in self.nodes}
+        for node, piece in _each_alone(truth, unopened.difference(blamed)):
             if clock.spent > clock.left:
                 self.bench.note("Half of the time was spent, so some branches, loops or functions were judged whole.")
                 break
-            if (piece := _alone(truth, node)) is None:
-                continue
             if (found := self._search_bodies(piece, node, None)).faults and self._is_wrong(piece, node, found):
                 faults += found.faults
                 self.healed &= found.healed
@@ -157,13 +155,24 @@ def _is_unsound(truth: Truth, outcome: Outcome, floor: float) -> bool:
     return any(sound.excess(result, floor) for result in (outcome.tensors, *outcome.variants))
 
 
-def _alone(truth: Truth, node: Node) -> Piece | None:
+def _each_alone(truth: Truth, nodes: Collection[Node]) -> Iterator[tuple[Node, Piece]]:
+    """By windows, so that values which were not kept are replayed once, and not for each node."""
+    topology = truth.topology
+    for window in [*truth.survey.windows, truth.survey.out_of_reach] if nodes else ():
+        chosen = [node for node in window if node in nodes]
+        given = truth.values(name for node in chosen for name in topology.needs([node])) or {}
+        for node in chosen:
+            if (piece := _alone(truth, node, given)) is not None:
+                yield node, piece
+
+
+def _alone(truth: Truth, node: Node, given: Tensors) -> Piece | None:
     """The node, with the readers of those results that cannot be exposed."""
     topology, nodes = truth.topology, [node]
     for each in nodes:
         sealed = (name for name in each.outputs if not truth.piece.graph.can_expose(name))
         nodes += {reader: None for name in sealed for reader in topology.consumers.get(name, ()) if reader not in nodes}
-    return truth.part(nodes, topology.frontier(nodes))
+    return truth.part(nodes, topology.frontier(nodes), given)
 
 
 def _fails_to_load(fault: Fault) -> bool:

@@ -16,6 +16,10 @@ from opblame.model.graph import Graph, Node
 from opblame.model.values import Calculator, NotReplayable, Tensors, Value
 
 
+class _OnlyPass(Exception):
+    """A branch or a function has no later pass, so it need not be replayed."""
+
+
 class Bodies(bodies.Bodies):
     def follow(
         self,
@@ -36,17 +40,22 @@ class Bodies(bodies.Bodies):
             for label in node.bodies
         }
 
-        def tell(label: str, given: Scope, step: int = 1) -> None:
-            counts[label] += step
+        def tell(label: str, given: Scope) -> None:
             own = {name: value.stored() for name, value in given.items() if value is not None}
             seen(bodies.Pass(label, counts[label], {**around[label], **own}))
 
-        with suppress(NotReplayable):
-            interpreter = Interpreter(calculator, graph.opsets, graph.functions, entering=tell)
+        def entering(label: str, given: Scope) -> None:
+            counts[label] += 1
+            tell(label, given)
+            if label != "body":
+                raise _OnlyPass
+
+        with suppress(NotReplayable, _OnlyPass):
+            interpreter = Interpreter(calculator, graph.opsets, graph.functions, entering=entering)
             interpreter.node(graph.protos[node], node.attributes, scope)
         for label in (label for label in node.bodies if not counts[label] and node.op in ("If", "Loop")):
             first = [Value.exact(np.int64(0)), Value.exact(True), *inputs[2:]]
-            tell(label, dict(zip((each.name for each in node.attributes[label].input), first, strict=False)), 0)
+            tell(label, dict(zip((each.name for each in node.attributes[label].input), first, strict=False)))
 
     def body(self, graph: Graph, node: Node, label: str, feeds: Tensors, *, exact: bool = False) -> Graph:
         assert isinstance(graph, OnnxGraph)
