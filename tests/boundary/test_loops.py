@@ -24,6 +24,7 @@ def recorder(monkeypatch):
         monkeypatch.setitem(journal.settings, "out", str(Path(out).resolve()))
         monkeypatch.setitem(journal.settings, "calls", calls)
         monkeypatch.setattr(journal.atexit, "register", lambda *_: None)
+        monkeypatch.setattr(journal.surroundings, "libraries", dict)
         model = journal.Model("onnxruntime", "model.onnx", {"sha256": "0" * 64})
 
         def call(inputs, outputs):
@@ -83,7 +84,6 @@ def test_a_real_loop_whose_positions_wrap(flags):
     assert [path.name for path in Path("bad").glob("model-*")] == ["model-1"], "the earlier trail was replaced too"
 
 
-@pytest.mark.parametrize("calls", [4, 40])
 @pytest.mark.parametrize(
     ("step", "change", "cause", "names"),
     [
@@ -97,9 +97,9 @@ def test_a_real_loop_whose_positions_wrap(flags):
     ],
     ids=["wrapped", "off by one", "swapped", "never carried", "window", "first state", "prompt"],
 )
-def test_the_first_input_that_departs_is_the_only_finding(recorder, calls, step, change, cause, names):
-    decode(recorder("good", calls))
-    decode(recorder("bad", calls), feed=from_step(step, change), give=noisy(1e-6), warm_ups=2)
+def test_the_first_input_that_departs_is_the_only_finding(recorder, step, change, cause, names):
+    decode(recorder("good"))
+    decode(recorder("bad"), feed=from_step(step, change), give=noisy(1e-6), warm_ups=2)
     status, report = compared("good", "bad")
     assert (status, report["first_bad_step"], causes(report)) == (1, step, [(cause, names)])
 

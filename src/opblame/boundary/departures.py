@@ -89,5 +89,9 @@ def output_finding(wrong: Sequence[DigestPair], where: str, grown_from: float | 
 
 def _both(pair: DigestPair) -> str:
     error = pair.error()
-    off = f" They are about {error:.2%} apart." if pair.noise and pair.are_alike_in_shape and error < math.inf else ""
+    off = (
+        f" They are about {float(f'{100 * error:.2g}'):g}% apart."
+        if pair.noise and pair.are_alike_in_shape and error < math.inf
+        else ""
+    )
     return f"{pair.name!r} is {spelled(pair.bad)}, and on the good side {spelled(pair.good)}.{off}"
