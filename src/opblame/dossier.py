@@ -116,7 +116,7 @@ class Dossier:
         if search is None or verdict == "inconclusive":
             return search.doubts[0] if search and search.doubts else f"{self._stopped} Nothing was proven either way."
         if verdict == "agrees":
-            judged = len(search.exposure.budgets) if search.exposure else 0
+            judged = len(search.budgets)
             return f"{counted(judged, 'op')} judged, none further from the truth than rounding explains."
         does = {"differs": "computes wrong values", "refused": "refuses the model", "crashed": "crashes"}[verdict]
         if not self.findings:

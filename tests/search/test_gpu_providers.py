@@ -10,8 +10,14 @@ from support.node_verdicts import rows_on
 
 pytestmark = pytest.mark.gpu
 SHARDS = 14
-# Its expected values are themselves computed in float16. CUDA misses them, and is within one rounding of the truth.
-ROUNDED_IN_THE_TEST = "test_attention_4d_fp16"
+# These ask more than rounding gives: the first's expected values were computed in float16, and the others hold values
+# near zero to a relative tolerance. The device misses them, and its outputs are within one rounding of the truth.
+ROUNDED_IN_THE_TEST = {
+    "test_attention_4d_fp16",
+    "test_instancenorm_float16_large_values",
+    "test_mish",
+    *(f"test_logsoftmax_small_log_probability_float16_axis_{axis}" for axis in (-1, 0, 1)),
+}
 
 
 @pytest.fixture(
@@ -41,7 +47,7 @@ def test_no_test_that_passes_is_accused(rows):
 
 def test_no_test_that_fails_agrees(rows):
     agreeing = {name for how in ("wrong", "refused", "crashed") for name in named(rows, how, ["agrees"])}
-    assert agreeing <= {ROUNDED_IN_THE_TEST}
+    assert agreeing <= ROUNDED_IN_THE_TEST
     assert all(row["error"] < 2**-11 for row in rows if row["name"] in agreeing)
 
 

@@ -30,15 +30,15 @@ def verdict_of(search: Search) -> Verdict:
 
 
 def profile_of(search: Search) -> tuple[OpError, ...]:
-    budgets = dict(search.exposure.budgets) if search.exposure else {}
+    budgets = search.budgets
     for fault in search.faults:
         comparison = fault.symptom.comparison
         budgets |= dict.fromkeys(fault.nodes, comparison.deviation.budgets if comparison else math.inf)
-    return tuple(OpError(name=n.name, type=n.op, budgets=budgets.get(n)) for n in search.truth.piece.graph.nodes)
+    return tuple(OpError(name=n.name, type=n.op, budgets=budgets.get(n)) for n in search.nodes)
 
 
 def observations(search: Search) -> list[str]:
-    replay, exposure, nodes = search.bench.replay, search.exposure, search.truth.piece.graph.nodes
+    replay, exposure, nodes = search.bench.replay, search.exposure, search.nodes
     notes = [f"The target {_FAMILIES[family]} in {name}." for family, name in replay.arithmetic.lowered.items()]
     if noisy := [node for node in nodes if node in replay.noise]:
         worst = max((replay.noise[node] for node in noisy), key=lambda noise: noise.error)

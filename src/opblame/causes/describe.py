@@ -18,7 +18,7 @@ _LONGEST_MESSAGE = 2000
 
 
 def describe(fault: Fault, types: Types) -> Finding:
-    symptom = fault.symptom
+    symptom, types = fault.symptom, fault.within[-1].truth.known_types if fault.within else types
     comparison, outcome = symptom.comparison, symptom.outcome
     evidence, exhibit = fault.evidence, None
     if outcome.message:

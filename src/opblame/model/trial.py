@@ -40,7 +40,7 @@ class Placement:
     instead: str = "cpu"
 
     def fell_back(self, node: Node) -> bool:
-        return self.took_none or node.name in self.on_cpu
+        return self.took_none or node.own_name in self.on_cpu
 
 
 Status = Literal["ran", "refused", "crashed", "hung", "built"]

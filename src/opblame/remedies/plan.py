@@ -8,6 +8,7 @@ from typing import Any
 
 from opblame.judge.truth import Truth
 from opblame.model.graph import Graph, Node
+from opblame.remedies.enclosed import opened
 from opblame.remedies.rule import Candidate, Declined, Rule, Site, candidates
 from opblame.remedies.settings import SETTING
 from opblame.search.symptom import Fault
@@ -28,7 +29,8 @@ class Task:
         return (self.fault.cause, *(node.op for node in self.fault.nodes))
 
     def site(self, graph: Graph) -> Site:
-        truth, culprits = self.truth, set(self.fault.nodes)
+        graph, truth, close = opened(graph, self.fault, self.truth)
+        culprits = set(self.fault.nodes)
         fed = {name: (x.dtype, x.shape) for name, x in truth.piece.feeds.items() if hasattr(x, "shape")}
         return Site(
             graph,
@@ -37,6 +39,7 @@ class Task:
             lambda name: (truth.values([name]) or {}).get(name),
             self.fault.learnt.limits,
             self.target,
+            close,
         )
 
 
@@ -80,7 +83,7 @@ class Fixed:
     def take(self, task: Task, candidate: Candidate) -> None:
         self.authors |= dict.fromkeys(task.fault.nodes, task)
         if candidate.graph is not None:
-            self.authors |= dict.fromkeys(set(candidate.graph.nodes).difference(self.graph.nodes), task)
+            self.authors |= dict.fromkeys(candidate.added, task)
             self.graph, self.rewritten = candidate.graph, True
         self.patch = candidate.patch or self.patch
         self.env |= candidate.env
@@ -116,7 +119,7 @@ def for_each(plan: Plan, graphs: Sequence[Graph]) -> tuple[Fixed, list[Fixed]]:
     complete = list(distinct)
     for task, remedy in plan.items():
         if task.fault.nodes and not remedy.is_setting:
-            complete = [key for key in complete if not set(task.fault.nodes).isdisjoint(distinct[key].nodes)]
+            complete = [key for key in complete if not set(task.fault.outermost).isdisjoint(distinct[key].nodes)]
             if not complete:
                 raise Unfit(task, "no one sample runs both these nodes and those of the other faults")
     made = {key: carry_out(plan, graph) for key, graph in distinct.items()}

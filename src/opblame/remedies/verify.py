@@ -194,7 +194,7 @@ class Verifier:
     @cached_property
     def _allowance(self) -> float:
         search = self._case.search
-        truth, aside = search.truth, {node for fault in search.faults for node in fault.nodes}
+        truth, aside = search.truth, {node for fault in search.faults for node in fault.outermost}
         types = (truth.survey.types[name][0] for name in truth.survey.outputs if name in truth.survey.types)
         floor = max([_NEAR, *(limits(dtype).epsilon for dtype in types if is_float(dtype))])
         rest = [node for node in truth.piece.graph.nodes if node not in aside]

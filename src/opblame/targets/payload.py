@@ -38,7 +38,8 @@ def sources() -> dict[str, str]:
 
 def recorder_sources() -> dict[str, str]:
     hooks = {module: name for name, runtime in runtimes().items() for module in runtime.recorded}
-    own = _package(lambda name: _is_for_recording(name) or name in ("worker/hints.py", "worker/machine.py"))
+    shared = ("worker/hints.py", "worker/machine.py", "worker/sketch.py")
+    own = _package(lambda name: _is_for_recording(name) or name in shared)
     return own | {"worker/recorder/hooks.json": json.dumps(hooks, indent=1)}
 
 
