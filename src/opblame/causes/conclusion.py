@@ -67,6 +67,8 @@ def observations(search: Search) -> list[str]:
         notes.append(
             f"Judged only through later ops, as their outputs cannot be exposed: {_listed(exposure.unexposed)}."
         )
+    if exposure is not None and exposure.folded:
+        notes.append(f"Judged only by the outputs, as the converter works them out: {_listed(exposure.folded)}.")
     if exposure is not None and exposure.by_sketch:
         notes.append(
             f"Ops were cleared by sketch: exposed, each tensor is within {SKETCH_EPSILONS} epsilons of the truth."

@@ -43,6 +43,15 @@ def limits(dtype: np.dtype[Any]) -> Limits:
     return Limits(max(float(info.eps), SINGLE), float(info.max), underflow)
 
 
+def flushable(value: Value) -> Value:
+    """Hardware may read a subnormal float32 as zero."""
+    if value.items is not None or value.array.dtype != np.float32:
+        return value
+    size = np.abs(value.array)
+    is_subnormal = (size > 0) & (size < np.finfo(np.float32).smallest_normal)
+    return replace(value, radius=np.where(is_subnormal, size, 0.0).astype(np.float64)) if is_subnormal.any() else value
+
+
 def narrowed(weight: Value, precision: str) -> Value:
     """As a converter stores it, which may truncate, and take what is subnormal there for zero."""
     if not is_float(weight.dtype):

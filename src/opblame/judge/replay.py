@@ -12,7 +12,7 @@ import numpy as np
 
 from opblame.clock import Clock
 from opblame.judge.alterations import Alteration, as_asked, in_float32, is_index
-from opblame.judge.arithmetic import Arithmetic, narrowed
+from opblame.judge.arithmetic import Arithmetic, flushable, narrowed
 from opblame.judge.calculator import Float64Calculator
 from opblame.judge.compare import Comparison, compare, norm
 from opblame.judge.lookalikes import sharpened
@@ -206,7 +206,9 @@ class Replay:
         value = Value.exact(array)
         if dtype is not None and is_float(dtype) and is_float(value.dtype):
             value = replace(value, dtype=dtype)  # bfloat16 travels as float32
-        return self._blurred(value) if bounded and "all" in self.arithmetic.lowered else value
+        if bounded and "all" in self.arithmetic.lowered:
+            return self._blurred(value)
+        return flushable(value) if bounded and dtype is not None else value
 
     def _exposed(self, array: Any, true: Value) -> Value:
         """An exposed tensor may be a rounded copy of what the next op read."""
@@ -217,8 +219,10 @@ class Replay:
         return replace(value, dtype=self.arithmetic.stored_as(value.dtype)) if is_float(value.dtype) else value
 
     def _blurred(self, value: Value) -> Value:
-        if value.items is not None or not is_float(value.dtype) or self.arithmetic.storage(value.dtype) <= SINGLE:
+        if value.items is not None or not is_float(value.dtype):
             return value
+        if self.arithmetic.storage(value.dtype) <= SINGLE:
+            return flushable(value)
         size = np.nan_to_num(np.abs(value.wide), posinf=0)
         underflow = np.minimum(size, self.arithmetic.underflow(value.dtype))
         return replace(value, radius=np.asarray(size * (0.3 * self.arithmetic.storage(value.dtype)) + underflow))

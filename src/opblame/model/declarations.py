@@ -81,8 +81,6 @@ class Converter:
     optional: bool = False
     # True if its result holds for one set of input shapes.
     for_shapes: bool = False
-    # True if it fuses away an output that only one node reads, so that a cut's must be given a second reader.
-    loses_outputs: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +98,8 @@ class Runtime:
     converter: Converter | None = None
     # True if it must be told the order of a model's inputs, and the types and shapes of its outputs.
     needs_ends: bool = False
+    # True if it also fuses away an output that one node reads, so that a cut's must be given a second reader.
+    loses_outputs: bool = False
     # Where the adapter runs here and needs only a shell on the device: (the reproducer's parts) -> `repro.sh`.
     shell_script: Part | None = None
     # The methods that trade digits for speed, each with the settings that turn it off.

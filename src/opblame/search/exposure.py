@@ -11,6 +11,7 @@ import numpy as np
 from opblame.judge.compare import Comparison
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
+from opblame.model.plugins import runtime_named
 from opblame.model.trial import Outcome, Piece
 from opblame.model.values import Array, Tensors
 from opblame.search.bench import Bench
@@ -35,6 +36,7 @@ class Exposure:
 
     `budgets` is each judged op's error. `outputs` are the piece's own, as they came out with everything exposed.
     `undefined` are the ops that passed only because they have no defined result for their inputs.
+    `folded` are those on shapes and constants alone, where a converter leaves nothing of them to expose.
     """
 
     budgets: dict[Node, float] = field(default_factory=dict)
@@ -42,6 +44,7 @@ class Exposure:
     suspects: dict[Node, Suspect] = field(default_factory=dict)
     outputs: dict[str, Array] = field(default_factory=dict)
     unexposed: list[Node] = field(default_factory=list)
+    folded: list[Node] = field(default_factory=list)
     undefined: list[Node] = field(default_factory=list)
     by_sketch: bool = False
 
@@ -108,6 +111,12 @@ def _judge_window(
     if piece is not None and hidden:
         piece = truth.part(piece.graph.nodes, [name for name in piece.graph.outputs if name not in hidden])
     if piece is None or (outcome := _run_exposed(bench, piece)) is None:
+        sizing = [node for node in nodes if node in truth.topology.static_nodes]
+        if sizing and runtime_named(bench.target.runtime).converter:  # which works these out, and has no layer for them
+            exposure.folded += sizing
+            if rest := [node for node in nodes if node not in truth.topology.static_nodes]:
+                _judge_window(bench, truth, rest, exposure, hidden)
+            return
         if len(nodes) <= 1:
             exposure.unexposed += nodes
             return

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from opblame.model.declarations import Converter
 from opblame.model.graph import Graph, Input, Sealed
 from opblame.model.package import Package
 from opblame.model.plugins import format_named
@@ -19,7 +18,7 @@ def shapes_of(feeds: Tensors) -> dict[str, list[int]]:
     return {name: list(getattr(value, "shape", ())) for name, value in feeds.items()}
 
 
-def with_ends(graph: Graph | Sealed, steps: Sequence[Tensors], converter: Converter | None) -> Package:
+def with_ends(graph: Graph | Sealed, steps: Sequence[Tensors], guarded: bool) -> Package:
     source = graph.source if isinstance(graph, Sealed) else graph
     names = [each.name for each in graph.inputs if each.name in steps[-1]]
     state = format_named(source.format).stated if source else None
@@ -27,7 +26,7 @@ def with_ends(graph: Graph | Sealed, steps: Sequence[Tensors], converter: Conver
     for step in {repr(shapes_of(step)): step for step in steps}.values():
         outputs: Sequence[Input] = [Input(name, None, None) for name in graph.outputs]
         if state is not None:
-            stated, outputs = state.get()(source, step, bool(converter and converter.loses_outputs))
+            stated, outputs = state.get()(source, step, guarded)
         calls.append({"fed": [shapes_of(step)[name] for name in names], "gives": list(map(_spelled, outputs))})
     package = graph.package() if isinstance(graph, Sealed) else stated.package()
     types = [_name_of(np.asarray(steps[-1][name]).dtype) for name in names]

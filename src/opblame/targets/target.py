@@ -140,7 +140,7 @@ class Target:
     def package(self, graph: Graph | Sealed, steps: Sequence[Tensors]) -> Package:
         """The model as this runtime, or its converter, is given it."""
         facts = runtime_named(self.runtime)
-        return with_ends(graph, steps, facts.converter) if facts.needs_ends else graph.package()
+        return with_ends(graph, steps, facts.loses_outputs) if facts.needs_ends else graph.package()
 
     @property
     def cost(self) -> Cost:

@@ -7,6 +7,7 @@ RUNTIME = Runtime(
     package="opencv-python-headless",
     modules=("cv2",),
     needs_ends=True,
+    loses_outputs=True,
     fast_algorithms={"Winograd's method": {"enableWinograd": False}},
     recipe=Part(f"{__name__}.releases:recipe"),
     switches=Part(f"{__name__}.switches:switches"),
