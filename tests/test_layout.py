@@ -11,6 +11,7 @@ TREES = {path.relative_to(ROOT): ast.parse(path.read_bytes()) for path in sorted
 CORE = {path: tree for path, tree in TREES.items() if path.parts[0] not in ("formats", "runtimes")}
 # There it is a device's name, as in onnxruntime:tensorrt.
 NAMESAKES = {("worker/recorder/surroundings.py", "tensorrt")}
+ORDINARY_WORDS = {"command"}
 
 
 def nodes_in(tree, kind):
@@ -18,7 +19,7 @@ def nodes_in(tree, kind):
 
 
 def test_the_core_names_no_plug_in():
-    names = {*formats(), *runtimes()}
+    names = {*formats(), *runtimes()} - ORDINARY_WORDS
     found = {
         (path.as_posix(), node.value)
         for path, tree in CORE.items()

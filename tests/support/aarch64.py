@@ -11,18 +11,18 @@ from support.environments import HOME
 TORCH_1_8 = ("torch==1.8.0", "numpy==1.21.6")
 
 
-def emulated_python(*pins):
-    """A script that acts as a Python 3.9 on a Cortex-A57, the Jetson TX2's processor."""
-    home = HOME / "-".join(["aarch64", "3.9", *pins]).replace("==", "")
+def emulated_python(*pins, cpu="cortex-a57"):
+    """A script that acts as a Python 3.9. A Cortex-A57 is the Jetson TX2's processor, and an A76 has float16."""
+    home = HOME / "-".join([cpu, "3.9", *pins]).replace("==", "")
     wrapper = home / "python"
     HOME.mkdir(parents=True, exist_ok=True)
     with FileLock(HOME / f".{home.name}.lock"):
         if not wrapper.exists():
-            _build(home, wrapper, pins)
+            _build(home, wrapper, pins, cpu)
     return wrapper
 
 
-def _build(home, wrapper, pins):
+def _build(home, wrapper, pins, cpu):
     for program in ("qemu-aarch64-static", "micromamba"):
         if shutil.which(program) is None:
             raise FileNotFoundError(f"This test needs {program}. Install it, or name a Python in AARCH64_PYTHON.")
@@ -34,6 +34,6 @@ def _build(home, wrapper, pins):
     for step in ([*create, "python=3.9", "sysroot_linux-aarch64"], [*install, *foreign, *pins]):
         subprocess.run(step, check=True, stdin=subprocess.DEVNULL)
     sysroot = env / "aarch64-conda-linux-gnu" / "sysroot"
-    words = ["qemu-aarch64-static", "-cpu", "cortex-a57", "-L", sysroot, "-E", f"LD_LIBRARY_PATH={env}/lib"]
+    words = ["qemu-aarch64-static", "-cpu", cpu, "-L", sysroot, "-E", f"LD_LIBRARY_PATH={env}/lib"]
     wrapper.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, [*words, env / "bin/python3.9"]))} "$@"\n')
     wrapper.chmod(0o755)

@@ -3,6 +3,7 @@
 python = python_with(*TENSORFLOW_1_9)
 """
 
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,12 @@ ONNXRUNTIME_1_20 = ("3.11", "onnxruntime==1.20.1", "numpy==1.26.4")
 ONNXRUNTIME_1_32 = ("3.11", "onnxruntime==1.32.0", "numpy==2.4.6")
 ONNXRUNTIME_WEBGPU = ("3.11", "onnxruntime-webgpu==1.27.0", "numpy==2.4.6")
 ONNXRUNTIME_QNN = ("3.11", "onnxruntime==1.32.0", "onnxruntime-qnn==2.7.0", "numpy==2.4.6")
+MNN_3_4 = ("3.11", "MNN==3.4.1", "numpy==2.4.6")
+MNN_3_6 = ("3.11", "MNN==3.6.1", "numpy==2.4.6")
+NCNN_JANUARY = ("3.11", "ncnn==1.0.20260114", "pnnx==20260112", "numpy==2.4.6", "--no-deps")
+NCNN = ("3.11", "ncnn==1.0.20261020", "pnnx==20261020", "numpy==2.4.6", "--no-deps")
+OPENCV_4_8 = ("3.11", "opencv-python-headless==4.8.0.76", "numpy==1.26.4")
+OPENCV_5 = ("3.11", "opencv-python-headless==5.1.0.95", "numpy==2.4.6")
 OPENVINO_2024 = ("3.11", "openvino==2024.2.0", "numpy==1.26.4", "packaging==26.4")
 OPENVINO_2026 = ("3.11", "openvino==2026.5.1", "numpy==2.4.6", "packaging==26.4")
 TENSORFLOW_1_9 = ("3.6", "tensorflow==1.9.0", "numpy==1.14.5")
@@ -67,16 +74,22 @@ def packages_for(python: Path, *pins: str) -> Path:
     return home
 
 
-def software_vulkan() -> dict[str, str]:
-    """The variables that make Mesa's lavapipe the GPU. The loader is Debian's libvulkan1."""
-    home = HOME / "lavapipe"
+def from_conda(package):
+    """A prefix with that package of conda-forge."""
+    home = HOME / re.sub(r"[^\w.-]", "", package)
     HOME.mkdir(parents=True, exist_ok=True)
     with FileLock(HOME / f".{home.name}.lock"):
         if not (home / "ready").exists():
             shutil.rmtree(home, ignore_errors=True)
-            create = ["micromamba", "create", "-q", "-y", "-p", home, "-c", "conda-forge", "mesa-lavapipe"]
+            create = ["micromamba", "create", "-q", "-y", "-p", home, "-c", "conda-forge", package]
             subprocess.run(create, check=True, stdin=subprocess.DEVNULL)
             (home / "ready").touch()
+    return home
+
+
+def software_vulkan() -> dict[str, str]:
+    """The variables that make Mesa's lavapipe the GPU. The loader is Debian's libvulkan1."""
+    home = from_conda("mesa-lavapipe")
     return {"VK_ICD_FILENAMES": str(home / "share/vulkan/icd.d/lvp_icd.x86_64.json"), "XDG_RUNTIME_DIR": str(home)}
 
 

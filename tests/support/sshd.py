@@ -32,8 +32,9 @@ class Sshd:
 
 
 @contextlib.contextmanager
-def running_sshd(folder):
-    """Its logins print a banner and some start-up noise."""
+def running_sshd(folder, path=None):
+    """Its logins print a banner and some start-up noise. With a `path`, they find only the programs there."""
+    only = f"export PATH={path}; " if path else ""
     program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "This test needs sshd. Install openssh-server."
     if os.geteuid() == 0:
@@ -48,7 +49,8 @@ def running_sshd(folder):
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host_key\nAuthorizedKeysFile {folder}/authorized_keys\n"
         f"Banner {folder}/banner\nPidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
         f"KbdInteractiveAuthentication no\nSetEnv HOME={folder}\n"
-        "ForceCommand printf 'Welcome\\n\\377 no newline'; echo 'a warning' >&2; eval \"$SSH_ORIGINAL_COMMAND\"\n"
+        f"ForceCommand {only}printf 'Welcome\\n\\377 no newline'; echo 'a warning' >&2; "
+        "eval \"$SSH_ORIGINAL_COMMAND\"\n"
     )
     (folder / "ssh_config").write_text(
         f"Host board\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentitiesOnly yes\n"

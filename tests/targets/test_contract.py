@@ -22,6 +22,9 @@ ORT_SETTING = {"intra_op_num_threads": 1}
 RUNTIMES = [
     ("onnxruntime", None, onnx_example, ORT_SETTING),
     ("onnxruntime", pinned.ONNXRUNTIME_1_10, onnx_example, ORT_SETTING),
+    ("opencv", pinned.OPENCV_5, onnx_example, {"enableWinograd": False}),
+    ("ncnn", pinned.NCNN, onnx_example, {"num_threads": 1, "pnnx.fp16": 0}),
+    ("mnn", pinned.MNN_3_6, onnx_example, {"numThread": 1}),
     ("openvino", pinned.OPENVINO_2024, onnx_example, {"INFERENCE_NUM_THREADS": 1}),
     ("tensorflow", pinned.TENSORFLOW_1_9, graphdef_example, {"constant_folding": "OFF"}),
     ("tensorflow", pinned.TENSORFLOW_1_9_PYTHON_2, graphdef_example, {"constant_folding": "OFF"}),

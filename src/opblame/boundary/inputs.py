@@ -8,7 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from opblame.boundary.pairing import TensorPair, input_deviation, paired, rebound
+from opblame.boundary.pairing import TensorPair, deviation_of, input_deviation, paired, rebound
+from opblame.boundary.preprocessing.camera import CameraFault, camera_fault
 from opblame.boundary.preprocessing.fit import Fit, NoFit, fit
 from opblame.boundary.preprocessing.telling import findings_of
 from opblame.findings import Exhibit, Finding
@@ -18,6 +19,7 @@ from opblame.samples.recording import RecordedCall
 from opblame.text import listed
 
 _MODE_SWITCH = re.compile(r"train|learning_phase|keep_?prob|drop", re.IGNORECASE)
+_UNDONE = 1e-4
 
 
 @dataclass
@@ -69,7 +71,11 @@ def compare_inputs(good: RecordedCall, bad: RecordedCall) -> Inputs:
         if right.good.array.size == right.bad.array.size == 1 and _MODE_SWITCH.search(right.name):
             result.findings.append(_mode_finding(right))
             result.corrected[slot] = right.good.array
-        elif isinstance(found := fitted(right.good, right.bad), Fit):
+        elif not _is_plain(found := fitted(right.good, right.bad)) and (fault := camera_fault(*right.arrays)):
+            result.findings.append(_camera_finding(right, fault))
+            result.borrowed.append(slot)
+            result.corrected[slot] = _as_fed(right, right.arrays[0])
+        elif isinstance(found, Fit):
             _add_fit(result, slot, right, found)
         else:
             misses.append(found)
@@ -100,12 +106,38 @@ def _add_fit(result: Inputs, slot: str, pair: TensorPair, found: Fit) -> None:
     if counts[0] != counts[1]:
         result.is_whole, result.batches = False, counts
         result.notes.append(f"{pair.name!r} is a batch of {counts[1]} against {counts[0]}: the first were compared.")
-    if found.corrected is None or found.misfit is not None:  # A resize cannot be undone.
+    # A resize cannot be undone, and nor can rounding to 8 bits.
+    if found.corrected is None or found.misfit is not None or deviation_of(good, found.corrected, _UNDONE):
         result.borrowed.append(slot)
-    corrected = good if slot in result.borrowed or found.corrected is None else found.corrected
+    result.corrected[slot] = _as_fed(
+        pair, good if slot in result.borrowed or found.corrected is None else found.corrected
+    )
+
+
+def _as_fed(pair: TensorPair, real: Array) -> Array:
     if pair.bad.quantization and pair.good.quantization != pair.bad.quantization:
-        corrected = corrected / pair.bad.quantization[0] + pair.bad.quantization[1]
-    result.corrected[slot] = corrected
+        return real / pair.bad.quantization[0] + pair.bad.quantization[1]
+    return real
+
+
+def _is_plain(found: Fit | NoFit) -> bool:
+    """An exact fit that names what happened, and does not only give a line through the values."""
+    if isinstance(found, NoFit) or found.misfit is not None:
+        return False
+    return found.story.kind != "normalization" or found.story.good is not None
+
+
+def _camera_finding(pair: TensorPair, fault: CameraFault) -> Finding:
+    good, bad = pair.arrays
+    return Finding(
+        nodes=(pair.name,),
+        cause=fault.cause,
+        summary=f"The input {fault.phrase}.",
+        evidence=(fault.evidence,),
+        advice=(fault.advice,),
+        details={"kind": fault.kind},
+        exhibit=Exhibit(tensor=pair.name, expected=good, actual=bad),
+    )
 
 
 def binding_finding(role: str, moved: dict[TensorPair, TensorPair]) -> Finding:

@@ -9,6 +9,7 @@ import numpy as np
 
 from opblame.boundary.inputs import Inputs, binding_finding
 from opblame.boundary.pairing import TensorPair, output_deviation, output_error, paired, rebound
+from opblame.boundary.rearranged import rearranged
 from opblame.boundary.replaying import Replayer
 from opblame.boundary.weights import Weights, mode_finding, weights_finding
 from opblame.findings import Exhibit, Finding
@@ -51,7 +52,9 @@ def judge(good: Recorded, bad: Recorded, inputs: Inputs, weights: Weights, repla
     elif weights.changed or good.training or bad.training:
         what = "Some weights differ" if weights.changed else "A model is in training mode"
         result.notes.append(f"{what}, though the outputs agree for this input.")
-    if wrong and not result.findings:
+    if wrong and not result.findings and (elsewhere := rearranged(pairs, wrong, agrees)):
+        result.findings += elsewhere
+    elif wrong and not result.findings:
         _explain_outputs(result, good, bad, inputs, wrong, is_half, replayer)
     elif wrong:
         _confirm(result, good, bad, inputs, replayer)
@@ -102,7 +105,7 @@ def _confirm(result: Judgement, good: Recorded, bad: Recorded, inputs: Inputs, r
     if "weights" in causes and not inputs.findings:
         return  # That would only repeat the good side's call.
     result.confirmed = replayer.gives(model, inputs.corrected, inputs.good)
-    fed = "the corrected input" + (", resized as on the good side," if inputs.borrowed else "")
+    fed = "the corrected input" + (", with what cannot be undone taken from the good side," if inputs.borrowed else "")
     if result.confirmed:
         said = f"Confirmed: with {fed} the {'good' if model is good else 'bad'} side's model gives the good outputs."
         last = result.findings[-1]

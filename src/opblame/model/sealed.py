@@ -11,11 +11,11 @@ from opblame.errors import UsageError
 from opblame.model.graph import Graph, Input, Sealed
 from opblame.model.load import Worker, format_of
 from opblame.model.package import Blob, Package
-from opblame.model.plugins import format_named
+from opblame.model.plugins import format_named, runtimes
 
 
 def built_from(path: Path, original: Graph) -> Sealed:
-    if original.format != "onnx":
+    if not any({format_of(path), original.format} <= set(runtime.reads) for runtime in runtimes().values()):
         raise UsageError(f"The original is a {original.format} model. Give the ONNX model that {path} was built from.")
     given = original.package()
     package = replace(_package(path), outputs=original.outputs, arguments=given.arguments)
