@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from support import trained
+from support import small, trained
 from support.environments import ONNXRUNTIME_QNN, ONNXRUNTIME_WEBGPU, python_with, software_vulkan
 from support.recordings import record
 
@@ -89,26 +89,6 @@ ort.InferenceSession(sys.argv[1], options).run(None, {"x": numpy.ones((4, 3, 3),
     assert opblame.diagnose(model.file, target=side("qnn", **model.settings)).verdict == "agrees"
 
 
-def small_resnet50():
-    """QNN takes only fixed shapes, and both devices are emulated here, so the picture is 64 pixels wide."""
-
-    def build(path):
-        model = onnx.load(trained.resnet50())
-        for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 64, 64), strict=True):
-            dim.dim_value = size
-        onnx.save(model, path)
-
-    return trained.cached("resnet50-64.onnx", build)
-
-
-def first_block():
-    """With every tensor of a whole quantised ResNet-50 exposed, the emulated HTP takes minutes over one trial."""
-    ends = ["image"], ["encoder.stages.0.layers.0/Relu_out"]
-    return trained.cached(
-        "resnet50-64-block.onnx", lambda path: onnx.utils.extract_model(small_resnet50(), path, *ends)
-    )
-
-
 def for_the_htp(source, feeds):
     """With symmetric weights. The HTP rounds others again, and a Conv is then up to 3.6 steps off in a plain run."""
     from onnxruntime import quantization
@@ -127,8 +107,8 @@ def for_the_htp(source, feeds):
 
 @pytest.mark.parametrize(("device", "quantised"), [("webgpu", False), ("qnn", False), ("qnn", True)])
 def test_a_healthy_trained_model_agrees(device, quantised):
-    feeds = {"image": np.ascontiguousarray(trained.photographs()["image"][:, :, 16:208:3, 16:208:3])}
-    model = for_the_htp(first_block(), feeds) if quantised else small_resnet50()
+    feeds = small.photograph()
+    model = for_the_htp(small.first_block(), feeds) if quantised else small.resnet50()
     report = opblame.diagnose(model, target=side(device), inputs=feeds)
     print(as_text(report))
     assert (report.verdict, report.findings) == ("agrees", ())

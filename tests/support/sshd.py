@@ -50,7 +50,7 @@ def running_sshd(folder, path=None):
         f"Banner {folder}/banner\nPidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
         f"KbdInteractiveAuthentication no\nSetEnv HOME={folder}\n"
         f"ForceCommand {only}printf 'Welcome\\n\\377 no newline'; echo 'a warning' >&2; "
-        "eval \"$SSH_ORIGINAL_COMMAND\"\n"
+        'eval "$SSH_ORIGINAL_COMMAND"\n'
     )
     (folder / "ssh_config").write_text(
         f"Host board\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentitiesOnly yes\n"

@@ -55,7 +55,7 @@ def _pitch(good: Array, bad: Array) -> CameraFault | None:
         if along.mean() > best[0]:
             best = (float(along.mean()), float(slope), rows)
     score, slope, rows = best
-    if score < 0.8 or score < likeness[rows, 0].mean() + 0.15:
+    if score < 0.5 or score < likeness[rows, 0].mean() + 0.15:
         return None
     off = (likeness[rows].argmax(axis=1) - slope * rows + width / 2) % width - width / 2
     if np.mean(np.abs(off) <= 1.5 + abs(slope)) < 0.7:
@@ -97,9 +97,9 @@ def _blocks(picture: Array) -> Array:
 
 
 def _miss(seen: Array, guess: Array) -> float:
-    """In levels, with no regard for a cut fraction's constant share."""
+    """In levels. It leaves out a cut fraction's constant share, and the edges, where shared colours bleed."""
     miss = seen - guess
-    return float(np.sqrt(np.mean(np.square(miss - np.clip(miss.mean(), -0.75, 0.75)))))
+    return float(np.percentile(np.abs(miss - np.clip(np.median(miss), -0.75, 0.75)), 70))
 
 
 def _range(true: Array, seen: Array) -> CameraFault | None:
@@ -109,8 +109,8 @@ def _range(true: Array, seen: Array) -> CameraFault | None:
     }
     for phrase, guess in guesses.items():
         # The colour differences have a gain of their own, 224 and not 219.
-        is_grey_right = _miss(seen.mean(axis=1), guess.mean(axis=1)) < 0.6
-        if is_grey_right and (miss := _miss(seen, guess)) < min(2.0, _miss(seen, true) / 3):
+        is_grey_right = _miss(seen.mean(axis=1), guess.mean(axis=1)) < 1.2
+        if is_grey_right and (miss := _miss(seen, guess)) < min(3.0, _miss(seen, true) / 3):
             advice = "Convert from YUV with the range that the source has. JPEG's is full, and most video's is not."
             return CameraFault("range", "input-normalization", phrase, _proof(miss), advice)
     return None
@@ -149,4 +149,4 @@ def _mixing(true: Array, seen: Array) -> CameraFault | None:
 
 
 def _proof(miss: float) -> str:
-    return f"Doing that to the good picture gives this one, to within {miss:.1f} of 255 levels where it is not clipped."
+    return f"Doing that to the good picture gives this one, mostly to within {miss:.1f} of 255 levels."
