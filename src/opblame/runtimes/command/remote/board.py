@@ -81,7 +81,7 @@ class Board(object):
             "for name in %s; do" % " ".join(wanted or ["-"]),
             '[ ! -f %s/$name ] || { echo "-%s$name"; cat %s/$name || exit; }; done' % (outputs, self._mark, outputs),
         ]
-        first, *files = self._talk("\n".join(steps)).split(("-" + self._mark).encode())
-        status, _, printed = first.decode("utf-8", "replace").partition("\n")
-        named = (each.partition(b"\n") for each in files)
+        parts = self._talk("\n".join(steps)).split(("-" + self._mark).encode())
+        status, _, printed = parts[0].decode("utf-8", "replace").partition("\n")
+        named = (each.partition(b"\n") for each in parts[1:])
         return int(status), printed, {name.decode(): data for name, _, data in named}
