@@ -39,13 +39,24 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Variables:
+    """A model with its state brought out: `graph` takes it as inputs, first `initial`, and gives it by `carry`."""
+
+    graph: Graph
+    initial: Tensors
+    carry: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Model:
     """A loaded model.
 
     `graph_for` takes a sample's feeds, since an eager model has no graph until it has run. `first_reader` maps an input
     to the type of the op that reads it, as a hint for making up values. `findings` are faults in how the model was set
     up, such as training mode, which make a search pointless. `named_outputs` are the graph's outputs by the names of a
-    signature that the graph itself does not keep.
+    signature that the graph itself does not keep. With `takes_any_names`, `inputs` are only one way to spell what it
+    takes. `parameters` are those of a model that is code, each with whether it is required.
+    `variables` is set for a model that keeps a state inside itself.
     """
 
     inputs: Sequence[Input]
@@ -54,6 +65,9 @@ class Model:
     notes: Sequence[str] = ()
     findings: Sequence[Finding] = ()
     named_outputs: Mapping[str, str] = field(default_factory=dict)
+    takes_any_names: bool = False
+    parameters: Mapping[str, bool] = field(default_factory=dict)
+    variables: Callable[[], Variables] | None = None
 
     @staticmethod
     def of(graph: Graph, notes: Sequence[str] = ()) -> Model:

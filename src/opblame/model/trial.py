@@ -27,6 +27,23 @@ class Piece:
 
 
 @dataclass(frozen=True)
+class Carry:
+    """How a trial's steps hand their state on. `inputs` has, by output, the input that it becomes.
+
+    An output with no elements leaves its input as it was. Of a later step's value for such an input, only the type and
+    shape count. The first `sketched` steps give these outputs as sketches only.
+    """
+
+    inputs: Mapping[str, str]
+    sketched: int = 0
+
+    def handed_on(self, feeds: Tensors, outputs: Tensors) -> dict[str, Array]:
+        return {
+            fed: outputs[name] if getattr(outputs[name], "size", 1) else feeds[fed] for name, fed in self.inputs.items()
+        }
+
+
+@dataclass(frozen=True)
 class Placement:
     """Where a trial's nodes ran, on a target that may leave some of them to the CPU.
 
@@ -111,6 +128,7 @@ class Runner(Protocol):
         *,
         earlier: Sequence[Tensors] = (),
         every_step: bool = False,
+        carry: Carry | None = None,
         runs: int = 1,
         spare_seconds: float = 0.0,
         sketch: Collection[str] = (),
@@ -121,6 +139,7 @@ class Runner(Protocol):
         """Loads the graph once and runs it `runs` times, and on for up to `spare_seconds` (200 runs at most).
 
         The same session is first called with each of `earlier`: once, or with `every_step` as `feeds` is.
+        With `carry`, each step takes its state from the one before.
         Outputs in `sketch` come back as sketches only. The worker keeps the outputs and held feeds named in `hold`
         until the next trial, where `held` names the feeds to take from there, which are not sent.
         `options` is JSON for the runtime's adapter. Raises OutOfTime, TargetError or UsageError.

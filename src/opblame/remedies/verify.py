@@ -14,6 +14,7 @@ from opblame.judge.truth import Truth
 from opblame.model.graph import Graph
 from opblame.model.trial import Outcome, Piece
 from opblame.model.values import is_float
+from opblame.remedies.all_steps import over_all_steps
 from opblame.remedies.fresh import agrees_on_other_sizes, agrees_on_other_values, agrees_on_these_values, is_patched
 from opblame.remedies.plan import Fixed
 from opblame.search.bench import Bench
@@ -101,7 +102,22 @@ class Verifier:
         result.evidence += result.fallback
         if pairs[0][1].rewritten:
             self._on_fresh_inputs(*pairs[0], result)
+        if not result.problem and not result.only_built:
+            self._on_all_steps(pairs[0][1], result)
         return result
+
+    def _on_all_steps(self, fixed: Fixed, result: Verification) -> None:
+        target = self._case.target.changed(fixed.settings, fixed.env)
+
+        def is_right(piece: Piece, outcome: Outcome) -> bool:
+            self._diagnose(piece, outcome, replace(self.bench, target=target), result)
+            return not result.problem
+
+        ran = over_all_steps(self._case, fixed.graph, target, is_right)
+        result.problem = ran.problem
+        result.evidence += ran.evidence
+        if result.output_error is not None:
+            result.output_error = max(result.output_error, ran.output_error)
 
     def _was_diagnosed(self, sample: Piece) -> bool:
         return all(sample.feeds.get(name) is x for name, x in self._case.search.truth.piece.feeds.items())

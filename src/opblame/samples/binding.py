@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -35,8 +35,13 @@ def input_named(name: str, inputs: Sequence[Input]) -> Input | None:
     return None
 
 
-def bind(tensors: Sequence[Given], inputs: Sequence[Input], origin: str) -> tuple[dict[str, Given], list[str]]:
-    """One tensor for each input, and notes: by name, else by place where they are numbered, else by what fits."""
+def bind(
+    tensors: Sequence[Given], inputs: Sequence[Input], origin: str, optional: Collection[str] = ()
+) -> tuple[dict[str, Given], list[str]]:
+    """One tensor for each input, and notes: by name, else by place where they are numbered, else by what fits.
+
+    The inputs in `optional` may stay without one.
+    """
     bound: dict[str, Given] = {}
     exact = {wanted.name for wanted in inputs}
     for given in sorted(tensors, key=lambda given: given.name not in exact):
@@ -47,10 +52,12 @@ def bind(tensors: Sequence[Given], inputs: Sequence[Input], origin: str) -> tupl
             raise UsageError(f"Both {bound[wanted.name].origin} and {given.origin} name {wanted.name!r}. Keep one.")
     spare = [given for given in tensors if given not in bound.values()]
     unfed = [wanted for wanted in inputs if wanted.name not in bound]
+    nameless = [given for given in spare if not given.binding]
+    if len(nameless) != len(unfed):
+        unfed = [wanted for wanted in unfed if wanted.name not in optional]
     if not unfed:
         unused = listed(repr(given.name) for given in spare)
         return bound, [f"Left out, because the model has no such input: {unused}."] if spare else []
-    nameless = [given for given in spare if not given.binding]
     if len(nameless) != len(unfed):
         has = f" It has {listed(repr(given.name) for given in tensors)}." if tensors else ""
         raise UsageError(

@@ -20,12 +20,13 @@ from opblame.errors import UsageError
 from opblame.model.values import Array
 from opblame.samples.given import LARGEST_FILE, Given, check_size
 from opblame.samples.images import open_image
+from opblame.samples.sound import read_wav
 from opblame.text import read_past, read_text
 
 IMAGE_SUFFIXES = {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".pbm"}
 IMAGE_SUFFIXES |= {".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 RAW_SUFFIXES = {".bin", ".dat", ".raw"}
-SUFFIXES = {".npy", ".npz", ".pb"} | IMAGE_SUFFIXES | RAW_SUFFIXES
+SUFFIXES = {".npy", ".npz", ".pb", ".wav"} | IMAGE_SUFFIXES | RAW_SUFFIXES
 NPY_START, ZIP_STARTS = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 _PICTURE_START = re.compile(
     rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|....ftyp(avi[fs]|hei[cx]|m[is]f1)", re.DOTALL
@@ -35,7 +36,7 @@ _ROW = re.compile(rb"([-+]?\d+(\.\d+)?(e[-+]\d+)?[ ,] ?){2,}[-+.\de]*")
 
 # One of these could by chance have the size of a raw dump.
 _OTHER_FORMATS = {".csv", ".flac", ".gz", ".h5", ".json", ".mat", ".mp3", ".mp4", ".onnx", ".pickle", ".pkl", ".pt"}
-_OTHER_FORMATS |= {".pth", ".py", ".safetensors", ".tflite", ".tsv", ".txt", ".wav", ".yaml", ".yml"}
+_OTHER_FORMATS |= {".pth", ".py", ".safetensors", ".tflite", ".tsv", ".txt", ".yaml", ".yml"}
 DAMAGE = (
     EOFError,
     RuntimeError,
@@ -113,6 +114,8 @@ def _parse(data: bytes, path: Path) -> list[Given]:
         raise UsageError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if data.startswith(NPY_START):
         return [Given(_read_npy(io.BytesIO(data), origin), origin, path.stem)]
+    if suffix == ".wav" or (data[:4], data[8:12]) == (b"RIFF", b"WAVE"):
+        return [Given(read_wav(data, origin), origin, path.stem)]
     if suffix in _OTHER_FORMATS:
         raise UsageError(f"{path}: {suffix} files are not read as inputs. Save the tensor with numpy.save or savez.")
     if data.startswith(ZIP_STARTS):

@@ -10,8 +10,9 @@ import numpy as np
 from opblame.errors import UsageError
 from opblame.model.graph import Input
 from opblame.model.values import Array, is_float, spell
-from opblame.samples.given import Given, sizes_of, spell_input
+from opblame.samples.given import Given, Sound, sizes_of, spell_input
 from opblame.samples.images import image_tensor
+from opblame.samples.sound import sound_tensors
 
 
 def fit(given: Given, wanted: Input) -> tuple[list[Array], list[str]]:
@@ -19,6 +20,9 @@ def fit(given: Given, wanted: Input) -> tuple[list[Array], list[str]]:
     if isinstance(given.data, bytes):
         array = _from_raw(given.data, wanted, given.origin)
         return [array], [f"Raw bytes for {wanted.name!r} were read as little-endian {spell(array)}."]
+    if isinstance(given.data, Sound):
+        arrays, note = sound_tensors(given.data, wanted, given.origin)
+        return arrays, [note]
     if not isinstance(given.data, np.ndarray):
         array, note = image_tensor(given.data, wanted, given.origin)
         return [array], [note]

@@ -17,16 +17,24 @@ LARGEST_TOTAL = 4 * 2**30
 
 
 @dataclass(frozen=True, eq=False)
+class Sound:
+    """One channel between -1 and 1, with `rate` values a second."""
+
+    wave: Array
+    rate: int
+
+
+@dataclass(frozen=True, eq=False)
 class Given:
     """A tensor from the user.
 
-    `data` is an array, the bytes of a raw dump, or a picture. `origin` is how messages refer to it. `name` must be an
-    input's name if it is `binding`; otherwise it is only a hint, such as a file's stem. A tensor that is `numbered`
-    (`arr_1`, `input_1.pb`) may be matched by its place among the others. One that is `written_out` was read from text,
-    which keeps no type and at most two axes.
+    `data` is an array, the bytes of a raw dump, a picture or a sound. `origin` is how messages refer to it. `name`
+    must be an input's name if it is `binding`; otherwise it is only a hint, such as a file's stem. A tensor that is
+    `numbered` (`arr_1`, `input_1.pb`) may be matched by its place among the others. One that is `written_out` was read
+    from text, which keeps no type and at most two axes.
     """
 
-    data: Array | bytes | Image
+    data: Array | bytes | Image | Sound
     origin: str
     name: str = ""
     binding: bool = False

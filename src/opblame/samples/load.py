@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
@@ -56,10 +56,12 @@ def load_samples(
     sources: Sequence[str | Path | Mapping[str, Any]],
     inputs: Sequence[Input],
     used_by: Mapping[str, str] = MappingProxyType({}),
+    optional: Collection[str] = (),
 ) -> list[Sample]:
     """At least one sample. With no `inputs` declared, tensors keep their own names, order, types and strides.
 
-    `used_by` maps an input to the type of the first op that reads it, which helps to make up values.
+    `used_by` maps an input to the type of the first op that reads it, which helps to make up values. Given
+    samples may lack the inputs in `optional`.
     """
     if not sources:
         note = "No --inputs were given, so seeded made-up values were used. Real inputs find more faults."
@@ -71,7 +73,7 @@ def load_samples(
     samples: list[Sample] = []
     total, notes = 0, left_out.notes()
     for bundle in _gather((bundle for listing in listings for bundle in _read(listing)), inputs):
-        for sample in _samples(bundle, inputs):
+        for sample in _samples(bundle, inputs, optional):
             samples.append(replace(sample, notes=(*notes, *sample.notes)))
             total += sum(array.nbytes for array in sample.feeds.values())
         _check_total(total)
@@ -95,7 +97,7 @@ def _listed(word: str, inputs: Sequence[Input], left_out: LeftOut) -> _Listing:
         inputs = [only]
     groups = list(groups_in(path, inputs, left_out)) if os.path.isdir(path) else [[path]]
     if not groups:
-        advice = "Put .npz, .npy, input_N.pb, .bin or image files in it."
+        advice = "Put .npz, .npy, input_N.pb, .bin, .wav or image files in it."
         raise UsageError(" ".join([f"{path} holds no inputs.", advice, *left_out.notes()]))
     return _Listing(path, groups, inputs, only)
 
@@ -163,9 +165,10 @@ def _gather(bundles: Iterator[Bundle], inputs: Sequence[Input]) -> Iterator[Bund
         yield Bundle(" + ".join(given.origin for given in tensors), tensors)
 
 
-def _samples(bundle: Bundle, inputs: Sequence[Input]) -> Iterator[Sample]:
+def _samples(bundle: Bundle, inputs: Sequence[Input], optional: Collection[str]) -> Iterator[Sample]:
     if inputs:
-        bound, notes = bind(bundle.tensors, inputs, bundle.origin)
+        bound, notes = bind(bundle.tensors, inputs, bundle.origin, optional)
+        inputs = [wanted for wanted in inputs if wanted.name in bound]
     else:
         names = [given.name if given.binding else f"arr_{place}" for place, given in enumerate(bundle.tensors)]
         bound, notes = dict(zip(names, bundle.tensors, strict=True)), []
@@ -174,6 +177,8 @@ def _samples(bundle: Bundle, inputs: Sequence[Input]) -> Iterator[Sample]:
     for wanted in inputs:
         columns[wanted.name], said = fit(bound[wanted.name], wanted)
         notes += said
+    if not columns:
+        raise UsageError(f"Nothing in {bundle.origin} is for an input of the model. Use the model's names in the file.")
     count = max(map(len, columns.values()))
     if any(len(column) not in (1, count) for column in columns.values()):
         raise UsageError(f"The arrays in {bundle.origin} have different batch sizes. Save one sample to a file.")

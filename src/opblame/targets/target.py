@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -14,7 +14,7 @@ from opblame.findings import Cost
 from opblame.model.graph import Graph, Sealed
 from opblame.model.package import Package
 from opblame.model.plugins import runtime_named, runtimes
-from opblame.model.trial import Outcome
+from opblame.model.trial import Carry, Outcome
 from opblame.model.values import Array, Tensors
 from opblame.targets import failures, fingerprint, replies
 from opblame.targets.berth import Berth
@@ -176,6 +176,7 @@ class Target:
         *,
         earlier: Sequence[Tensors] = (),
         every_step: bool = False,
+        carry: Carry | None = None,
         runs: int = 1,
         spare_seconds: float = 0.0,
         sketch: Collection[str] = (),
@@ -188,6 +189,8 @@ class Target:
         if converter and converter.for_shapes and any(shapes_of(step) != shapes_of(feeds) for step in earlier):
             # Other shapes are another file, and so another session.
             alone = partial(self.run, graph, runs=runs, spare_seconds=spare_seconds, options=options)
+            if carry is not None:
+                return _carried_here(alone, [*earlier, feeds], carry)
             before = [alone(step) for step in earlier if every_step]
             failed = next((outcome for outcome in before if outcome.status != "ran"), None)
             return failed or replace(alone(feeds, sketch=sketch, hold=hold, held=held), earlier=before)
@@ -195,7 +198,9 @@ class Target:
         self.require_format(given.format)
         if isinstance(package := self.converted(given), Outcome):
             return package
-        unheld = {name: value for name, value in feeds.items() if name not in held}
+        first, *later = [*earlier, {name: value for name, value in feeds.items() if name not in held}]
+        carry = carry or Carry({})
+        later = [{name: value for name, value in step.items() if name not in carry.inputs.values()} for step in later]
         request = {
             "do": "trial",
             "settings": self._split(self.settings)[0],
@@ -205,7 +210,9 @@ class Target:
             "inputs": package.inputs,
             "outputs": list(package.outputs),
             "names": list(graph.outputs),
-            "steps": [{name: _travelling(value) for name, value in step.items()} for step in (*earlier, unheld)],
+            "steps": [{name: _travelling(value) for name, value in step.items()} for step in (first, *later)],
+            "carry": dict(carry.inputs),
+            "sketched_steps": carry.sketched,
             "every_step": every_step,
             "runs": runs,
             "spare_seconds": min(spare_seconds, self._berth.clock.left / 2),
@@ -240,6 +247,17 @@ class Target:
 
     def _value(self, doing: str, request: Mapping[str, Any], files: Files | None = None) -> Any:
         return self._connection.value(f"{self.label} {{}} in {doing}", request, self._worker_env, files)
+
+
+def _carried_here(run: Callable[[Tensors], Outcome], steps: Sequence[Tensors], carry: Carry) -> Outcome:
+    outcomes: list[Outcome] = []
+    state: Tensors = {}
+    for step in steps:
+        if (outcome := run(feeds := {**step, **state})).status != "ran":
+            return outcome
+        outcomes.append(outcome)
+        state = carry.handed_on(feeds, outcome.tensors)
+    return replace(outcomes[-1], earlier=outcomes[:-1])
 
 
 def _travelling(value: Any) -> Any:

@@ -6,29 +6,39 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from opblame.boundary.export.check import check_export
+from opblame.boundary.export.check import open_export
 from opblame.boundary.export.samples import load_export_samples
 from opblame.boundary.export.source import original_format
 from opblame.dossier import Dossier
+from opblame.errors import UsageError
 from opblame.judge.replay import Replay
 from opblame.model.load import Model, format_of, load_model, split_function
 from opblame.model.plugins import format_named
 from opblame.model.sealed import as_told_by, built_from
 from opblame.model.trial import Piece
 from opblame.samples.load import Sample, load_samples
+from opblame.samples.opening import samples_for
 from opblame.search.bench import Bench
 from opblame.search.case import Case
 from opblame.search.original import Original, SameFormat
 from opblame.search.sealed import Ruling, judge_built, judge_by_reference
+from opblame.search.steps.oracles import Renaming
 from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
 from opblame.targets.target import Target
 from opblame.verbs.searching import search_samples
+from opblame.verbs.stepping import step_through
 
 
 def locate(dossier: Dossier, stack: ExitStack) -> Case | Ruling:
     request, clock = dossier.request, dossier.clock
     sealed = format_named(format_of(split_function(request.model)[0])).sealed  # a target can take minutes to start
+    if request.carry and request.steps is None:
+        raise UsageError("--carry says what one step hands to the next. Add --steps N.")
+    if sealed and (request.steps or request.prompt is not None):
+        raise UsageError(
+            "--steps and --prompt need a model whose graph can be read. Give the one that it was built from."
+        )
     target = dossier.target = stack.enter_context(connect(request.target, clock, request.progress))
     reference = stack.enter_context(connect(request.reference, clock, request.progress)) if request.reference else None
     if sealed and request.original:
@@ -54,22 +64,42 @@ class _Locating:
         request = self.dossier.request
         if isinstance(model := self._load(request.model), Ruling):
             return model
-        samples = load_samples(request.inputs, model.inputs, model.first_reader)
+        samples = samples_for(request, model, self.target)
         bench, pieces = self._prepare(model, samples)
-        if request.original is None:
-            return self._search(bench, samples, pieces, None)
-        graph = load_model(request.original, request.outputs, self.target, self.reference).graph_for(pieces[0].feeds)
+        source = (
+            load_model(request.original, request.outputs, self.target, self.reference) if request.original else None
+        )
         replay = Replay(self.target, self.reference, bench.replay.stand_in, self.dossier.clock)
-        return self._search(bench, samples, pieces, SameFormat(graph, replay))
+
+        def search(samples: list[Sample], pieces: list[Piece]) -> Case | Ruling:
+            original = SameFormat(source.graph_for(pieces[0].feeds), replay) if source else None
+            return self._search(bench, samples, pieces, original)
+
+        if request.steps is None:
+            return search(samples, pieces)
+        first = pieces[0]
+        oracle = Renaming.of(source.graph_for(first.feeds), first.graph, replay) if source else None
+        return step_through(self.dossier, bench, model, samples, first.graph, search, oracle)
 
     def exported(self, home: Target | None) -> Case | Ruling:
         """From another format. The export is checked first, and `home` is where the user wants the original run."""
         if isinstance(model := self._load(self.dossier.request.model), Ruling):
             return model
-        samples = load_export_samples(self.dossier.request, model)
+        samples = load_export_samples(self.dossier.request, model, self.target)
         bench, pieces = self._prepare(model, samples)
-        checked = check_export(self.dossier, self.stack, model, samples, bench.replay, home)
-        return checked if isinstance(checked, Ruling) else self._search(bench, samples, pieces, checked)
+        if isinstance(export := open_export(self.dossier, self.stack, model, bench.replay, home), Ruling):
+            return export
+
+        def search(samples: list[Sample], pieces: list[Piece]) -> Case | Ruling:
+            checked = export.check(samples)
+            return checked if isinstance(checked, Ruling) else self._search(bench, samples, pieces, checked)
+
+        if self.dossier.request.steps is None:
+            return search(samples, pieces)
+        if isinstance(oracle := export.oracle(pieces[0]), Ruling):
+            self.dossier.first_bad_step = 1
+            return oracle
+        return step_through(self.dossier, bench, model, samples, pieces[0].graph, search, oracle)
 
     def built(self, source: str) -> Case | Ruling:
         """A model that cannot be cut is judged by its outputs. If a fresh build is no better, that is searched."""
@@ -104,7 +134,11 @@ class _Locating:
 
     def _prepare(self, model: Model, samples: list[Sample]) -> tuple[Bench, list[Piece]]:
         dossier, target, request = self.dossier, self.target, self.dossier.request
-        pieces = [Piece(model.graph_for(sample.feeds), sample.feeds) for sample in samples]
+        pieces = [
+            Piece(model.graph_for(sample.feeds), sample.feeds) for sample in samples[: 1 if request.steps else None]
+        ]
+        if model.variables is not None and request.steps is None:
+            dossier.notes.append("The model has variables, which were reset before each run. --steps N keeps them.")
         target.require_format(pieces[0].graph.format)
         dossier.introduce(target, self.reference)
         dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]

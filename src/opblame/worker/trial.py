@@ -51,15 +51,22 @@ class Caller(object):
         self.adapter, self.request, self.folder, self.heartbeat = adapter, request, folder, heartbeat
         self.session = None  # type: Any
         self._shapes = None  # type: Any
+        self._state = {}  # type: dict[str, Any]
 
     def call(self, tensors, runs, spare_seconds):
         # type: (dict[str, Any], int, float) -> Repeats
+        tensors = dict(list(self._state.items()) + list(tensors.items()))
         feeds = {self.request["inputs"].get(name, name): value for name, value in tensors.items()}
         shapes = {name: getattr(value, "shape", None) for name, value in feeds.items()}
         if self.session is None or (self.adapter.loads_for_shapes and shapes != self._shapes):
             self._load(feeds)
             self._shapes = shapes
-        return Repeats(lambda: self._run(feeds), runs, spare_seconds)
+        repeats = Repeats(lambda: self._run(feeds), runs, spare_seconds)
+        for name, value in zip(self.request["names"], repeats.first):
+            if name in self.request["carry"]:
+                fed = self.request["carry"][name]
+                self._state[fed] = copied(value) if getattr(value, "size", 1) else tensors[fed]
+        return repeats
 
     def _load(self, feeds):
         # type: (dict[str, Any]) -> None
@@ -86,13 +93,18 @@ def run_trial(adapter, request, folder, held, heartbeat):
     tensors = dict(request["steps"][-1])
     tensors.update((name, held.get(name)) for name in request["held"])
     caller, names, earlier = Caller(adapter, request, folder, heartbeat), request["names"], []
+
+    def to_sketch(index):
+        # type: (int) -> set[str]
+        return set(request["carry"] if index < request["sketched_steps"] else ())
+
     try:
         with markers.marked_heap(request["options"].get("marker")):
-            for step in request["steps"][:-1]:
+            for index, step in enumerate(request["steps"][:-1]):
                 if request["every_step"]:
                     repeats = caller.call(step, request["runs"], request["spare_seconds"])
                     repeats.first = copied(repeats.first)
-                    earlier.append(_reply(caller.session, repeats, names, set()))
+                    earlier.append(_reply(caller.session, repeats, names, to_sketch(index)))
                 else:
                     caller.call(step, 1, 0.0)
             repeats = caller.call(tensors, request["runs"], request["spare_seconds"])
@@ -106,7 +118,8 @@ def run_trial(adapter, request, folder, held, heartbeat):
     else:
         tensors.update(zip(names, repeats.first))
         held.replace({name: tensors[name] for name in request["hold"]})
-        reply = dict(_reply(caller.session, repeats, names, set(request["sketch"])), earlier=earlier)
+        sketched = to_sketch(len(request["steps"]) - 1).union(request["sketch"])
+        reply = dict(_reply(caller.session, repeats, names, sketched), earlier=earlier)
     # The caller closes the session once the reply is sent: the outputs may be views of its memory.
     reply["session"] = caller.session
     return reply

@@ -13,6 +13,7 @@ from opblame.boundary.export.alignment import Alignment
 from opblame.boundary.export.departure import first_departure
 from opblame.boundary.export.losses import losing_most
 from opblame.boundary.export.matching import Matcher
+from opblame.boundary.export.oracle import OriginalsSteps
 from opblame.boundary.export.pair import Pair, Twins, Yardstick, with_rounding
 from opblame.boundary.export.probes import probes
 from opblame.boundary.export.samples import RealSample
@@ -27,8 +28,10 @@ from opblame.model.trace import trace_of
 from opblame.model.trial import Piece
 from opblame.model.values import Tensors, is_float
 from opblame.samples.load import Sample
+from opblame.samples.roles import Role, with_role
 from opblame.search.outputs import how_far
 from opblame.search.sealed import Ruling
+from opblame.search.steps.oracles import Oracle
 from opblame.targets.target import Target
 from opblame.text import counted
 
@@ -54,22 +57,43 @@ class ExportCheck:
         return None
 
 
-def check_export(
-    dossier: Dossier, stack: ExitStack, model: Model, samples: Sequence[Sample], replay: Replay, home: Target | None
-) -> ExportCheck | Ruling:
-    """A ruling if the export is at fault. `home` is the worker that the user named for the original."""
+@dataclass(frozen=True)
+class Export:
+    """An exported model beside its original. Each question gives a ruling instead if the export is at fault."""
+
+    dossier: Dossier
+    model: Model
+    matcher: Matcher
+    replay: Replay
+
+    def check(self, samples: Sequence[Sample]) -> ExportCheck | Ruling:
+        check = _Check(self.dossier, self.matcher, self.replay)
+        try:
+            check.run(self.model, samples)
+        except rulings.Ruled as ruled:
+            return ruled.ruling
+        self.dossier.notes += check.doubts  # they hold whatever is then found on the target
+        return ExportCheck(list(dict.fromkeys(check.doubts)), check.yardsticks)
+
+    def oracle(self, first: Piece) -> Oracle | Ruling:
+        try:
+            pair = self.matcher.pair(Truth(first, self.replay), "step 1", {})
+        except rulings.Ruled as ruled:
+            return ruled.ruling
+        assert self.matcher.wiring is not None
+        return OriginalsSteps(pair, self.matcher.wiring)
+
+
+def open_export(
+    dossier: Dossier, stack: ExitStack, model: Model, replay: Replay, home: Target | None
+) -> Export | Ruling:
+    """`home` is the worker that the user named for the original."""
     assert dossier.target is not None
     source = open_source(dossier.request, dossier.target, home, dossier.clock, stack)
     if findings := source.model.findings:
         summary = "The original is in training mode, so it has no one result to compare the export with."
         return Ruling("differs", summary, "Mend that, and run it again.", tuple(findings))
-    check = _Check(dossier, Matcher(dossier, source), replace(replay, readings={}, loans={}))
-    try:
-        check.run(model, samples)
-    except rulings.Ruled as ruled:
-        return ruled.ruling
-    dossier.notes += check.doubts  # they hold whatever is then found on the target
-    return ExportCheck(list(dict.fromkeys(check.doubts)), check.yardsticks)
+    return Export(dossier, model, Matcher(dossier, source), replace(replay, readings={}, loans={}))
 
 
 @dataclass
@@ -87,6 +111,7 @@ class _Check:
         for sample in samples:
             exported = Truth(Piece(model.graph_for(sample.feeds), sample.feeds), self.replay)
             words = f"the sample {sample.name}" if len(samples) > 1 else "the sample"
+            words = sample.name if dossier.request.steps else words
             pair = self.matcher.pair(exported, words, sample.real if isinstance(sample, RealSample) else {})
             if sample.generated and pair.dialect.is_quantized:
                 self.doubts.append(
@@ -100,7 +125,9 @@ class _Check:
             elif pair.outputs:
                 self.yardsticks.append((sample.feeds, pair.yardstick))
         given = len(self.passed)
-        if first is not None and not self.doubts and not first.dialect.is_quantized:
+        # A cache, its mask and its positions mean something only together, and steps try them as they are used.
+        has_state = dossier.request.steps or with_role(model.inputs, Role.CACHE)
+        if first is not None and not self.doubts and not first.dialect.is_quantized and not has_state:
             self._probe(first)
         if self.passed and not self.doubts:
             inputs = counted(given, "sample")

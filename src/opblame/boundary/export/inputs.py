@@ -61,7 +61,9 @@ def wirings(declared: Sequence[Input], feeds: Tensors) -> list[Wiring]:
 def exchanges(wiring: Wiring, feeds: Tensors) -> Iterator[tuple[tuple[str, str], Wiring]]:
     """Two inputs of the original that could be taken for each other, and the wiring in which they are."""
     kinds = {name: (array.shape, array.dtype) for name, array in wired(wiring, feeds).items()}
-    alike = ((one, other) for one, other in combinations(wiring, 2) if kinds[one] == kinds[other])
+    alike = (
+        (one, other) for one, other in combinations(wiring, 2) if kinds[one] == kinds[other] and all(kinds[one][0])
+    )
     for one, other in islice(alike, _MOST_WIRINGS):
         yield (one, other), {**wiring, one: wiring[other], other: wiring[one]}
 

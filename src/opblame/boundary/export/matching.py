@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from opblame.boundary.export import rulings
 from opblame.boundary.export.alignment import Alignment
 from opblame.boundary.export.dialect import dialect_of
+from opblame.boundary.export.dropped import dropped_inputs
 from opblame.boundary.export.inputs import Wiring, exchanges, wired, wirings
 from opblame.boundary.export.names import is_chosen, namesakes
 from opblame.boundary.export.pair import COARSE, SINGLE, Pair
@@ -44,10 +45,20 @@ class Matcher:
 
         if self.wiring is not None:
             return self._closest(under, [self.wiring])[1]
+        self._require_every_input(list(feeds))
         self.wiring, pair = self._closest(under, wirings(model.inputs, feeds))
         if pair.worst is not None and pair.worst.error > pair.tolerance and not pair.misnamed:
             return self._exchanged(under, self.wiring, pair) or pair
         return pair
+
+    def _require_every_input(self, offered: Sequence[str]) -> None:
+        """Only names can show that one is missing: the export has some of the original's, and no others."""
+        model = self.source.model
+        required = {each.name: True for each in model.inputs} or model.parameters
+        known, given = set(map(plain_name, required)), set(map(plain_name, offered))
+        dropped = [name for name, is_required in required.items() if is_required and plain_name(name) not in given]
+        if dropped and given and given <= known and all(map(is_chosen, offered)):
+            raise rulings.Ruled(dropped_inputs(dropped, offered))
 
     def _closest(self, under: Callable[[Wiring], Pair], offered: Sequence[Wiring]) -> tuple[Wiring, Pair]:
         tried, errors = [], []

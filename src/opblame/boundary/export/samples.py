@@ -8,10 +8,11 @@ import numpy as np
 
 from opblame.boundary.export.dialect import dialect_of
 from opblame.errors import UsageError
-from opblame.model.load import Model
+from opblame.model.load import Model, Worker
 from opblame.model.values import Tensors
 from opblame.request import Request
 from opblame.samples.load import Sample, load_samples
+from opblame.samples.opening import samples_for
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,9 @@ class RealSample(Sample):
     real: Tensors = field(default_factory=dict)
 
 
-def load_export_samples(request: Request, model: Model) -> list[Sample]:
+def load_export_samples(request: Request, model: Model, target: Worker) -> list[Sample]:
     try:
-        return load_samples(request.inputs, model.inputs, model.first_reader)
+        return samples_for(request, model, target)
     except UsageError:
         dialect = dialect_of(model.graph_for({}))
         if not (quantized := [each.name for each in model.inputs if dialect.has_levels(each.name)]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from opblame.clock import Clock
@@ -66,6 +66,8 @@ def open_source(
     worker: Worker = home or cast(Worker, _Nobody())
     request.progress("Loading the original")
     model = load_model(request.original, (), worker)
+    if model.takes_any_names:
+        model = replace(model, inputs=())
     stand_ins = StandIns(target, clock, stack)
     return OpenedOriginal(model, Replay(worker, None, lambda graph: None if home else stand_ins(graph), clock))
 

@@ -31,7 +31,7 @@ def read_up_to(path: Path, outputs: Sequence[str]) -> Graph:
 
 def read(path: Path, notes: list[str] | None = None) -> OnnxGraph:
     if path.is_dir():
-        path = _only_model_in(path)
+        path = _model_in(path, notes)
     if path.stat().st_size > _LARGEST_FILE:
         raise UsageError(f"{path} is over the limit of 2 GiB for an ONNX file. Save its weights as external data.")
     model = ModelProto()
@@ -53,8 +53,14 @@ def read(path: Path, notes: list[str] | None = None) -> OnnxGraph:
         ) from error
 
 
-def _only_model_in(folder: Path) -> Path:
+def _model_in(folder: Path, notes: list[str] | None) -> Path:
     found = sorted(folder.glob("*.onnx"))
+    # Optimum writes a model's parts side by side. The one that decodes every step is the one that has a state.
+    for name in ("model.onnx", "decoder_model_merged.onnx", "decoder_with_past_model.onnx"):
+        if folder / name in found and any(folder.glob("*config.json")):
+            if notes is not None and len(found) > 1:
+                notes.append(f"Of the {len(found)} models in {folder}, this is about {name}.")
+            return folder / name
     if len(found) > 1:
         raise UsageError(f"{folder} holds {len(found)} ONNX models. Name one, such as {found[0]}.")
     return found[0]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from opblame.formats.torch import WEIGHTS
 from opblame.model.package import Blob
 
 _WORD = re.compile(r"[\w.-]+")
@@ -18,6 +19,9 @@ _CONFIGURATION = (".json", ".yaml", ".yml", ".toml", ".cfg")
 
 def files_of(path: Path) -> dict[str, Blob]:
     """The file, and each module, file or folder beside it that it imports or quotes, and so on from those."""
+    if path.name == "config.json":
+        files = (file for pattern in ("*config.json", "*.index.json", *WEIGHTS) for file in path.parent.glob(pattern))
+        return {file.name: Blob(file.read_bytes()) for file in files}
     root, found, pending = path.parent, {path: None}, [path]
     while pending:
         source = pending.pop()

@@ -141,11 +141,27 @@ def node_of(step: Step) -> Node:
     )
 
 
+def _untraced(graph: TorchGraph) -> tuple[TorchGraph | None, dict[str, str]]:
+    """Results go by their keys, or else by their places, which are the same in every trace."""
+    if graph.forward is None:
+        return None, {}
+    keys, picks = {name: key for key, name in graph.named_outputs.items()}, graph.forward["picks"]
+    names = {name: keys.get(name, f"output_{place}") for name, place in picks.items()}
+    forward = {**graph.forward, "picks": {names[name]: place for name, place in picks.items()}}
+    inputs = [Input(each.name, each.dtype, None) for each in graph.inputs]
+    layouts = {each.name: {"dtype": graph.layouts[each.name]["dtype"]} for each in inputs}
+    whole = replace(graph, steps={}, layouts=layouts, inputs=inputs, outputs=list(names.values()), forward=forward)
+    return replace(whole, constants={}, live=frozenset()), names
+
+
 def trace_of(graph: TorchGraph) -> Trace:
     def making(is_such: Callable[[Step], object]) -> set[Node]:
         return {node for node, step in graph.steps.items() if any(map(is_such, step.get("body", [step])))}
 
+    untraced, names = _untraced(graph)
     return Trace(
+        untraced=untraced,
+        untraced_names=names,
         runs_code=graph.forward is not None,
         is_patched=graph.patch is not None,
         read_by_python=[name for name in graph.outputs if graph.forward and name not in graph.forward["picks"]],

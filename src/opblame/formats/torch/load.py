@@ -26,12 +26,22 @@ def load(source: Source) -> Model:
                 f"{side.runtime} cannot run a PyTorch model. Choose torch, or give the model that you exported for "
                 f"{side.runtime}."
             )
-    program = Program(source.path.absolute(), source.function, source.target, source.reference)
+    path = source.path / "config.json" if source.path.is_dir() else source.path
+    program = Program(path.absolute(), source.function, source.target, source.reference)
     own = program.description = program.ask("describe", digests=source.reference is not None)
     other = program.ask("describe", source.reference, digests=True) if source.reference else None
     declared = zip(own["input_names"], own["example"], strict=False)
     inputs = [Input(name, dtype_of(layout), tuple(layout["shape"])) for name, layout in declared]
-    return Model(inputs, partial(_traced, program, source.outputs), {}, state_notes(own), state_findings(own, other))
+    inputs += [Input(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in own["declared"]]
+    return Model(
+        inputs,
+        partial(_traced, program, source.outputs),
+        {},
+        state_notes(own),
+        state_findings(own, other),
+        takes_any_names=source.path.is_dir(),
+        parameters={name: name in own["required"] for name in own["parameters"]},
+    )
 
 
 def _traced(program: Program, outputs: Sequence[str], feeds: Tensors) -> Graph:

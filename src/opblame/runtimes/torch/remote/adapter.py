@@ -67,6 +67,9 @@ class Runtime(Adapter):
         missing = [name for name in plan["weights"] if name not in live.weights]
         if missing:
             raise BadUsage("The model has no %s here. Both sides must build the same model." % missing[0])
+        if options.get("twin"):
+            return _part("session").TwinSession(live, model)
+        live.widened.clear()
         return _part("session").TorchSession(live, model, dict(live.flags, **settings), options)
 
     def do_settings(self, folder, settings):
@@ -90,11 +93,15 @@ class Runtime(Adapter):
             "settings": dict(self._settings.current(), **live.flags),
             "example": [_part("tensors").layout_of(x, self._device) for x in example if self._torch.is_tensor(x)],
             "input_names": live.input_names,
+            "declared": live.declared,
+            "parameters": live.parameter_names,
+            "required": live.required,
         }
 
     def do_trace(self, folder, settings, source, names, arrays, layouts, cautious):
         # type: (str, dict[str, Any], dict[str, Any], list[str], list[Any], list[Any], bool) -> Any
         live = self._live(folder, source)
+        live.widened.clear()
         with self._settings.applied(dict(live.flags, **settings)), self._torch.no_grad():
             return _part("tracing").trace(live, names, arrays, layouts, cautious)
 

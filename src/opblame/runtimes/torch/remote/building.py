@@ -20,7 +20,7 @@ import torch
 
 from ....worker.adapter import BadUsage, describe, unknown
 from ....worker.hints import Any  # noqa: F401
-from . import settings
+from . import pretrained, settings
 from .arguments import tensors_in
 from .tensors import to_array
 
@@ -37,6 +37,9 @@ class Live(object):
         path, before = os.path.join(folder, source["entry"]), settings.current()
         self.device, self.example = device, None  # type: Any, Any
         self.input_names = []  # type: list[str]
+        self.declared = []  # type: list[Any]
+        self.widened = {}  # type: dict[int, Any]
+        self._is_pretrained = os.path.basename(path) == "config.json"
         seed()
         try:
             self.model = self._load(path, source.get("function"))
@@ -51,6 +54,7 @@ class Live(object):
         if lazy:
             raise BadUsage("The lazy module '%s' has no weights yet. Run the model once before returning it." % lazy[0])
         self.parameter_names = self._read_parameter_names()  # before a patch hides them
+        self.required = self._read_required()
         if patch is not None:
             scope = {"__name__": "patch"}  # type: dict[str, Any]
             exec(compile(patch, "patch.py", "exec", 0, True), scope)
@@ -66,6 +70,9 @@ class Live(object):
         # type: (str, str | None) -> Any
         if path.endswith(".py"):
             return _build(path, function)
+        if self._is_pretrained:
+            model, self.declared = pretrained.load(os.path.dirname(path))
+            return model
         names = zipfile.ZipFile(path).namelist() if zipfile.is_zipfile(path) else []
         if not any(name.endswith(("archive_format", "serialized_exported_program.json")) for name in names):
             if any(name.endswith(("/constants.pkl", "/model.json")) for name in names):
@@ -93,6 +100,14 @@ class Live(object):
         except (TypeError, ValueError):
             return []
 
+    def _read_required(self):
+        # type: () -> list[str]
+        try:
+            parameters = inspect.signature(self.model.forward).parameters.values()
+        except (AttributeError, TypeError, ValueError):
+            return []
+        return [each.name for each in parameters if each.default is each.empty and "VAR_" not in each.kind.name]
+
     def arguments(self, names, tensors):
         # type: (list[str], list[Any]) -> tuple[list[Any], dict[str, Any]]
         """By keyword where `forward` knows every name, else in order."""
@@ -102,6 +117,8 @@ class Live(object):
             given = iter(tensors)
             args, kwargs = pytree.tree_unflatten([next(given) if torch.is_tensor(x) else x for x in leaves], nest)
             return list(args), kwargs
+        if self._is_pretrained:
+            return [], dict(zip(names, tensors))
         known = self.parameter_names
         if not set(names) <= set(known):
             return tensors, {}

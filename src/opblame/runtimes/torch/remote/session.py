@@ -6,12 +6,32 @@ import torch
 
 from ....worker.adapter import Session, refusals
 from ....worker.hints import Any  # noqa: F401
-from . import settings
+from . import settings, twin
 from .arguments import tensors_in
 from .marking import mark_free_memory
 from .replay import replay
 from .sketches import can_sketch, sketches
-from .tensors import from_array, to_array
+from .tensors import from_array, is_float, to_array
+
+
+class TwinSession(Session):
+    """The whole model on the CPU in float64."""
+
+    def __init__(self, live, model):
+        # type: (Any, Any) -> None
+        self._live, self._outputs, self._forward = live, model.outputs, model.arguments["forward"]
+
+    def run(self, feeds):
+        # type: (dict[str, Any]) -> list[Any]
+        live, names = self._live, self._forward["inputs"]
+        narrow = next((weight.dtype for weight in live.weights.values() if is_float(weight)), torch.float32)
+        live.reset()
+        with torch.no_grad(), refusals(), twin.twinned(live.model, narrow, kept=live.widened):
+            args, kwargs = live.arguments(
+                names, [twin.widened(from_array(feeds[name], {}, twin.CPU)) for name in names]
+            )
+            results = tensors_in(live.model(*args, **kwargs))
+            return [to_array(results[self._forward["picks"][name]]) for name in self._outputs]
 
 
 class TorchSession(Session):

@@ -30,9 +30,12 @@ def widened(tensor, dtype=torch.float64):
 
 
 @contextlib.contextmanager
-def twinned(module, narrow, dtype=torch.float64):
-    # type: (Any, Any, Any) -> Any
-    """Swaps the module's tensors for the time being. Code that asks for float64's limits is told `narrow`'s."""
+def twinned(module, narrow, dtype=torch.float64, kept=None):
+    # type: (Any, Any, Any, dict[int, Any] | None) -> Any
+    """Swaps the module's tensors for the time being. Code that asks for float64's limits is told `narrow`'s.
+
+    `kept` holds the widened parameters from one use to the next.
+    """
     modules = list(module.modules()) if module is not None else []
     tables = [table for each in modules for table in (each._parameters, each._buffers, vars(each))]
     held = [
@@ -41,7 +44,10 @@ def twinned(module, narrow, dtype=torch.float64):
         for key, value in list(table.items())
         if isinstance(value, (torch.Tensor, list, tuple)) and tensors_in(value)
     ]
-    wide = {id(tensor): widened(tensor, dtype) for _, _, value in held for tensor in tensors_in(value)}
+    tensors = {id(tensor): tensor for _, _, value in held for tensor in tensors_in(value)}
+    wide = {key: kept[key] if kept and key in kept else widened(tensor, dtype) for key, tensor in tensors.items()}
+    if kept is not None:
+        kept.update((key, wide[key]) for key, tensor in tensors.items() if isinstance(tensor, torch.nn.Parameter))
     finfo, default = torch.finfo, torch.get_default_dtype()
     try:
         for table, key, value in held:

@@ -1,0 +1,1 @@
+"""A model with a state, run step after step."""
