@@ -1,35 +1,24 @@
-"""What only a run of steps can show: since when a fault is there, a counter that stops, and errors that build up."""
+"""What only steps can show: since when a fault is there, a state that is not kept, and errors that build up."""
 
 from __future__ import annotations
 
 import bisect
-from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from opblame.findings import Cause, Finding
 from opblame.judge.thresholds import AMONG_KERNELS, HALF_PRECISION_DRIFT
 from opblame.judge.truth import Truth
-from opblame.model.graph import Graph, Node
 from opblame.model.load import Model
-from opblame.model.topology import Topology
 from opblame.model.trial import Piece
 from opblame.model.values import Array, Tensors, is_float
-from opblame.search.bench import Bench
 from opblame.search.case import Case
 from opblame.search.outputs import how_far
 from opblame.search.sealed import Ruling
 from opblame.search.steps.glance import errors_of, worst
-from opblame.search.steps.scan import Scan, Step, Steps
+from opblame.search.steps.scan import Scan, Steps
 from opblame.search.steps.script import Script, write_script
 from opblame.text import listed
-
-_FROZEN = (
-    "The first step is right, so look there for what the export froze: the cache's length, the positions, "
-    "or the size of a table. Export it from a call that has a cache, with the cache's length free."
-)
-_BROKEN = "The export is at fault: with no runtime involved, the model does not compute what the original does."
 
 
 def first_showing(case: Case, model: Model, scan: Scan, index: int) -> int:
@@ -52,67 +41,6 @@ def first_showing(case: Case, model: Model, scan: Scan, index: int) -> int:
     if not faults or start == index or case.search.untouched.status != "ran" or not shows(index - 1):
         return index
     return start if shows(start) else start + bisect.bisect_left(range(start, index - 1), True, key=shows)
-
-
-def cannot_go_on(bench: Bench, piece: Piece, step: Step) -> Ruling | None:
-    """For a step that the original computes and the target does not. None unless the replay fails on it too."""
-    replay = replace(bench.replay, loans={})
-    for node in Truth(piece, replay).survey.out_of_reach[:1]:
-        if (loan := replay.loans.get(node)) is not None and loan.invalid and step.index:
-            finding = Finding(
-                nodes=(node.name,),
-                cause="export",
-                summary=f"The export froze a size at or before {node.name}.",
-                evidence=(
-                    f"The original computes step {step.index + 1:,}, and {node.name} cannot: {loan.reason.strip()}",
-                    f"The target says: {step.outcome.message}",
-                ),
-                details={"exported_nodes": [node.name]},
-            )
-            return Ruling("differs", _BROKEN, "Export it again as advised above, and run this again.", (finding,))
-    return None
-
-
-def with_step(ruling: Ruling, bench: Bench, model: Model, scan: Scan, index: int) -> Ruling:
-    """An export that is right at first and wrong later needs other advice than one that is wrong throughout."""
-    if not index or [finding.cause for finding in ruling.findings] != ["export"]:
-        return ruling
-    (finding,) = ruling.findings
-    steps = [scan.feeds(at) for at in range(max(index - 2, 0), index + 1)]
-    graph = model.graph_for(steps[-1])
-    named = [node for node in graph.nodes if node.name in finding.details.get("exported_nodes", ())]
-    clues = _stopped_counters(bench, graph, named, steps)
-    return replace(ruling, findings=(replace(finding, evidence=(*finding.evidence, *clues), advice=(_FROZEN,)),))
-
-
-def _stopped_counters(bench: Bench, graph: Graph, nodes: Sequence[Node], steps: Sequence[Tensors]) -> list[str]:
-    """Whole numbers on the way to these nodes that rose with each step, and do not in the last."""
-    behind = Topology(graph).ancestors(name for node in nodes for name in node.outputs)
-    counting = {name for name, array in steps[-1].items() if not is_float(array.dtype)}
-    counting |= {
-        name for node in behind for name in node.inputs if name in graph.constants and graph.constants[name].size < 9
-    }
-    arithmetic = []
-    for node in behind:
-        if (node.reads_only_shapes and node.inputs[0] in steps[-1]) or counting.issuperset(filter(None, node.inputs)):
-            arithmetic.append(node)
-            counting.update(node.outputs)
-    by_step = [_last_numbers(bench, graph, arithmetic, feeds) for feeds in steps]
-    for node in arithmetic if len(steps) == 3 else ():
-        made, *read = ([step.get(name) for step in by_step] for name in (node.outputs[0], *node.inputs))
-        if _rises(made[:2]) and not _rises(made[1:]) and any(map(_rises, read)):
-            return [f"{node.name} ({node.op}) stops counting: it gives {made[0]}, {made[1]} and now {made[2]}."]
-    return []
-
-
-def _last_numbers(bench: Bench, graph: Graph, nodes: Sequence[Node], feeds: Tensors) -> dict[str, int]:
-    steps = replace(bench.replay, loans={}).sweep(graph, feeds, bounded=False, nodes=nodes)
-    arrays = {**feeds, **{name: value.array for step in steps for name, value in step.values.items()}}
-    return {name: int(array.flat[-1]) for name, array in arrays.items() if array.dtype.kind in "iu" and array.size}
-
-
-def _rises(numbers: Sequence[int | None]) -> bool:
-    return numbers[0] is not None and list(numbers) == list(range(numbers[0], numbers[0] + len(numbers)))
 
 
 def unrepeated(scan: Scan, script: Script, index: int, *, has_variables: bool) -> tuple[Ruling, int]:

@@ -15,10 +15,12 @@ from opblame.text import counted, listed
 _TOKENS_BEFORE, _TOKENS_AFTER, _MOST_TOKENS = 12, 8, 80
 
 
-def how_it_ran(script: Script, ran: int) -> str:
+def how_it_ran(script: Script, ran: int, *, has_variables: bool) -> str:
     course = script.course
     pairs = listed((f"{name} as {fed}" for name, fed in course.carry.inputs.items()), 2)
     said = [f"{counted(ran, 'step')} ran in one session" + (f", each with the last one's {pairs}." if pairs else ".")]
+    if has_variables:
+        said = [f"{counted(ran, 'step')} ran in one session, which kept its variables."]
     if course.tokens is not None:
         said.append(f"{course.tokens.name} took the truth's likeliest token in {course.logits}.")
     if 1 < (given := len(course.samples)) != len(script.feeds):

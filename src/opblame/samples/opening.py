@@ -28,6 +28,8 @@ _NO_TOKENS = "--prompt needs an input of tokens, such as input_ids, and the mode
 def samples_for(request: Request, model: Model, target: Worker) -> list[Sample]:
     """`target` runs the parts that come before a decoder, as it does in the application."""
     beside, inputs = Beside.of(request), model.inputs
+    if request.prompt is not None and not inputs and not request.inputs:  # code declares only its parameters' names
+        inputs = with_role([Input(name, np.dtype("int64"), None) for name in model.parameters], Role.TOKENS)[:1]
     if not request.inputs and request.prompt is None:
         return [_made_up(model, beside)]
     has_sound = any(map(_is_sound, request.inputs))

@@ -44,11 +44,11 @@ _PATTERNS: tuple[tuple[Role, str, bool | None], ...] = (
     (Role.LENGTH_AFTER, "total_seq(uence)?_len(gth)?", False),
     (Role.TOKENS, "(decoder_)?(input_)?(ids|idx|tokens?|token_ids?)", False),
     (Role.RATE, "sr|sampl(e|ing)_rate", False),
-    (Role.CACHE, r"(\w+_)?(past|cache|kv)(_\w+|\d*)", None),
+    (Role.CACHE, r"(\w+_)?(past|cached?|kv)(_\w+|\d*)", None),
     (Role.STATE, r"(?!hidden_states$)(\w+_)?(states?|hidden|cell|mem(ory|s)?|[hc]x?)(_?(\d+|in|[hc]))*", None),
 )
 # The words by which a state's input and output differ.
-_BEFORE_OR_AFTER = re.compile(r"in|inputs?|out|outputs?|past|present|prev|previous|new|next|updated|init|initial")
+_BEFORE_OR_AFTER = re.compile(r"in|inputs?|out|outputs?|past|present|prev|previous|new|next|updated|init|initial|r")
 
 
 def role_of(wanted: Input) -> Role | None:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 from opblame.causes import steps as words
 from opblame.causes.conclusion import verdict_of
-from opblame.causes.later_steps import built_up, cannot_go_on, first_showing, unrepeated, with_step
+from opblame.causes.frozen import cannot_go_on, with_what_froze
+from opblame.causes.later_steps import built_up, first_showing, unrepeated
 from opblame.dossier import Dossier
 from opblame.errors import TargetError, UsageError
 from opblame.judge.thresholds import NEGLIGIBLE
@@ -129,8 +130,12 @@ class _Stepping:
         self.dossier.reopen()
         self.searched, self.found = step.index, None
         sample = Sample(f"step {step.index + 1:,}", dict(step.feeds), generated=self.first.generated)
-        if step.outcome.status != "ran" and self.dossier.request.original and step.index < len(self.steps.script.true):
-            self.found = cannot_go_on(self.bench, piece, step)
+        if (
+            step.outcome.status != "ran"
+            and self.dossier.request.original
+            and 0 < step.index < len(self.steps.script.true)
+        ):
+            self.found = cannot_go_on(self.bench.replay, piece, step)
         try:
             self.found = self.found or self.search([sample], [piece])
         except UsageError as error:
@@ -145,15 +150,18 @@ class _Stepping:
         if not isinstance(self.found, Case) or any(node.random for node in self.found.search.truth.piece.graph.nodes):
             return True
         fresh = self.found.search.untouched.tensors
-        return step.outcome.status == "ran" and distance(step.outcome.tensors, fresh) <= max(
-            NEGLIGIBLE, worst(step.own) / 2
-        )
+        return step.outcome.status == "ran" and distance(step.outcome.tensors, fresh) <= max(NEGLIGIBLE, step.error / 2)
 
     def _faulty(self, step: Step) -> Case | Ruling:
         found, index = self.found, step.index
         assert found is not None
         if isinstance(found, Ruling):
-            return self._ruled(with_step(found, self.bench, self.model, self.scan, index), index)
+            if index and [finding.cause for finding in found.findings] == ["export"]:
+                graph, replay = self.model.graph_for(step.feeds), self.bench.replay
+                found = replace(
+                    found, findings=(with_what_froze(found.findings[0], replay, graph, self.steps, self.scan, step),)
+                )
+            return self._ruled(found, index)
         if self.untouched is not None and found.search.untouched.status != "ran":
             summary = (
                 f"The target runs the model, and not with its variables as inputs: {found.search.untouched.message}"
@@ -179,7 +187,11 @@ class _Stepping:
         whose = "the original's" if dossier.request.original else "the truth's"
         texts, details = words.texts_of(script, scan, Beside.of(dossier.request), whose)
         searched = words.what_was_searched(scan, self.searched, dossier.first_bad_step)
-        dossier.notes[:0] = [*searched, *texts, words.how_it_ran(script, len(scan.outcomes))]
+        dossier.notes[:0] = [
+            *searched,
+            *texts,
+            words.how_it_ran(script, len(scan.outcomes), has_variables=self.untouched is not None),
+        ]
         dossier.details["steps"] = {"run": len(scan.outcomes), "carry": dict(script.course.carry.inputs), **details}
         dossier.samples = min(len(script.course.samples), len(script.feeds))
         if scan.errors and dossier.errors.get(0, 0.0) is not None:  # which it is where the truth owes the target much

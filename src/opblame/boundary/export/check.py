@@ -77,7 +77,7 @@ class Export:
 
     def oracle(self, first: Piece) -> Oracle | Ruling:
         try:
-            pair = self.matcher.pair(Truth(first, self.replay), "step 1", {})
+            pair = self.matcher.pair(Truth(first, self.replay), "the inputs of step 1", {})
         except rulings.Ruled as ruled:
             return ruled.ruling
         assert self.matcher.wiring is not None
@@ -111,7 +111,7 @@ class _Check:
         for sample in samples:
             exported = Truth(Piece(model.graph_for(sample.feeds), sample.feeds), self.replay)
             words = f"the sample {sample.name}" if len(samples) > 1 else "the sample"
-            words = sample.name if dossier.request.steps else words
+            words = f"the inputs of {sample.name}" if dossier.request.steps else words
             pair = self.matcher.pair(exported, words, sample.real if isinstance(sample, RealSample) else {})
             if sample.generated and pair.dialect.is_quantized:
                 self.doubts.append(

@@ -73,6 +73,8 @@ def steering(pair: Pair, departure: Departure, passed: Sequence[Pair]) -> Node |
     if not read or not departure.nodes:
         return None
     took_another_path = bool(passed) and _path(passed[0]) != _path(pair)
+    if not took_another_path:
+        read = {node for node in read if not _asks_for_padding(pair, node)}
     for place in reversed(range(nodes.index(departure.nodes[-1]))):
         node = nodes[place]
         is_near = nodes[place + 1] in departure.nodes or any(each.name == node.name for each in departure.nodes)
@@ -80,6 +82,13 @@ def steering(pair: Pair, departure: Departure, passed: Sequence[Pair]) -> Node |
         if node in read and (is_near or (holds and took_another_path)):
             return node
     return None
+
+
+def _asks_for_padding(pair: Pair, node: Node) -> bool:
+    """Whether it reads only a mask that hides nothing, as libraries do to take a faster way to the same result."""
+    truth = pair.original
+    fed = truth.topology.needs(truth.topology.ancestors(node.outputs))
+    return bool(fed) and all("mask" in name.lower() and (truth.piece.feeds[name] == 1).all() for name in fed)
 
 
 def _path(pair: Pair) -> list[tuple[str, str]]:

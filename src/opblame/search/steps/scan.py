@@ -34,6 +34,10 @@ class Step:
     outcome: Outcome
     own: Errors = field(default_factory=dict)
 
+    @property
+    def error(self) -> float:
+        return worst(self.own)
+
 
 @dataclass(frozen=True)
 class Steps:

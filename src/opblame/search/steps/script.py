@@ -40,6 +40,11 @@ class Script:
         options = {"keep_variables": True} if carry.inputs != self.course.carry.inputs else None
         return runner.run(graph, last, earlier=earlier, every_step=True, carry=carry, options=options)
 
+    def read_by(self, index: int) -> int:
+        """How many tokens the model has read by the end of this step. A stream counts its steps."""
+        tokens = self.course.tokens
+        return index + (np.atleast_1d(self.feeds[0][tokens.name]).shape[-1] if tokens else 1)
+
     def state_bytes(self, index: int) -> int:
         return sum(getattr(self.feeds[index][name], "nbytes", 0) for name in self.course.carry.inputs.values())
 

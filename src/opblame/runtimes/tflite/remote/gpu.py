@@ -75,7 +75,9 @@ class GpuLoading(object):
             with refusals():
                 compiled, count = self._shared(model.path, settings)
             details = self._fallback(model, settings, count)
-        session = Compiled(compiled, lambda: self._compiled(model.path, settings), model)
+        session = Compiled(
+            compiled, lambda: self._compiled(model.path, settings), model, options.get("keep_variables", False)
+        )
         session.details = details
         session.precision = {} if settings.get(FULL_PRECISION) else {"all": "float16", "accumulation": "float16"}
         return session
@@ -193,8 +195,9 @@ def _signature(compiled, path):
 
 
 class Compiled(Session):
-    def __init__(self, compiled, compile_again, model):
-        # type: (Any, Any, Any) -> None
+    def __init__(self, compiled, compile_again, model, keeps_variables):
+        # type: (Any, Any, Any, bool) -> None
+        self.resets = model.arguments["stateful"] and not keeps_variables
         self.compile_again, self.arguments, self.is_fresh = compile_again, model.arguments, True
         self.signature, inputs, self.outputs = _signature(compiled, model.path)
         declared = {index: (name, shape) for name, index, shape in model.arguments["inputs"]}
@@ -217,7 +220,7 @@ class Compiled(Session):
     def run(self, feeds):
         # type: (dict[str, Any]) -> list[Any]
         with refusals():
-            if self.arguments["stateful"] and not self.is_fresh:
+            if self.resets and not self.is_fresh:
                 self._prepare(self.compile_again(), feeds)
             self.is_fresh = False
             for buffer, (name, _) in zip(self.sources, self.inputs):

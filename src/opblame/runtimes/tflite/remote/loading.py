@@ -108,7 +108,7 @@ class Loading(object):
                 details.update(_placement(interpreter, ops, delegates, model.arguments["unpacked"]))
             return interpreter
 
-        loaded = Loaded(start, model.arguments)
+        loaded = Loaded(start, model.arguments, options.get("keep_variables", False))
         loaded.details = details
         return loaded
 
@@ -142,15 +142,16 @@ def _placement(interpreter, ops, device, unpacked):
 
 
 class Loaded(Session):
-    def __init__(self, start, arguments):
-        # type: (Any, dict[str, Any]) -> None
+    def __init__(self, start, arguments, keeps_variables):
+        # type: (Any, dict[str, Any], bool) -> None
+        self.resets = arguments["stateful"] and not keeps_variables
         self.start, self.arguments = start, arguments
         self.interpreter = start()
         self.is_fresh = True
 
     def run(self, feeds):
         # type: (dict[str, Any]) -> list[Any]
-        if self.arguments["stateful"] and not self.is_fresh:
+        if self.resets and not self.is_fresh:
             self.interpreter = self.start()
         self.is_fresh = False
         arrays = [(index, _fed(feeds[name])) for name, index, _ in self.arguments["inputs"]]

@@ -1,0 +1,5 @@
+"""A runtime that is right at first. Its faults are PLANTED."""
+
+from opblame.model.declarations import Runtime
+
+RUNTIME = Runtime(reads=("onnx",), package="numpy", modules=("onnx",))
