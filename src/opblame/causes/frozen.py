@@ -50,8 +50,7 @@ def with_what_froze(finding: Finding, replay: Replay, graph: Graph, steps: Steps
     parted = [node for node in graph.nodes if node.name in finding.details.get("exported_nodes", ())]
     nodes = _index_arithmetic(graph, parted, step.feeds)
     before, now = (_numbers(replay, graph, nodes, feeds) for feeds in (scan.feeds(step.index - 1), step.feeds))
-    read, true = steps.script.read_by(step.index - 1), steps.oracle.outputs(step.feeds)
-    steps.oracle.release()
+    read, true = steps.script.read_by(step.index - 1), step.true
     counting = (
         (node, name, int(before[name].flat[-1]), int(now[name].flat[-1]))
         for node in nodes

@@ -97,7 +97,7 @@ class _Locating:
         if self.dossier.request.steps is None:
             return search(samples, pieces)
         if isinstance(oracle := export.oracle(pieces[0]), Ruling):
-            self.dossier.first_bad_step = 1
+            self.dossier.first_bad_step = 1 if oracle.findings else None
             return oracle
         return step_through(self.dossier, bench, model, samples, pieces[0].graph, search, oracle)
 

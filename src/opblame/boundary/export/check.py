@@ -13,7 +13,7 @@ from opblame.boundary.export.alignment import Alignment
 from opblame.boundary.export.departure import first_departure
 from opblame.boundary.export.losses import losing_most
 from opblame.boundary.export.matching import Matcher
-from opblame.boundary.export.oracle import OriginalsSteps
+from opblame.boundary.export.oracle import OriginalsSteps, crossed_state
 from opblame.boundary.export.pair import Pair, Twins, Yardstick, with_rounding
 from opblame.boundary.export.probes import probes
 from opblame.boundary.export.samples import RealSample
@@ -28,7 +28,7 @@ from opblame.model.trace import trace_of
 from opblame.model.trial import Piece
 from opblame.model.values import Tensors, is_float
 from opblame.samples.load import Sample
-from opblame.samples.roles import Role, with_role
+from opblame.samples.roles import Role, carry_of, with_role
 from opblame.search.outputs import how_far
 from opblame.search.sealed import Ruling
 from opblame.search.steps.oracles import Oracle
@@ -81,7 +81,8 @@ class Export:
         except rulings.Ruled as ruled:
             return ruled.ruling
         assert self.matcher.wiring is not None
-        return OriginalsSteps(pair, self.matcher.wiring)
+        carry = carry_of(first.graph.inputs, first.graph.outputs, self.dossier.request.carry)
+        return crossed_state(pair, self.matcher.wiring, carry) or OriginalsSteps(pair, self.matcher.wiring)
 
 
 def open_export(

@@ -17,7 +17,7 @@ from opblame.model.graph import Graph
 from opblame.model.trial import Outcome, Runner
 from opblame.model.values import Tensors
 from opblame.request import Progress
-from opblame.search.steps.glance import Errors, errors_of, glance_of, worst
+from opblame.search.steps.glance import Errors, Glance, errors_of, glance_of, worst
 from opblame.search.steps.oracles import Oracle
 from opblame.search.steps.script import Script, steps_of
 
@@ -27,12 +27,13 @@ _WINDOW_BYTES = 64 * 2**20
 
 @dataclass(frozen=True)
 class Step:
-    """One step on the target's own state. `own` is the error that it makes by itself. `index` counts from 0."""
+    """One step on the target's own state. `true` are the outputs for that, and `own` its error from those."""
 
     index: int
     feeds: Tensors
     outcome: Outcome
     own: Errors = field(default_factory=dict)
+    true: Glance = field(default_factory=dict)
 
     @property
     def error(self) -> float:
@@ -119,16 +120,15 @@ class Scan:
         return max(map(worst, self._own.values()), default=0.0)
 
     def step(self, index: int) -> Step:
-        """The oracle is left to be released."""
+        """`index` counts from 0. The oracle is left to be released."""
         self._steps.progress(f"Checking step {index + 1:,} on the target's own state")
         outcome, feeds = self._outcome(index), self.feeds(index)
         if outcome.status != "ran" or index >= len(self._script.true):
             return Step(index, feeds, outcome)
-        if index not in self._own:
-            true = self._steps.oracle.outputs(feeds) if index else self._script.true[0]
-            lost = dict.fromkeys(self._script.true[index].keys() - true.keys(), math.inf)
-            self._own[index] = errors_of(outcome.tensors, true) | lost
-        return Step(index, feeds, outcome, self._own[index])
+        true = self._steps.oracle.outputs(feeds) if index else self._script.true[0]
+        lost = dict.fromkeys(self._script.true[index].keys() - true.keys(), math.inf)
+        self._own[index] = errors_of(outcome.tensors, true) | lost
+        return Step(index, feeds, outcome, self._own[index], true)
 
     def feeds(self, index: int) -> Tensors:
         carry, state = self._script.course.carry, {}

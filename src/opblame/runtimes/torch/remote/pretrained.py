@@ -83,7 +83,10 @@ class _Flat(object):
         results = self._tensors(self._forward(past_key_values=cache, **given))
         for (is_encoders, layer, part), name in slots.items():
             held = caches[is_encoders].layers[layer]
-            results[re.sub("past(_key_values)?|$", "present", name, count=1)] = (held.keys, held.values)[part]
+            tensor = (held.keys, held.values)[part]
+            if is_encoders and "use_cache_branch" in feeds and feeds[name].numel():
+                tensor = tensor[:0, :, :1]  # Optimum's merged decoder does not hand that cache out a second time
+            results[re.sub("past(_key_values)?|$", "present", name, count=1)] = tensor
         return results
 
     def _keywords(self, feeds):
