@@ -3,13 +3,15 @@
 import os
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 from support.networks import noise
 from support.stateful import FIRST, decoder, recurrent, written
 from support.workers import plant_runtime
 
 import opblame
-from opblame.errors import UsageError
+from opblame.errors import OutOfTime, UsageError
 from opblame.request import Side
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -153,3 +155,24 @@ def test_names_that_do_not_pair_need_carry(tmp_path):
     with pytest.raises(UsageError, match="--carry OUTPUT=INPUT"):
         opblame.diagnose(model, steps=3, target="onnxruntime")
     assert opblame.diagnose(model, steps=5, carry={"b": "a"}, **options).verdict == "agrees"
+
+
+def test_top1_counts_the_tokens_of_all_steps(tmp_path):
+    good, model = decoder(tmp_path / "good.onnx"), onnx.load(tmp_path / "good.onnx")
+    (head,) = (each for each in model.graph.initializer if each.name == "head")
+    head.CopyFrom(numpy_helper.from_array(np.int8(np.rint(numpy_helper.to_array(head))), "levels"))
+    model.graph.node.insert(0, helper.make_node("Cast", ["levels"], ["head"], "head", to=1))
+    onnx.save(model, coarse := tmp_path / "coarse.onnx")
+    options = {"original": good, "target": "onnxruntime", "inputs": FIRST, "steps": 40, "metric": "top1"}
+    others = (report := opblame.diagnose(coarse, allow=0.01, **options)).details["steps"]["other_tokens"]
+    assert found(report) == (others[0], [("quantization",)])
+    assert opblame.diagnose(coarse, allow=len(others) / 40 + 0.01, **options).verdict == "agrees"
+
+
+def test_steps_that_were_right_when_the_time_ran_out_are_no_verdict(tmp_path, monkeypatch):
+    def late(*_):
+        raise OutOfTime
+
+    monkeypatch.setattr("opblame.verbs.step_search.built_up", late)
+    report = opblame.diagnose(decoder(tmp_path / "m.onnx"), target="onnxruntime", inputs=FIRST, steps=4)
+    assert (report.verdict, report.first_bad_step) == ("inconclusive", None)

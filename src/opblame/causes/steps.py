@@ -1,18 +1,14 @@
-"""A run of steps in words: how it was made, its error by step, and where the texts part."""
+"""A run of steps in words: how it was made, its error by step, and what was searched."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from opblame.findings import Chart
-from opblame.samples.beside import Beside
 from opblame.search.steps.glance import worst
 from opblame.search.steps.scan import Scan
 from opblame.search.steps.script import Script
 from opblame.text import counted, listed
-
-_TOKENS_BEFORE, _TOKENS_AFTER, _MOST_TOKENS = 12, 8, 80
 
 
 def how_it_ran(script: Script, ran: int, *, has_variables: bool) -> str:
@@ -40,34 +36,6 @@ def chart_of(scan: Scan, first_bad_step: int | None) -> Chart:
         marked=first_bad_step - 1 if first_bad_step and first_bad_step <= len(errors) else None,
         logarithmic=True,
     )
-
-
-def texts_of(script: Script, scan: Scan, beside: Beside, whose: str) -> tuple[list[str], dict[str, object]]:
-    """Notes and details on the batch's first sequence. The target's choices are each made after the truth's text."""
-    course = script.course
-    ran = [each for each in scan.outcomes[: len(script.tokens)] if course.logits in each.tensors]
-    own = [int(chosen[0]) for each in ran if (chosen := course.choice(each.tensors)) is not None]
-    if not own:
-        return [], {}
-    true = [int(chosen[0]) for chosen in script.tokens[: len(own)]]
-    others = [index for index, token in enumerate(own) if token != true[index]]
-    details: dict[str, object] = {"true_text": beside.text_of(true), "other_tokens": [index + 1 for index in others]}
-    if not others:
-        return [f"The target chooses {whose} token in each step: {_quoted(beside, true, 0, _MOST_TOKENS)}"], details
-    at = others[0]
-    start, details["target_text"] = max(at - _TOKENS_BEFORE, 0), beside.text_of(own[: at + 1])
-    note = (
-        f"The texts part at step {at + 1:,}. "
-        f"{whose.capitalize()} is {_quoted(beside, true, start, at + _TOKENS_AFTER)}, "
-        f"and the target's {_quoted(beside, own[: at + 1], start, at + 1)}. "
-        f"Kept to {whose} text, it chooses another token in {len(others):,} of {counted(len(own), 'step')}."
-    )
-    return [note], details
-
-
-def _quoted(beside: Beside, tokens: Sequence[int], start: int, end: int) -> str:
-    text = beside.text_of(tokens[start:end]).replace("\n", "\\n")
-    return f'"{"..." if start else ""}{text}{"..." if end < len(tokens) else ""}"'
 
 
 def what_was_searched(scan: Scan, last: int, first_bad_step: int | None) -> list[str]:

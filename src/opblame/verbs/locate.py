@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from opblame.boundary.export.check import open_export
@@ -77,9 +78,9 @@ class _Locating:
 
         if request.steps is None:
             return search(samples, pieces)
-        first = pieces[0]
+        first, alone = pieces[0], partial(self._search, bench, original=None)
         oracle = Renaming.of(source.graph_for(first.feeds), first.graph, replay) if source else None
-        return step_through(self.dossier, bench, model, samples, first.graph, search, oracle)
+        return step_through(self.dossier, bench, model, samples, first.graph, search, alone, oracle)
 
     def exported(self, home: Target | None) -> Case | Ruling:
         """From another format. The export is checked first, and `home` is where the user wants the original run."""
@@ -99,7 +100,8 @@ class _Locating:
         if isinstance(oracle := export.oracle(pieces[0]), Ruling):
             self.dossier.first_bad_step = 1 if oracle.findings else None
             return oracle
-        return step_through(self.dossier, bench, model, samples, pieces[0].graph, search, oracle)
+        alone = partial(self._search, bench, original=None)
+        return step_through(self.dossier, bench, model, samples, pieces[0].graph, search, alone, oracle)
 
     def built(self, source: str) -> Case | Ruling:
         """A model that cannot be cut is judged by its outputs. If a fresh build is no better, that is searched."""
