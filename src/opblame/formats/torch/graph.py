@@ -74,6 +74,7 @@ class TorchGraph:
             for name, shape in shapes.items()
         )
         is_same = len(steps) == len(self.steps) and list(outputs) == list(self.outputs) and not constants
+        is_same &= all(each.name in feeds for each in self.inputs)  # its forward takes those that no step read too
         return replace(
             self,
             steps=steps,
