@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,14 +28,18 @@ class AllSteps:
 
 
 def over_all_steps(
-    case: Case, graph: Graph, target: Runner, is_right: Callable[[Piece, Outcome], bool] = lambda *_: False
+    case: Case, graph: Graph, target: Runner, is_right: Callable[[Piece, Outcome], bool] | None = None
 ) -> AllSteps:
-    """The searched step has been verified. `is_right` is asked about any other that is much further off."""
+    """The searched step has been verified. `is_right` is asked about any other that is much further off.
+
+    Without it, such a step passes only against an original, which holds every step to the allowance.
+    """
     if not isinstance(case, SteppedCase):
         return AllSteps()
     if case.untouched is not None and graph is not case.samples[0].graph:
         return AllSteps("it would change how the model keeps its variables")
     steps, untraced = case.steps, trace_of(graph).untraced
+    is_right = is_right or (lambda *_: math.isfinite(steps.allow))
     try:
         scan = Scan(steps, target, untraced or graph, case.untouched)
         if (failure := scan.failure) is not None:
