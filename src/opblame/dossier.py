@@ -56,6 +56,10 @@ class Dossier:
             self.notes += observations(self.search)
         self._finished.append(stage)
 
+    def reopen(self) -> None:
+        """For the next search, after one that found nothing."""
+        self.search, self._finished = None, []
+
     def settle(self, ruling: Ruling) -> None:
         self._ruling, self.search, self.findings = ruling, None, list(ruling.findings)
 

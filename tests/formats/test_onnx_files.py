@@ -127,4 +127,5 @@ def test_a_package_tells_adapters_what_they_cannot_read_and_stays_small():
         "types": {"t203": "int64"},
         "aliases": {"t0": "x", "t1": "x"},
         "quantized": False,
+        "unnamed": {},
     }

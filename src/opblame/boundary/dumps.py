@@ -16,7 +16,7 @@ import numpy as np
 from opblame.errors import UsageError
 from opblame.model.values import Array
 from opblame.samples.files import SUFFIXES, array_in, is_picture, read_file
-from opblame.samples.given import check_size
+from opblame.samples.given import Sound, check_size
 from opblame.samples.recording import Recorded, RecordedCall, RecordedTensor, Recording
 from opblame.text import listed
 
@@ -79,6 +79,8 @@ def _entries(path: Path, raw: RawFormat, known: list[RecordedTensor]) -> Iterato
             yield _Entry(RecordedTensor(given.name, _from_text(given.data, raw, alike)))
         elif isinstance(given.data, np.ndarray):
             yield _Entry(RecordedTensor(given.name, given.data))
+        elif isinstance(given.data, Sound):
+            yield _Entry(RecordedTensor(given.name, given.data.wave))
         elif not isinstance(given.data, bytes):
             pixels = (
                 given.data if given.data.mode in ("L", "RGB", "F", "I", "I;16", "I;16B") else given.data.convert("RGB")

@@ -19,6 +19,9 @@ class Trace:
     # The user's names for the inputs and the results, where the graph has only opblame's.
     parameters: Sequence[str] | None = None
     named_outputs: Mapping[str, str] | None = None
+    # The whole model as its code runs it, for inputs of any shape, and its name there for each of this graph's results.
+    untraced: Graph | None = None
+    untraced_names: Mapping[str, str] | None = None
     # The nodes whose calls were not seen, and those that write through a view, in place, and by assignment.
     opaque: Collection[Node] = ()
     through_views: Collection[Node] = ()

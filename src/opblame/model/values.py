@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -69,6 +69,10 @@ class Value:
     def wide(self) -> Array:
         """Floats in float64, anything else as it is."""
         return self.array.astype(np.float64, copy=False) if is_float(self.dtype) else self.array
+
+    def derived(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """What a kernel works out from this value and from `key` alone. A weight that every step reads keeps it."""
+        return make()
 
     def stored(self) -> Any:
         """The value as a runtime would hold it: rounded to the model's type."""

@@ -43,7 +43,7 @@ class SameFormat:
     _known: dict[int, tuple[Tensors, Tensors]] = field(default_factory=dict)
 
     def truth(self, piece: Piece) -> Truth:
-        names = _paired([each.name for each in self.graph.inputs], [each.name for each in piece.graph.inputs], "inputs")
+        names = paired([each.name for each in self.graph.inputs], [each.name for each in piece.graph.inputs], "inputs")
         feeds = {}
         for each in self.graph.inputs:
             array = piece.feeds[names[each.name]]
@@ -59,13 +59,13 @@ class SameFormat:
         if id(piece.feeds) not in self._known:  # the feeds are kept, so that no others get their id
             self._known[id(piece.feeds)] = piece.feeds, self.truth(piece).outputs
         true = self._known[id(piece.feeds)][1]
-        names = _paired(list(piece.graph.outputs), list(self.graph.outputs), "outputs")
+        names = paired(list(piece.graph.outputs), list(self.graph.outputs), "outputs")
         if any(twin not in true for twin in names.values()):
             return None
         return result, {name: true[twin] for name, twin in names.items()}
 
 
-def _paired(wanted: list[str], offered: list[str], kind: str) -> dict[str, str]:
+def paired(wanted: list[str], offered: list[str], kind: str) -> dict[str, str]:
     if set(wanted) <= set(offered):
         return {name: name for name in wanted}
     if len(wanted) != len(offered):
@@ -79,9 +79,12 @@ def _paired(wanted: list[str], offered: list[str], kind: str) -> dict[str, str]:
 def added_errors(truth: Truth, original: Truth) -> dict[Node, float]:
     """What each step loses by itself: it is fed the original's values wherever the two models share a tensor's name."""
     piece, types = truth.piece, original.survey.types
-    shared = [
-        n for n, (dtype, shape) in truth.survey.types.items() if is_float(dtype) and n in types and types[n][1] == shape
-    ]
+    alike = (
+        (name, dtype)
+        for name, (dtype, shape) in truth.survey.types.items()
+        if name in types and types[name][1] == shape
+    )
+    shared = [name for name, dtype in alike if is_float(dtype) or dtype == types[name][0] == np.int64]
     theirs = original.values(shared) or {}
     sums = {name for name, (dtype, _) in truth.survey.types.items() if dtype == np.int32}
     added = {}

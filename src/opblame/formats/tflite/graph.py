@@ -13,6 +13,7 @@ from opblame.formats.tflite.constants import Constants
 from opblame.formats.tflite.contents import PACKED_BITS
 from opblame.formats.tflite.meaning import meaning
 from opblame.formats.tflite.parts import Document, Operator, Subgraph, Tensor
+from opblame.formats.tflite.variables import as_written
 from opblame.formats.tflite.writing import file_parts
 from opblame.model.graph import Input, Node
 from opblame.model.package import Package, write_parts
@@ -57,7 +58,8 @@ class TfliteGraph:
         main = Subgraph(self.tensors, operators, fed, list(outputs), self.main.name)
         tensors = {name: self.tensors[name] for name in main.used()}
         for name in fed:
-            unbound = replace(tensors[name], data=None, sparsity=None, is_variable=False)
+            stays_variable = tensors[name].is_variable and name in self.main.inputs
+            unbound = replace(tensors[name], data=None, sparsity=None, is_variable=stays_variable)
             tensors[name] = unbound.resized(feeds[name].shape)
         for name in read.keys() & constants.keys() - made:
             tensors[name] = tensors[name].filled(np.asarray(constants[name]))
@@ -82,21 +84,23 @@ class TfliteGraph:
 
     def package(self) -> Package:
         """Tensors go by index, since a file's names need not be unique. `unpacked` are weights, made by no node."""
-        indices = {name: index for index, name in enumerate(self.main.used())}
+        document = as_written(self.document)
+        main = document.subgraphs[0]
+        indices = {name: index for index, name in enumerate(main.used())}
         tensors = [tensor for subgraph in self.document.subgraphs for tensor in subgraph.tensors.values()]
         unpackers = set(self.constants.unpackers.values())
         arguments = {
             "inputs": [[name, indices[name], list(self.tensors[name].shape)] for name in self.main.inputs],
-            "outputs": [indices[name] for name in self.outputs],
+            "outputs": [indices[name] for name in dict.fromkeys(main.outputs)],
             "unpacked": [indices[each.key] for each in self.main.operators if each in unpackers],
             "stateful": any(tensor.is_variable or tensor.type == "RESOURCE" for tensor in tensors),
         }
-        files = {"model.tflite": file_parts(self.document)}
+        files = {"model.tflite": file_parts(document)}
         return Package(self.format, files, "model.tflite", self.outputs, arguments=arguments)
 
     def save(self, stem: Path) -> Path:
         path = stem.with_name(stem.name + ".tflite")
-        write_parts(path, file_parts(self.document))
+        write_parts(path, file_parts(as_written(self.document)))
         if self.document.attachments:
             with zipfile.ZipFile(path, "a") as archive:
                 for name, data in self.document.attachments.items():

@@ -70,6 +70,8 @@ class Tensor:
     sparsity: Any = None
     variants: Any = None
     label: str | None = None
+    # True for a variable's value after the op that changes it, which is no tensor of its own in a file.
+    is_update: bool = False
 
     @staticmethod
     def holding(name: str, array: Array, quantization: Quantization | None = None) -> Tensor:

@@ -70,18 +70,21 @@ def matmul_in_few_bits(call: Call) -> Value:
             x = call.calculator.loosen(x, radius)
     energy = np.square(_in_blocks(x.wide, block)).sum(axis=-1)
 
-    def columns(rows: Array) -> Value:
+    def weights(rows: Array) -> Value:
         steps, scale = _unpacked(packed[rows], bits) - zeros[rows, :, None], op("Gather", scales, rows)
 
         def times(factor: Array) -> Array:
             return np.asarray(steps * factor[..., None]).reshape(len(rows), -1)[:, :depth].T
 
-        w = Value(times(scale.wide), x.dtype, None if scale.radius is None else np.abs(times(scale.radius)))
+        return Value(times(scale.wide), x.dtype, None if scale.radius is None else np.abs(times(scale.radius)))
+
+    def columns(rows: Array) -> Value:
+        w = call[1].derived((rows[0], call[2], given_zeros), lambda: weights(rows))
         result = contract(call, matrix_product, x, w, depth, bias and op("Gather", bias, rows))
         if not call.bounded:
             return result
         # Kernels may sum the levels as they are stored, and take the zero points' share away afterwards.
-        share = np.sqrt(matrix_product(energy, np.square(zeros[rows] * scale.wide).T))
+        share = np.sqrt(matrix_product(energy, np.square(zeros[rows] * scales.wide[rows]).T))
         radius = radius_of(result) + share * (call.arithmetic.summation(depth) + call.slack(x.dtype, 0, 0.25))
         if errors is not None:  # equal activations are rounded alike, so their errors may not average out
             radius = np.maximum(radius, np.abs(matrix_product(errors, w.array)))

@@ -44,14 +44,14 @@ def rnn(use: Use) -> list[Value]:
             state = _activation(use)(row @ weights.T + state @ recurrent.T + bias)
             return state
 
-        return [_over_time(use, x, step)]
+        return [_over_time(use, x, step), state][: len(use.operator.outputs)]
 
     return _in_float(use, run)
 
 
 @means("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(use: Use) -> list[Value]:
-    if not use.has(_CELL_STATE) or len(use.operator.outputs) > 1:
+    if not use.has(_CELL_STATE) or not all(use.tensors[name].is_update for name in use.operator.outputs[1:]):
         raise NotReplayable("it is an LSTM of an early form")
     activate = _activation(use)
 
@@ -88,6 +88,8 @@ def lstm(use: Use) -> list[Value]:
             state = result
             return np.asarray(result)
 
-        return [_over_time(use, given[0], step)]
+        result = _over_time(use, given[0], step)
+        updated = [state.reshape(given[_OUTPUT_STATE].shape), cell.reshape(given[_CELL_STATE].shape)]
+        return [result, *updated][: len(use.operator.outputs)]
 
     return _in_float(use, run)
