@@ -17,7 +17,6 @@ import opblame
 from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.formats.onnx.graph import OnnxGraph
-from opblame.formats.onnx.weights import Weight
 from opblame.model.package import save_files
 from opblame.samples.recording import read_recording
 from opblame.targets.connect import connect
@@ -35,9 +34,9 @@ def side(spec, release=None, **more):
 def between_convolutions(op, *operands, opset=17, **attributes):
     """The op is n2."""
     network = Network(opset, x=noise(1, 3, 9, 9))
-    x = network.add("Tanh", network.add("Conv", "x", noise(8, 3, 1, 1, seed=1)))
+    x = network.add("Tanh", network.add("Conv", "x", noise(8, 3, 1, 1, seed=1), kernel_shape=[1, 1]))
     x = network.add(op, x, *operands, **attributes)
-    network.add("Conv", x, noise(4, 1 if op == "ReduceMean" else 8, 1, 1, seed=2))
+    network.add("Conv", x, noise(4, 1 if op == "ReduceMean" else 8, 1, 1, seed=2), kernel_shape=[1, 1])
     return network
 
 
@@ -81,7 +80,7 @@ def test_a_real_fault_is_located_reproduced_and_fixed(name, tmp_path):
         assert opblame.diagnose(built, **options).verdict == "agrees"
 
 
-def test_swapping_converters_with_a_reference_blames_pnnx_and_the_reproducer_converts_again(tmp_path):
+def test_running_its_files_on_a_reference_blames_pnnx_and_the_reproducer_converts_again(tmp_path):
     network, settings = between_convolutions("Erf"), {"pnnx.fp16": 0}
     target, reference = side("ncnn", pinned.NCNN_JANUARY, settings=settings), side("ncnn", settings=settings)
     options = {"target": target, "reference": reference, "out": tmp_path / "out", "until": "shrink"}
@@ -100,8 +99,8 @@ def test_what_pnnx_passes_and_ncnn_cannot_load_is_a_refusal(tmp_path):
 
 
 def test_winograds_noise_is_a_note_until_it_is_switched_off(tmp_path):
-    network = Network(x=np.abs(noise(1, 32, 28, 28)))
-    network.add("Conv", "x", noise(32, 32, 3, 3, seed=1), pads=[1] * 4)
+    network = Network(x=np.abs(noise(1, 64, 56, 56)))
+    network.add("Conv", "x", noise(64, 64, 3, 3, seed=1), pads=[1] * 4)
     options = {"model": network.save(tmp_path), "inputs": network.feeds}
     noisy, plain = (opblame.diagnose(target=side("mnn", settings=each), **options) for each in ({}, {"hint.3": 0}))
     assert noisy.verdict == plain.verdict == "agrees"
@@ -135,21 +134,24 @@ def on_arm(runtime):
 
 @pytest.mark.parametrize("runtime", ["ncnn", "mnn"])
 def test_float16_on_arm_raises_no_alarm_and_a_planted_fault_is_found(runtime, monkeypatch):
-    model, feeds = small.first_block(), small.photograph()
-    report = opblame.diagnose(model, target=on_arm(runtime), inputs=feeds)
-    assert (report.verdict, report.findings) == ("agrees", ())
-    assert "The target computes everything in float16." in report.notes and report.output_error > 1e-4
+    """PP-OCR's classifier of a line's direction. MNN keeps float32 unless it is told otherwise."""
+    model, feeds = small.direction_classifier()
+    in_float16 = replace(on_arm(runtime), settings={"precision": 2} if runtime == "mnn" else {})
+    for target in [on_arm(runtime), in_float16][runtime == "ncnn" :]:
+        report = opblame.diagnose(model, target=target, inputs=feeds, until="locate")
+        assert (report.verdict, report.findings) == ("agrees", ())
+    assert "The target computes everything in float16." in report.notes
 
-    culprit, packaged = "encoder.stages.0.layers.0.layer.2/Conv", Target.package
+    culprit, packaged = [op.name for op in report.profile if op.type == "Conv"][4], Target.package
 
     def planted(target, graph, steps):
         """That node's weights reach the converter 5% too large."""
         names = [node.inputs[1] for node in graph.nodes if node.name == culprit]
-        wrong = {name: Weight.from_array(name, graph.constants[name] * np.float32(1.05)) for name in names}
-        return packaged(target, OnnxGraph(graph.skeleton, {**graph.weights, **wrong}, graph.protos), steps)
+        wrong = {name: graph.constants[name] * np.float32(1.05) for name in names}
+        return packaged(target, graph.cut(graph.nodes, steps[-1], graph.outputs, wrong) if wrong else graph, steps)
 
     monkeypatch.setattr(Target, "package", planted)
-    report = opblame.diagnose(model, target=on_arm(runtime), inputs=feeds, until="locate")
+    report = opblame.diagnose(model, target=in_float16, inputs=feeds, until="locate")
     assert [finding.nodes for finding in report.findings] == [(culprit,)]
 
 

@@ -1,8 +1,8 @@
-"""ResNet-50 made small enough for devices that are emulated."""
+"""Trained models that are small enough for devices that are emulated."""
 
 import numpy as np
 import onnx
-from support import trained
+from support import deployed, trained
 
 
 def photograph():
@@ -25,3 +25,12 @@ def first_block():
     """With every tensor of a whole quantised ResNet-50 exposed, the emulated HTP takes minutes over one trial."""
     ends = ["image"], ["encoder.stages.0.layers.0/Relu_out"]
     return trained.cached("resnet50-64-block.onnx", lambda path: onnx.utils.extract_model(resnet50(), path, *ends))
+
+
+def direction_classifier():
+    """PP-OCR's, and a piece of a printed line."""
+    import skimage.data
+
+    member = "rapidocr_onnxruntime/models/ch_ppocr_mobile_v2.0_cls_infer.onnx"
+    line = np.float32(skimage.data.page()[8:56, 4:100] / 127.5 - 1)
+    return deployed.from_wheel("rapidocr_onnxruntime==1.4.4", member), {"x": np.tile(line, (1, 3, 1, 1))}

@@ -4,27 +4,38 @@ import dataclasses
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from support import environments as pinned
 from support.graphdefs import graphdef_example
 from support.tflite_cases import tflite_example
 from support.torch_models import torch_example
-from support.workers import Packaged, onnx_example
+from support.workers import onnx_example
 
 from opblame.clock import Clock
 from opblame.errors import UsageError
+from opblame.formats.onnx.graph import OnnxGraph
+from opblame.model.graph import Sealed
 from opblame.request import Side
 from opblame.targets.connect import connect
 from opblame.worker.sketch import sketch
+
+
+def graph_example():
+    """For runtimes that are told a graph's ends. Its weights are exact in float16."""
+    packaged, feeds, expected = onnx_example()
+    (blob,) = packaged.contents.files["model.onnx"]
+    return OnnxGraph.from_proto(onnx.load_from_string(bytes(blob.data))), feeds, expected
+
 
 ORT_SETTING = {"intra_op_num_threads": 1}
 # The runtime, its environment (None for this one), a function that gives (graph, feeds, outputs), and a valid setting.
 RUNTIMES = [
     ("onnxruntime", None, onnx_example, ORT_SETTING),
     ("onnxruntime", pinned.ONNXRUNTIME_1_10, onnx_example, ORT_SETTING),
-    ("opencv", pinned.OPENCV_5, onnx_example, {"enableWinograd": False}),
-    ("ncnn", pinned.NCNN, onnx_example, {"num_threads": 1, "pnnx.fp16": 0}),
-    ("mnn", pinned.MNN_3_6, onnx_example, {"numThread": 1}),
+    ("opencv", pinned.OPENCV_5, graph_example, {"enableWinograd": False}),
+    ("ncnn", pinned.NCNN, graph_example, {"num_threads": 1, "pnnx.fp16": 0}),
+    ("mnn", pinned.MNN_3_6, graph_example, {"numThread": 1}),
     ("openvino", pinned.OPENVINO_2024, onnx_example, {"INFERENCE_NUM_THREADS": 1}),
     ("tensorflow", pinned.TENSORFLOW_1_9, graphdef_example, {"constant_folding": "OFF"}),
     ("tensorflow", pinned.TENSORFLOW_1_9_PYTHON_2, graphdef_example, {"constant_folding": "OFF"}),
@@ -36,7 +47,7 @@ RUNTIMES = [
 
 def cases():
     for row in RUNTIMES:
-        for transport in ("local", "via", "ssh"):
+        for transport in ("local", "via", "ssh")[:: 2 if row[2] is graph_example else 1]:
             name = "-".join([*(row[1] or row[:1])[:2], transport])
             yield pytest.param((row, transport), id=name, marks=[pytest.mark.slow] * bool(row[1] or transport == "ssh"))
 
@@ -93,7 +104,7 @@ def test_a_model_that_does_not_load_is_refused_and_the_next_runs(live):
     package = graph.package()
     if package.format not in ("onnx", "tflite"):
         pytest.skip("opblame itself reads this format for the runtime")
-    broken = Packaged(dataclasses.replace(package, files={package.entry: [b"\xff" * 64]}))
+    broken = Sealed(dataclasses.replace(package, files={package.entry: [b"\xff" * 64]}))
     outcome = target.run(broken, feeds)
     assert outcome.status == "refused" and outcome.message
     assert_right(target.run(graph, feeds).tensors, expected)

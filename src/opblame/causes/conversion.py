@@ -19,15 +19,19 @@ def explain(recheck: Recheck, target: Target, reference: Target | None) -> Expla
     if cure is not None and not any(key.startswith(converter.prefix) for key in cure.settings):
         return Explanation((*warned, f"The same converted files are right with that, so {name} is not at fault."))
     if reference is None or reference.runtime != target.runtime or not reference.converts(fault.piece.graph.format):
-        advice = f"Name a release that is right as --reference {target.runtime}==VERSION, to have the two swapped."
+        advice = (
+            f"Name a release that is right as --reference {target.runtime}==VERSION, to have these files run there."
+        )
         said = f"Whether {name} or the runtime is at fault cannot be told."
         return Explanation((*warned, said if converter.optional else f"{said} {advice}"))
-    # Each runtime is given the other's files.
-    ours, theirs = target.with_converter_of(reference), reference.with_converter_of(target)
-    on_ours, on_theirs = (recheck.symptom(fault.piece, each) for each in (ours, theirs))
-    if on_ours is None and on_theirs is not None and recheck.is_same(on_theirs):
-        said = f"The fault goes with {name}: its files have it on the reference, and the reference's are right here."
+    if recheck.symptom(fault.piece, reference) is not None:
+        return Explanation((*warned, f"The reference is no better, so whether {name} is at fault cannot be told."))
+    there = recheck.symptom(fault.piece, reference.with_converter_of(target))
+    if there is None:
+        return Explanation(
+            (*warned, f"The same converted files are right on the reference, so {name} is not at fault.")
+        )
+    if recheck.is_same(there):
+        said = f"The fault goes with {name}: its files have it on the reference too, whose own converter's are right."
         return Explanation((*warned, said), "conversion")
-    if on_theirs is None and on_ours is not None and recheck.is_same(on_ours):
-        return Explanation((*warned, "The fault goes with the runtime, whichever release converts the model."))
-    return Explanation((*warned, f"Swapping converters does not tell whether {name} or the runtime is at fault."))
+    return Explanation((*warned, "Its files fail otherwise on the reference, so whose fault it is cannot be told."))

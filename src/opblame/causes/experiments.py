@@ -17,6 +17,7 @@ from opblame.search.symptom import Fault
 from opblame.worker.recorder.drafts import is_full
 
 _MOST_OF_A_KIND, _MOST_IN_ALL = 2, 8
+_CUT_SHORT = "Cut short to save time, which a larger --budget gives: "
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def survived(what: str, notes: list[str], clock: Clock) -> Iterator[None]:
         yield
     except OutOfTime:
         clock.check()
-        notes.append(f"{what} was cut short to save time.")
+        earlier = next((note for note in notes if note.startswith(_CUT_SHORT)), None)
+        steps = [*(earlier.removeprefix(_CUT_SHORT)[:-1].split("; ") if earlier else ()), what[0].lower() + what[1:]]
+        notes[:] = [*(note for note in notes if note != earlier), f"{_CUT_SHORT}{'; '.join(dict.fromkeys(steps))}."]
     except Exception as error:
         if os.environ.get("OPBLAME_DEBUG") or is_full(error):
             raise

@@ -39,7 +39,8 @@ class Sanitized:
 
 
 def uses_cuda(fingerprint: Mapping[str, str]) -> bool:
-    return "compute_capability" in fingerprint and not fingerprint.get("device", "").lower().startswith("cpu")
+    device = fingerprint.get("device", "").lower()
+    return "compute_capability" in fingerprint and not device.startswith(("cpu", "webgpu", "vulkan", "opencl"))
 
 
 def files_of(reproducer: Path) -> dict[str, bytes]:

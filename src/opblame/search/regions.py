@@ -40,8 +40,8 @@ def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect:
     plans.reverse()
     if suspect or blind:  # some faults show only when the region's very first input is exact
         plans += [(_NARROW, offset) for offset in range(_NARROW) if offset % (_NARROW // 2)]
-    for width, offset in plans:
-        bench.progress(f"Judging runs of {width} nodes")
+    for number, (width, offset) in enumerate(plans, 1):
+        bench.progress(f"Looking for nodes that are wrong together: pass {number} of {len(plans)}")
         piece = _bordered(truth, active, width, offset)
         if faults := list(_from_segments(bench, truth, piece, outcome, suspect)):
             return faults

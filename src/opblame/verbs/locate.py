@@ -142,6 +142,8 @@ class _Locating:
         if model.variables is not None and request.steps is None:
             dossier.notes.append("The model has variables, which were reset before each run. --steps N keeps them.")
         target.require_format(pieces[0].graph.format)
+        if self.reference is not None and self.reference.converts(pieces[0].graph.format):
+            self.reference.require_format(pieces[0].graph.format)
         dossier.introduce(target, self.reference)
         dossier.notes += [*model.notes, *dict.fromkeys(note for sample in samples for note in sample.notes)]
         dossier.samples = len(samples)

@@ -25,6 +25,11 @@ def explicit_pads(op: Op) -> Result:
     return op.again(auto_pad=None, ceil_mode=None, pads=Window.of(op).pads)
 
 
+@rewrite("explicit-kernel", Rank.RESPELL, "Conv ConvTranspose", "state the {op}'s kernel_shape")
+def explicit_kernel(op: Op) -> Result:
+    return None if op.get("kernel_shape") else op.again(kernel_shape=op[1].sizes[2:])
+
+
 @rewrite("pad-first", Rank.REARRANGE, CONVOLUTIONS, "pad the input first, and give the {op} no pads")
 def pad_first(op: Op) -> Result:
     window, zero = Window.of(op), op.optional(2) if op.type in ("ConvInteger", "QLinearConv") else None
