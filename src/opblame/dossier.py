@@ -39,6 +39,9 @@ class Dossier:
     fix: Fix | None = None
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    # The outputs by the user's metric, in words, and the next step where it is not the usual one.
+    measured: str = ""
+    next_step: str = ""
     _label: str = ""
     _environments: dict[str, dict[str, str]] = field(default_factory=dict)
     _finished: list[Stage] = field(default_factory=list)
@@ -121,13 +124,14 @@ class Dossier:
             return search.doubts[0] if search and search.doubts else f"{self._stopped} Nothing was proven either way."
         if verdict == "agrees":
             judged = len(search.budgets)
-            return f"{counted(judged, 'op')} judged, none further from the truth than rounding explains."
+            ops = f"{counted(judged, 'op')} judged, none further from the truth than rounding explains."
+            return f"{self.measured} {ops}".strip()
         does = {"differs": "computes wrong values", "refused": "refuses the model", "crashed": "crashes"}[verdict]
         if not self.findings:
             return f"The target {does}. {self._stopped} The nodes were not found."
         if search.faults[0].is_drift:
             whose = "original's" if self.request.original else "true ones"
-            return f"The target computes every op right, and the outputs are not the {whose}."
+            return f"The target computes every op right, and the outputs are not the {whose}. {self.measured}".strip()
         if self._reference_is_suspect:
             return "The target differs from the reference, but only where the reference departs from the specification."
         summary = f"The target {does}: {counted(len(self.findings), 'fault')}."
@@ -140,6 +144,8 @@ class Dossier:
             return "Mend what stopped it, and run it again for the rest."
         if self._stopped:
             return "Run it again, with a larger --budget if time ran out."
+        if self.next_step:
+            return self.next_step
         if verdict == "agrees":
             return "If the application is still wrong, see what it really feeds the model: opblame record --help"
         if verdict == "inconclusive":

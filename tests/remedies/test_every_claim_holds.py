@@ -79,10 +79,10 @@ def test_what_is_said_to_cure_a_planted_fault_does(tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_no_setting_is_said_to_cure_what_quantisation_lost(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("opblame.verbs.diagnose.keep_in_float32", lambda case: None)
+    monkeypatch.setattr("opblame.verbs.diagnose.mend_precision", lambda case, dossier: False)
     network = layers(np.float32, seed)
     onnx.save(network.model(), original := tmp_path / "original.onnx")
     trained.quantize(original, model := tmp_path / "int8.onnx", {"x": network.feeds["x"] / 10})
     assert plants.moved(*(plants.plain_run(each, [network.feeds]) for each in (model, original))) > 0.1
     report = opblame.diagnose(model, original=original, target="onnxruntime", inputs=network.feeds)
-    assert (report.findings[0].cause, claims_of(report, model, tmp_path)) == ("quantization", [])
+    assert (report.findings[0].cause, claims_of(report, model, tmp_path)) == ("calibration", [])

@@ -1,6 +1,7 @@
 """float16 and int8 models against their originals."""
 
 import contextlib
+import re
 import runpy
 from pathlib import Path
 
@@ -58,8 +59,8 @@ def error(found, true):
 
 
 def share_in_float32(report):
-    count, _, total = report.fix.summary.split()[1:4]
-    return int(count) / int(total)
+    found = re.search(r"leaves (\d+) of (\d+) nodes", report.fix.summary)
+    return int(found[1]) / int(found[2]) if found else 0
 
 
 def detector(folder):
@@ -174,3 +175,28 @@ def test_a_lifted_model_keeps_its_inputs_in_order_and_the_unread_ones(tmp_path):
     fix = opblame.diagnose(half, original=original, target="onnxruntime", inputs=network.feeds, out=out).fix
     assert fix.verified
     assert onnx.load(out / fix.model).graph.input == onnx.load(half).graph.input
+
+
+def overflowing(kind):
+    """Sums of squares in a normalisation, attention scores before their scale, or values that a Tanh reads."""
+    network, half = Network(x=noise(4, 16, dtype=np.float16) * np.float16(300)), np.float16
+    if kind == "norm":
+        mean = network.add("ReduceMean", network.add("Pow", "x", half(2)), axes=[-1])
+        network.add("Div", "x", network.add("Sqrt", network.add("Add", mean, half(1e-3))))
+    else:
+        scores = network.add("MatMul", "x", network.add("Transpose", "x"))
+        if kind == "tanh":
+            scores = network.add("Mul", network.add("Tanh", scores), scores)
+        network.add("Softmax", network.add("Mul", scores, half(2**-20)))
+    return network
+
+
+@pytest.mark.parametrize(("kind", "remedy"), [("norm", "Scale"), ("scores", "Scale"), ("tanh", "Keep")])
+def test_an_overflow_is_rescaled_where_that_can_be_done(tmp_path, half_precision_device, kind, remedy):
+    model, feeds = (network := overflowing(kind)).save(tmp_path), network.feeds
+    report = opblame.diagnose(model, target=half_precision_device, inputs=feeds, out=tmp_path / "out")
+    assert (report.findings[0].cause, report.fix.verified, report.fix.summary.split()[0]) == ("overflow", True, remedy)
+    x = feeds["x"].astype(float)
+    scores = np.exp((np.abs(x @ x.T) if kind == "tanh" else x @ x.T) * 2**-20)
+    true = x / np.sqrt((x**2).mean(-1, keepdims=True)) if kind == "norm" else scores / scores.sum(-1, keepdims=True)
+    assert error(outputs_of(tmp_path / "out" / report.fix.model, feeds, stored=True), true) < 0.01

@@ -20,7 +20,7 @@ from opblame.model.graph import Sealed
 from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.first_look import searches
-from opblame.search.sealed import judge_engine
+from opblame.search.sealed import judge_built
 from opblame.verbs import locate as locating
 
 MILLION = 10**6
@@ -54,7 +54,7 @@ def test_drift_from_the_original_is_looked_for_on_every_sample(tmp_path):
     options = {"original": tmp_path / "original.onnx"}
 
     clipped = diagnose(quantized.save(tmp_path), samples, **options)
-    assert (clipped.verdict, clipped.findings[0].cause) == ("differs", "quantization")
+    assert (clipped.verdict, clipped.findings[0].cause) == ("differs", "calibration")
     assert "sample 3 of 3" in clipped.notes[0]
     assert clipped.output_error > 0.5
     fine = diagnose(quantized.save(tmp_path), samples[:2], **options)
@@ -235,8 +235,8 @@ def test_an_engine_is_judged_on_every_sample(runtime):
     rounding = Planted(runtime, Plant(("n0",), np.float32(1.001)))
     bench, pieces = Bench(rounding, Replay(rounding)), [Piece(clipped_at(99), {"x": noise(2, 3) * k}) for k in (1, 30)]
     engine = Sealed(clipped_at(6, gain=1.001).package())
-    assert judge_engine(bench, engine, pieces[:1]) is None
-    assert judge_engine(bench, engine, pieces).verdict == "differs"
+    assert judge_built(bench, engine, pieces[:1]) is None
+    assert judge_built(bench, engine, pieces).verdict == "differs"
 
 
 def against_original(tmp_path, build, ours, theirs):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from support.environments import TORCH_2, packages_for, python_with
-from support.trained import cached, download
+from support.trained import cached, crops, download
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -56,6 +56,14 @@ def silero_vad():
     sound = 0.05 * vowel + np.random.default_rng(0).normal(0, 0.002, time.size)
     feeds = {"input": np.float32([sound]), "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000, np.int64)}
     return from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"), feeds
+
+
+def yolov8n(count):
+    """NudeNet's detector, and pictures in which it finds a face."""
+    from skimage import data
+
+    pictures = crops([data.astronaut(), data.astronaut()[:, ::-1]], count, 320)
+    return from_wheel("nudenet==3.4.2", "nudenet/320n.onnx"), [{"images": picture} for picture in pictures]
 
 
 def selfie_segmenter():

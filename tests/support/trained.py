@@ -137,6 +137,28 @@ def quantize(source, path, feeds):
     quantization.quantize_static(source, path, Reader(), activation_type=unsigned, weight_type=unsigned)
 
 
+def calibrated(source, path, samples, **options):
+    """By ONNX Runtime's static quantiser, with uint8 activations and by default int8 weights."""
+    from onnxruntime import quantization
+
+    batches = iter(samples)
+    reader = type("Reader", (), {"get_next": lambda self: next(batches, None)})()
+    quantization.quantize_static(source, path, reader, activation_type=quantization.QuantType.QUInt8, **options)
+    return path
+
+
+def crops(photos, count, side, seed=0):
+    """Three quarters of each photograph in turn, at a random place, as 1 x 3 x side x side values of 0 to 1."""
+    from PIL import Image
+
+    generator = np.random.default_rng(seed)
+    for photo in (photos[index % len(photos)] for index in range(count)):
+        top, left = (generator.integers(0, size // 4) for size in photo.shape[:2])
+        part = photo[top:, left:][: photo.shape[0] * 3 // 4, : photo.shape[1] * 3 // 4]
+        picture = np.asarray(Image.fromarray(part).resize((side, side), Image.Resampling.BILINEAR), np.float32) / 255
+        yield np.ascontiguousarray(picture.transpose(2, 0, 1)[None])
+
+
 def in_float16(source):
     return cached(f"{source.stem}-fp16.onnx", lambda path: halve(source, path))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,15 +62,21 @@ def drifts(name: str, actual: Array, true: Array, allow: float) -> list[Drift]:
     found = [Drift(name, name, error, allow, float(size.max(initial=0)))]
     if not math.isfinite(error) or not size.size:
         return found
-    for axis in range(true.ndim):
-        peaks = np.moveaxis(size, axis, 0).reshape(size.shape[axis], -1).max(axis=1)
+    for where, part in small_slices(size):
+        error = relative_error(actual[part], true[part])
+        found.append(Drift(name, name + where, error, max(allow, SLICE_DRIFT), float(size[part].max()), part))
+    return found
+
+
+def small_slices(array: Array) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """Runs of small values beside large ones, in Python's notation and as an index."""
+    size = np.abs(array)
+    for axis in range(array.ndim):
+        peaks = size.max(axis=tuple(set(range(array.ndim)) - {axis}))
         for start, stop in _small_runs(peaks):
             part: tuple[Any, ...] = (*[slice(None)] * axis, slice(start, stop))
-            if true[part].size >= 8 and size[part].any():
-                error = relative_error(actual[part], true[part])
-                where = f"{name}[{':, ' * axis}{start}:{stop}]"
-                found.append(Drift(name, where, error, max(allow, SLICE_DRIFT), float(size[part].max()), part))
-    return found
+            if size[part].size >= 8 and size[part].any():
+                yield f"[{':, ' * axis}{start}:{stop}]", part
 
 
 def _small_runs(peaks: Array) -> list[tuple[int, int]]:

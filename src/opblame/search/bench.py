@@ -36,6 +36,8 @@ class Bench:
     notes: list[str] = field(default_factory=list)
     allow: float = ALLOW
     on_cpu: set[Node] = field(default_factory=set)
+    # The model's own arithmetic is known to lose the outputs, so fusions are searched only if the run is unsound.
+    is_lossy: bool = False
 
     def note(self, text: str) -> None:
         if text not in self.notes:

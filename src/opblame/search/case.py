@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opblame.clock import Clock
 from opblame.model.trial import Piece
 from opblame.request import Request
 from opblame.search.bench import Bench
+from opblame.search.drift import Drifting
 from opblame.search.locate import Search
 from opblame.search.original import Original
 from opblame.targets.target import Target
@@ -25,6 +26,7 @@ class Case:
     samples: Sequence[Piece]
     search: Search
     original: Original | None = None
+    drifting: Drifting = field(default_factory=Drifting)
 
     @property
     def bench(self) -> Bench:

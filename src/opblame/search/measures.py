@@ -6,14 +6,16 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from opblame.judge.compare import Comparison
+from opblame.judge.compare import Comparison, compare, relative_error
 from opblame.judge.drift import Drift, worst_drift
+from opblame.judge.metrics import Metric
 from opblame.judge.replay import Replay
 from opblame.judge.soundness import Soundness
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Piece
-from opblame.model.values import Tensors
+from opblame.model.values import Tensors, Value
+from opblame.request import ALLOW
 from opblame.search.original import Original
 
 
@@ -51,6 +53,26 @@ class PastAllowance:
         if piece not in self._exact:
             self._exact[piece] = Truth(piece, replay).outputs
         return result, self._exact[piece]
+
+
+@dataclass(frozen=True, eq=False)
+class ChangesDecisions:
+    """On this one sample, the outputs are past the allowance by a task metric."""
+
+    metric: Metric
+    outputs: PastAllowance
+
+    def __call__(self, replay: Replay, piece: Piece, results: Sequence[Tensors]) -> Iterator[Comparison | None]:
+        for found, true in (self.outputs.beside(replay, piece, result) for result in results):
+            yield None if self.metric.score([(found, true)]).passes else comparison_of(found, true)
+
+
+def comparison_of(result: Tensors, true: Tensors, allow: float = ALLOW) -> Comparison:
+    """Of the output that is furthest off."""
+    if (drift := worst_drift(result, true, allow)) is not None:
+        return drift.comparison(result[drift.output], true[drift.output])
+    name = max(true, key=lambda name: relative_error(result[name], true[name]))
+    return compare(name, result[name], Value.exact(true[name]))
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,10 @@ class SameFormat:
     doubts: Sequence[str] = ()
     _known: dict[int, tuple[Tensors, Tensors]] = field(default_factory=dict)
 
+    def remember(self, piece: Piece, true: Tensors) -> None:
+        """Its outputs for the piece's inputs, which then need no replay."""
+        self._known.setdefault(id(piece.feeds), (piece.feeds, true))  # the feeds are kept, so that none get their id
+
     def truth(self, piece: Piece) -> Truth:
         names = paired([each.name for each in self.graph.inputs], [each.name for each in piece.graph.inputs], "inputs")
         feeds = {}
@@ -56,8 +60,8 @@ class SameFormat:
         return Truth(Piece(self.graph, feeds), self.replay)
 
     def beside(self, piece: Piece, result: Tensors) -> tuple[Tensors, Tensors] | None:
-        if id(piece.feeds) not in self._known:  # the feeds are kept, so that no others get their id
-            self._known[id(piece.feeds)] = piece.feeds, self.truth(piece).outputs
+        if id(piece.feeds) not in self._known:
+            self.remember(piece, self.truth(piece).outputs)
         true = self._known[id(piece.feeds)][1]
         names = paired(list(piece.graph.outputs), list(self.graph.outputs), "outputs")
         if any(twin not in true for twin in names.values()):

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from functools import partial
 
 from opblame.causes.explain import explain
+from opblame.causes.saturation import with_saturation_tested
 from opblame.clock import Clock
 from opblame.dossier import Dossier
 from opblame.errors import OutOfTime, TargetError
 from opblame.findings import Report
+from opblame.judge.metrics import check_name
 from opblame.knowledge.advise import advise, sanitized
 from opblame.remedies.engine import find_fix
-from opblame.remedies.precision import keep_in_float32
+from opblame.remedies.precision.mending import mend_precision
 from opblame.reproducer.stage import reproduce
 from opblame.request import Request
 from opblame.search.case import Case
 from opblame.search.sealed import Ruling
 from opblame.shortage import shortage
 from opblame.verbs.locate import locate
+from opblame.verbs.scores import unless_unmeasured
 
 
 def run(request: Request) -> Report:
+    check_name(request.metric)
     dossier = Dossier(request, Clock(request.budget_seconds))
     with ExitStack() as stack:
         try:
             if isinstance(found := locate(dossier, stack), Ruling):
-                dossier.settle(found)
+                dossier.settle(unless_unmeasured(dossier, found))
             else:
                 _follow_up(found, dossier)
         except OutOfTime:
@@ -48,14 +53,13 @@ def _follow_up(case: Case, dossier: Dossier) -> None:
     runtime_is_at_fault = case.original is None or not any(fault.is_drift for fault in case.search.faults)
     if request.reaches("explain") and runtime_is_at_fault:
         explain(case, dossier.findings, dossier.notes)
+        dossier.findings = list(map(partial(with_saturation_tested, case), case.search.faults, dossier.findings))
     dossier.findings = advise(case, dossier.findings)
     dossier.finish("explain")
     if request.reaches("shrink") and runtime_is_at_fault:
         reproduce(case, dossier.findings, dossier.notes)
         dossier.findings = [sanitized(case, finding) for finding in dossier.findings]
     dossier.finish("shrink")
-    if request.reaches("fix"):
-        dossier.fix = keep_in_float32(case)
-        if dossier.fix is None:
-            find_fix(case, dossier)
+    if request.reaches("fix") and not mend_precision(case, dossier):
+        find_fix(case, dossier)
     dossier.finish("fix")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from opblame.boundary.export.departure import Departure, values_of
 from opblame.boundary.export.kinds import EVAL, SIZE, explanation, steering
+from opblame.boundary.export.losses import blamed_quantizers, miscalibrated_inputs
 from opblame.boundary.export.pair import Pair, Twins
 from opblame.findings import Cause, Exhibit, Finding
 from opblame.judge.compare import relative_error
@@ -132,6 +133,9 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
     output = next(twins.exported for twins in pair.outputs if twins.original == drift.output)
     where = drift.where.replace(drift.output, output, 1)
     evidence = [f"On {pair.words}, {where} is {how_far(drift.error)} the original's."]
+    at_the_input = miscalibrated_inputs(pair, drift)
+    found = blamed_quantizers(pair, drift.allowed) if cause == "quantization" and not at_the_input else None
+    evidence += [*at_the_input, *(found.evidence if found else ())]
     evidence += [
         f"{theirs[each.original].name} loses {each.error:.2%} by itself, as {_spelled([ours[each.exported]])}."
         for each in losses
@@ -142,20 +146,24 @@ def drifted(pair: Pair, drift: Drift, losses: Sequence[Twins]) -> Ruling:
     advice = ["Keep these layers in float32."]
     if cause == "quantization":
         advice.append("Calibrate on inputs like those given here, with their whole range.")
+    if at_the_input or (found and found.is_calibration):
+        cause, advice = "calibration", advice[1:]
+    advice = list(found.advice) if found and found.advice else advice
     finding = Finding(
         nodes=_names(theirs[each.original] for each in losses),
         cause=cause,
         summary="The outputs drift from the original's in this precision.",
         evidence=tuple(evidence),
         advice=tuple(advice),
-        details={"exported_nodes": [ours[each.exported].name for each in losses]},
+        details={
+            "exported_nodes": [ours[each.exported].name for each in losses],
+            "roundings": list(found.table if found else ()),
+        },
     )
     summary = "The export loses too much precision: with no runtime involved, its outputs are not the original's."
     next_step = "To have the target judged as well, run this again without --original."
-    if format_named(pair.exported.piece.graph.format).mixer:
-        next_step = (
-            "For the fewest nodes to keep in float32, and a verified model, give a float32 export as --original."
-        )
+    if (mixer := format_named(pair.exported.piece.graph.format).mixer) and mixer.get().makes_fixes:
+        next_step = "For a verified model that loses less, give a float32 export as --original."
     return Ruling("differs", summary, next_step, (finding,), output_error=pair.output_error)
 
 
