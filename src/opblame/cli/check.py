@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from opblame.report.folder import Delivered
     from opblame.report.terminal import Sheet
 
-_MOST_NODES = 6
+_MOST_NODES, _MOST_CODE = 6, 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,14 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help="an ONNX model, or a frozen GraphDef")
     where = parser.add_mutually_exclusive_group(required=True).add_argument
-    where("--platform", metavar="NAME", help="such as tensorrt-8.2, tensorrt-5.1-uff or jetpack-4.2-tx2")
+    where("--platform", metavar="NAME", help="such as tensorrt-8.2, tensorrt-5.1-uff, jetpack-4.2-tx2 or float16")
     where("--ssh", metavar="DEST", help="read the platform from this board")
     where("--via", metavar="PREFIX", help="read it through a command, as in 'docker exec -i box'")
     where("--list", action="store_true", help="name the platforms")
     purpose = "on a JetPack (default: tensorrt for ONNX, tensorflow for a GraphDef)"
     add("--runtime", choices=tuple(_platforms().RUNTIMES), help=purpose)
     add("--fix", action="store_true", help="write a model that passes, checked numerically against this one")
-    purpose = "samples for the numeric check, and for shapes that the model leaves open (default: made-up values)"
+    purpose = "samples for the float16 replay, the numeric check and open shapes (default: made-up values)"
     add("--inputs", nargs="+", action="extend", default=[], metavar="PATH", help=purpose)
     add("--outputs", nargs="+", action="extend", default=[], metavar="NAME", help="check only what these need")
     flags.add_out(parser)
@@ -64,7 +64,10 @@ def _check(arguments: argparse.Namespace) -> "Delivered":
     path = split_function(arguments.model)[0]
     platform = _platform(arguments, format_of(path))
     graph = read_graph(path, arguments.outputs)
-    assert graph is not None  # no platform takes such a format
+    if graph is None:
+        raise UsageError(
+            f"check reads ONNX, GraphDef and TFLite files, and {path} is none. Export it, or use diagnose."
+        )
     keep = paths_in([path, *arguments.inputs])
     with folder.prepare(arguments.out, keep) as draft, output.progress() as progress:
         report = check(
@@ -86,8 +89,11 @@ def _platforms() -> Any:
 
 def _platform(arguments: argparse.Namespace, format: str) -> "Platform":
     from opblame.targets.transport import Place
+    from opblame.verbs.half import FLOAT16
 
     name, measured = arguments.platform, {}
+    if name in (FLOAT16.name, "fp16"):
+        return FLOAT16
     if name is None:
         name, measured = _platforms().BOARD.get().read_board(Place(ssh=arguments.ssh, via=arguments.via), format)
     platform: Platform = _platforms().CATALOG.get().platform_named(name, format, arguments.runtime, **measured)
@@ -98,12 +104,16 @@ def _list(sheet: "Sheet") -> None:
     for what, group in groupby(_platforms().CATALOG.get().names().items(), key=lambda pair: pair[1]):
         sheet.add("", what, style="bold")
         sheet.add("  ", "  ".join(name for name, _ in group))
+    sheet.add("", "Any device that stores tensors in float16, replayed on your --inputs", style="bold")
+    sheet.add("  ", "float16")
 
 
 def _lay_out(report: Report, out: Path | None, sheet: "Sheet") -> None:
     from opblame.report.wording import culprits
 
     label, style = ("BLOCKED  ", "bold red") if report.findings else ("PASSES  ", "bold green")
+    if report.verdict == "inconclusive":
+        label, style = "INCONCLUSIVE  ", "bold yellow"
     sheet.add(label, report.summary, label_style=style)
     sheet.add("", f"{report.model} on {report.target}", style="dim")
     for place, finding in enumerate(report.findings, 1):
@@ -112,6 +122,9 @@ def _lay_out(report: Report, out: Path | None, sheet: "Sheet") -> None:
         sheet.add("   At      ", culprits(finding, _MOST_NODES), style="bold cyan")
         sheet.remarks("   Basis   ", finding.evidence, 4)
         sheet.remarks("   Remedy  ", finding.advice, 4)
+        code = finding.details.get("code", ())
+        for line in code if len(code) <= _MOST_CODE else [f"({len(code)} lines to paste are in report.json)"]:
+            sheet.add(" " * 11, line, style="cyan", wrap=False)
     sheet.gap()
     if report.fix:
         sheet.add("Fix     ", report.fix.summary)

@@ -23,6 +23,7 @@ from opblame.request import Progress
 from opblame.samples.load import load_samples
 from opblame.shortage import shortage
 from opblame.text import counted, listed
+from opblame.verbs.half import FLOAT16, in_float16
 
 _MOST_NAMED = 3
 
@@ -41,10 +42,12 @@ def check(
     samples = _samples(graph, inputs, notes)
     progress(f"Checking against {platform.name}")
     subject = subject_of(graph, samples[0] if samples else None)
-    found = objections(subject, platform)
+    if platform is FLOAT16 and not inputs:
+        raise UsageError("What overflows float16 depends on the values. Give real samples with --inputs.")
+    found = [] if platform is FLOAT16 else objections(subject, platform)
     groups = _grouped([each for each in found if not each.rule.warning])
     notes += [_warning(group) for group in _grouped([each for each in found if each.rule.warning])]
-    if subject.unknown_shapes:
+    if subject.unknown_shapes and platform is not FLOAT16:
         unknown = listed(sorted(subject.unknown_shapes), _MOST_NAMED)
         notes.append(f"Rules on ranks and broadcasts were not applied where the shape is unknown: {unknown}.")
     findings, fix, cut_short = [_finding(group) for group in groups], None, ""
@@ -63,16 +66,30 @@ def check(
             if (lack := shortage(error, fix_into)) is None:
                 raise
             cut_short = f"No fix was written. {lack}"
+    try:
+        progress("Replaying in float16 storage")
+        overflows, remarks = in_float16(graph, samples, platform, clock) if inputs else ([], [])
+    except OutOfTime:
+        overflows, remarks = [], []
+        cut_short = cut_short or "The time ran out in the float16 replay. Give fewer --inputs or a larger --budget."
+    findings, notes = [*findings, *overflows], [*notes, *remarks]
     refused = any(finding.cause == "unsupported" for finding in findings)
     verdict: Verdict = "refused" if refused else "differs" if findings else "agrees"
-    count = sum(map(len, groups))
-    summary = f"{counted(count, 'blocker')} of {counted(len(groups), 'kind')} for {platform.name}."
+    count = sum(map(len, groups)) + sum(len(finding.nodes) for finding in overflows)
+    summary = f"{counted(count, 'blocker')} of {counted(len(findings), 'kind')} for {platform.name}."
+    if platform is FLOAT16 and not findings:
+        verdict = "inconclusive" if cut_short or any("not checked" in remark for remark in remarks) else verdict
+        summary = (
+            "It was not replayed to its end."
+            if verdict != "agrees"
+            else "Nothing overflows or drifts in float16 on these samples."
+        )
+    elif not findings:
+        summary = f"No rule for {platform.name} objects to its {counted(len(graph.nodes), 'node')}."
     return Report(
         verb="check",
         verdict=verdict,
-        summary=summary
-        if groups
-        else f"No rule for {platform.name} objects to its {counted(len(graph.nodes), 'node')}.",
+        summary=summary,
         model=model,
         target=platform.title,
         findings=tuple(findings),
@@ -185,8 +202,10 @@ def _fix(name: str, ported: Ported, agreement: Agreement, original: Unported, *,
 def _next_step(findings: Sequence[Finding], fix: Fix | None, *, asked: bool) -> str:
     if not findings:
         return "The rules are not complete. Only `opblame diagnose` on the device shows that it is right there."
+    if all("keep" in finding.details or finding.cause == "precision" for finding in findings):
+        return "Convert it again with those nodes in float32, and run `opblame diagnose` on the device."
     if not asked:
         return "Run it again with --fix, which rewrites what it can."
-    if fix and all(finding.details["rewritten"] for finding in findings):
+    if fix and all(finding.details.get("rewritten") for finding in findings):
         return "Try the fixed model on the device, with `opblame diagnose` if it has Python."
     return "Change what has no rewrite in the model's source, as above, and check again."
