@@ -13,6 +13,7 @@ from opblame.judge.metrics import Score
 from opblame.model.graph import Graph
 from opblame.model.mixing import Centred, Grid
 from opblame.model.trial import Outcome
+from opblame.remedies.all_steps import AllSteps, over_all_steps
 from opblame.remedies.choice import sentence
 from opblame.remedies.precision.ladder import Ladder, Rung
 from opblame.remedies.precision.tradeoff import Point, chart, time_in_turns
@@ -45,10 +46,11 @@ class _Tried:
     output_error: float
     score: Score
     unseen: Score | None
+    steps: AllSteps
 
     @property
     def passes(self) -> bool:
-        return self.score.passes and (self.unseen is None or self.unseen.passes)
+        return self.score.passes and not self.steps.problem and (self.unseen is None or self.unseen.passes)
 
 
 class _Mending:
@@ -90,7 +92,8 @@ class _Mending:
         score = scorer.metric.score(pairs)
         unseen = scorer.metric.score([pairs[index] for index in scorer.held_back]) if scorer.held_back else None
         point = Point(rung.label, scorer.pieces[0].with_graph(graph), score, len(self._mixer.in_float32(rung.plan)))
-        return _Tried(rung, point, max(distance(*pair) for pair in pairs), score, unseen)
+        steps = over_all_steps(self._case, graph, self._case.target) if score.passes else AllSteps()
+        return _Tried(rung, point, max(steps.output_error, *(distance(*pair) for pair in pairs)), score, unseen, steps)
 
     def _on_the_way(self, verified: Sequence[_Tried]) -> list[_Tried]:
         """The last of the plans that stay small, and one halfway from there."""
@@ -125,7 +128,7 @@ class _Mending:
                     "To verify a small one, run this again with a larger --allow, or with the --metric of your task."
                 )
         dossier.charts.append(chart(points, chosen.point, scorer.metric.name.rpartition(":")[2]))
-        evidence = (*warning, self._measured(chosen), _compared(chosen.point, given, original))
+        evidence = (*warning, self._measured(chosen), *chosen.steps.evidence, _compared(chosen.point, given, original))
         dossier.fix = replace(
             self._written(chosen),
             verified=any(each is chosen for each in verified),
