@@ -57,8 +57,9 @@ def test_the_api():
     assert opblame.__all__ == names
     assert all(hasattr(opblame, name) for name in opblame.__all__)
     assert testing.__all__ == ["assert_agrees"]
+    added = "metric steps carry prompt"
     for function, parameters in (
-        (opblame.diagnose, "model target inputs outputs original reference out runs until budget allow"),
+        (opblame.diagnose, f"model target inputs outputs original reference out runs until budget allow {added}"),
         (opblame.Side, "spec python ssh via settings env"),
         (testing.assert_agrees, "model target inputs options"),
     ):

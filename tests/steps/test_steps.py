@@ -176,3 +176,20 @@ def test_steps_that_were_right_when_the_time_ran_out_are_no_verdict(tmp_path, mo
     monkeypatch.setattr("opblame.verbs.step_search.built_up", late)
     report = opblame.diagnose(decoder(tmp_path / "m.onnx"), target="onnxruntime", inputs=FIRST, steps=4)
     assert (report.verdict, report.first_bad_step) == ("inconclusive", None)
+
+
+def test_a_fix_of_the_precision_holds_over_all_steps(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(good := recurrent(tmp_path / "good.onnx", gain=1, width=64), coarse := tmp_path / "coarse.onnx")
+    options = {
+        "original": good,
+        "target": "onnxruntime",
+        "inputs": {"x": noise(20, 64) / 4},
+        "steps": 20,
+        "allow": 0.003,
+    }
+    report = opblame.diagnose(coarse, out=tmp_path / "out", **options)
+    assert (report.first_bad_step, report.fix.verified) == (2, True)  # the first step's state is zero
+    assert any("all 20 steps" in line for line in report.fix.evidence)
+    assert opblame.diagnose(tmp_path / "out" / report.fix.model, **options).verdict == "agrees"

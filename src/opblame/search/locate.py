@@ -175,6 +175,8 @@ class Search:
         if not (clean and matches(outcome, exposure.outputs)):
             exposed_error = distance(exposure.outputs, truth.survey.outputs)
             suspect = not clean or error > AMONG_KERNELS * exposed_error + 16 * SINGLE
+            if clean and bench.is_lossy and account_for(bench, truth, outcome, exposure.outputs) is None:
+                return []
             faults = find_region_faults(bench, truth, outcome, suspect=suspect, blind=math.isinf(exposed_error))
         if not faults and (found := account_for(bench, truth, outcome, exposure.outputs if clean else {})):
             if isinstance(found, Excuse):

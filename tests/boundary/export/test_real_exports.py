@@ -136,7 +136,7 @@ def test_a_signatures_names_decide_which_output_is_which(from_tensorflow):
 
 def test_calibration_on_too_narrow_a_range_is_found(from_tensorflow):
     (finding,) = from_tensorflow("miscalibrated.tflite", "net.keras", "x.npy").findings
-    assert finding.cause == "quantization"
+    assert finding.cause == "calibration"
     assert "net/relu/Relu" in finding.nodes
     assert any("rounded and clipped" in line for line in finding.evidence)
 

@@ -32,11 +32,11 @@ def runtime():
 
 @pytest.fixture
 def diagnose(runtime, tmp_path):
-    def run(original, exported, *outputs, shapes=None, on=runtime):
+    def run(original, exported, *outputs, shapes=None, on=runtime, **more):
         model = exported.save(tmp_path, *outputs, shapes=shapes)
         options = {"inputs": exported.feeds, "original": original.save(tmp_path / "original.pb"), "until": "locate"}
         with mock.patch("opblame.verbs.locate.connect", lambda *_: contextlib.nullcontext(on)):
-            return opblame.diagnose(model, target="onnxruntime", **options)
+            return opblame.diagnose(model, target="onnxruntime", **options | more)
 
     return run
 
@@ -110,7 +110,7 @@ def test_the_layer_with_a_coarse_scale_loses_most(diagnose):
     quantised(np.abs(scores).max() / 127)(fine, "t4")
     assert diagnose(original(), fine).verdict == "agrees"
     coarse = exported(after_leak=quantised(0.04), after_pool=quantised(0.1))
-    assert blamed(diagnose(original(), coarse))[:2] == ("quantization", ("pool",))
+    assert blamed(diagnose(original(), coarse))[:2] == ("calibration", ("pool",))
 
 
 def test_a_range_that_stands_in_for_a_relu_misleads_no_later_layer(diagnose):
@@ -279,3 +279,13 @@ def test_a_mask_does_not_hide_a_wrong_export(diagnose):
 
     assert diagnose(*pair(2)).verdict == "agrees"
     assert [(each.cause, each.nodes) for each in diagnose(*pair(2.5)).findings] == [("export", ("scale",))]
+
+
+def test_a_quantised_export_is_held_to_the_metric_of_its_task(diagnose):
+    x, net = noise(64, 6), Net()
+    net.add("MatMul", Fed(x), MATRIX, name="head")
+    model, levels = Network(x=x), (np.float32(0.004), np.int8(0))
+    model.add("MatMul", model.add("DequantizeLinear", model.add("QuantizeLinear", "x", *levels), *levels), MATRIX)
+    assert diagnose(net, model, metric="top1", allow=0.6).verdict == "agrees"
+    report = diagnose(net, model, metric="top1", allow=0.05, until="fix")
+    assert (report.findings[0].cause, report.fix.verified) == ("calibration", True)

@@ -21,6 +21,7 @@ from opblame.boundary.export.source import named_results, open_source, results_o
 from opblame.dossier import Dossier
 from opblame.errors import UsageError
 from opblame.judge.drift import worst_drift
+from opblame.judge.metrics import L2
 from opblame.judge.replay import Replay
 from opblame.judge.truth import Truth
 from opblame.model.load import Model
@@ -106,6 +107,7 @@ class _Check:
     passed: list[Pair] = field(default_factory=list)
     yardsticks: list[tuple[Tensors, Yardstick]] = field(default_factory=list)
     worst: float = 0.0
+    drift_is_open: bool = False
 
     def run(self, model: Model, samples: Sequence[Sample]) -> None:
         dossier, first = self.dossier, None
@@ -130,7 +132,7 @@ class _Check:
         has_state = dossier.request.steps or with_role(model.inputs, Role.CACHE)
         if first is not None and not self.doubts and not first.dialect.is_quantized and not has_state:
             self._probe(first)
-        if self.passed and not self.doubts:
+        if self.passed and not self.doubts and not self.drift_is_open:
             inputs = counted(given, "sample")
             if made_up := len(self.passed) - given:
                 inputs += f" and {made_up} made up"
@@ -229,6 +231,9 @@ class _Check:
                 raise rulings.Ruled(rulings.cannot_compute(pair, node, loan.reason))
 
     def _require_little_drift(self, pair: Pair) -> None:
+        if self.dossier.request.metric != L2:  # that is measured on the target, over all of the samples
+            self.drift_is_open = True
+            return
         rounded = replace(pair, exported=with_rounding(pair.exported))
         found = pair.yardstick.like_the_original(rounded.exported.survey.outputs)
         drift = worst_drift(found, pair.true, self.dossier.request.allow)

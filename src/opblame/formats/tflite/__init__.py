@@ -11,6 +11,7 @@ FORMAT = Format(
     home="tflite",
     stated=Part(f"{__name__}.graph:stated"),
     editor=Part(f"{__name__}.editing:Editor"),
+    mixer=Part(f"{__name__}.mixing:Mixer"),
     dialect=Part(f"{__name__}.dialect:Dialect"),
     rewrites=Part(f"{__name__}.rewrites"),
 )
