@@ -135,7 +135,8 @@ class Dossier:
         if self._reference_is_suspect:
             return "The target differs from the reference, but only where the reference departs from the specification."
         summary = f"The target {does}: {counted(len(self.findings), 'fault')}."
-        if search.healed:
+        blamed = {node for fault in search.faults for node in fault.nodes}
+        if search.healed and not blamed.issuperset(search.truth.piece.graph.nodes):
             summary += f" With true values in {'its' if len(self.findings) == 1 else 'their'} place, the rest is right."
         return summary
 

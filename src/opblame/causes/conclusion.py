@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,10 @@ def profile_of(search: Search) -> tuple[OpError, ...]:
 
 def observations(search: Search) -> list[str]:
     replay, exposure, nodes = search.bench.replay, search.exposure, search.nodes
-    notes = [f"The target {_FAMILIES[family]} in {name}." for family, name in replay.arithmetic.lowered.items()]
+    lowered = dict(replay.arithmetic.lowered)
+    if not any(dtype == np.float32 and len(shape) > 1 for dtype, shape in _inner_types(search)):
+        lowered.pop("contraction", None)
+    notes = [f"The target {_FAMILIES[family]} in {name}." for family, name in lowered.items()]
     if noisy := [node for node in nodes if node in replay.noise]:
         worst = max((replay.noise[node] for node in noisy), key=lambda noise: noise.error)
         notes.append(
@@ -76,6 +80,13 @@ def observations(search: Search) -> list[str]:
     if verdict_of(search) == "agrees":
         notes += [*_blind_spots(search), *_why_off(search)]
     return notes
+
+
+def _inner_types(search: Search) -> list[tuple[np.dtype[Any], tuple[int, ...]]]:
+    """Those of the tensors that nodes make of two others or more, and so not of a half-precision model's last Cast."""
+    types, nodes = search.truth.known_types, search.truth.piece.graph.nodes
+    made = (name for node in nodes if len(node.inputs) > 1 for name in node.outputs)
+    return [types.get(name, (np.dtype("float32"), (1, 1))) for name in made]
 
 
 def _why_off(search: Search) -> list[str]:

@@ -54,6 +54,7 @@ class Sheet:
         style = VERDICT_STYLES.get(report.verdict, "bold red")
         self.add(f"{report.verdict.upper()}  ", wording.shorten(report.summary, 1000) or "-", label_style=style)
         self.add(" " * (len(report.verdict) + 2), wording.measured(report), style="bold")
+        self.add(" " * (len(report.verdict) + 2), report.next_step)
         self.add("", " on ".join(filter(None, (report.model, report.target))), style="dim")
 
     def remarks(self, label: str, remarks: Sequence[str], most: int) -> None:
@@ -113,7 +114,6 @@ def _render(report: Report, out: Path | None, sheet: Sheet, in_full: int, in_bri
     differences = [f"{key}: {one} against {other}" for key, (one, other) in report.differences.items()]
     sheet.remarks("Setups  ", differences if report.verdict != "agrees" else (), most)
     sheet.remarks("Notes   ", wording.untold_notes(report), most)
-    sheet.add("Next    ", report.next_step)
     if out:
         sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)
     sheet.add("Cost    ", wording.spent(report.cost), style="dim")

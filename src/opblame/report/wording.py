@@ -7,6 +7,9 @@ import shlex
 from opblame.findings import KNOWN_ISSUE, Chart, Cost, Deviation, Finding, Fix, Op, Report
 from opblame.text import counted, printable
 
+# Past this many budgets the figure says only that the error is no rounding, which the finding says already.
+_FAR_PAST_ROUNDING = 100
+
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
@@ -76,7 +79,7 @@ def how_wrong(deviation: Deviation) -> str:
         parts.append(f"off by up to {number(deviation.largest)}")
         if math.isfinite(deviation.relative_l2):
             parts.append(f"relative error {share(deviation.relative_l2)}")
-    if 1 < deviation.budgets < 1e12:
+    if 1 < deviation.budgets < _FAR_PAST_ROUNDING:
         parts.append(f"{number(deviation.budgets)} times what rounding explains")
     return ", ".join(parts)
 
