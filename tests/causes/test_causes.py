@@ -106,7 +106,7 @@ def test_experiments_stop_when_their_share_of_the_time_is_spent(runtime):
     target = Faulty(runtime, lambda result, trial: result * 2)
     (finding,), notes = examine(target, one("Exp", noise(5, 8)), clock=NearlySpent(600))
     assert finding.nodes == ("n0",)
-    assert notes and all("cut short" in note for note in notes)
+    assert len(notes) == 1 and notes[0].startswith("Cut short to save time")
 
 
 def test_of_many_alike_faults_only_the_first_are_shrunk(runtime):

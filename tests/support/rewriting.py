@@ -48,6 +48,9 @@ def _resize(d, op):
 
 
 def _any_tensor(d, op):
+    if op == "Shape" and d.flag():
+        d.use((15,))
+        return d.node(op, d.tensor(2, 3, 4), start=int(d.random.integers(-3, 2)), **d.maybe(end=-1))
     d.use((11, 13))
     return d.node(op, d.tensor(*d.shape()))
 

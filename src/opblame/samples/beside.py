@@ -82,6 +82,9 @@ class Beside:
             tokenizer = library.Tokenizer.from_file(str(path))
         except Exception as error:  # it has no class of its own
             raise UsageError(f"{path} is not a tokenizer ({error}). Copy it again.") from error
+        if hasattr(tokenizer, "compile"):  # from 1.0 on
+            tokenizer.padding = tokenizer.truncation = None
+            return tokenizer.compile()
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer
