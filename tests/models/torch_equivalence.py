@@ -162,6 +162,7 @@ def check_installers():
         (w.wrap_module, [w.contiguous], {}),
         (w.wrap_function, ["nn.functional.conv2d", w.conv_as_products], {}),
     ]
+    installers += [(w.keep_eager, [], {})] if IS_NEW else []
     for installer, args, options in installers:
         model, x, original = nn.Sequential(nn.Conv2d(2, 3, 2)).double(), values(2, 2, 4, 4), F.conv2d
         expected = model(x)

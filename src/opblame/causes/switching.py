@@ -24,7 +24,7 @@ def explain(recheck: Recheck, switches: Sequence[Switch], clock: Clock) -> Expla
         return None
     trials = _Trials(recheck, clock)
     passes = [switch for switch in switches if switch.kind == "pass"]
-    others = [switch for switch in switches if switch.kind != "pass"]
+    others = sorted((switch for switch in switches if switch.kind != "pass"), key=lambda switch: not switch.stage)
     cure = trials.among(passes) or next(([each] for each in others if trials.effect([each]) == "cures"), None)
     if cure is None:
         return Explanation((f"No setting cures it: {len(switches):,} switches tried.",)) if len(switches) > 1 else None
@@ -38,7 +38,10 @@ def explain(recheck: Recheck, switches: Sequence[Switch], clock: Clock) -> Expla
     # An op that runs once a pass is off is supported.
     by_pass = fault.cause == "unsupported" and switch.kind == "pass"
     by_pass |= fault.cause == "kernel" and all(each.rewrites for each in cure)
-    return Explanation((evidence,), "optimizer" if by_pass else None, {"switch": switch.as_json()})
+    details: dict[str, object] = {"switch": switch.as_json()}
+    if stage := " and ".join(each.stage for each in cure if each.stage):
+        evidence, details["stage"] = f"{evidence} So the fault needs {stage}.", stage
+    return Explanation((evidence,), "optimizer" if by_pass else None, details)
 
 
 class _Trials:
