@@ -69,11 +69,19 @@ def test_no_setting_is_verified_for_outputs_that_float16_lost(gpu, tmp_path):
     assert not report.fix.verified or report.fix.output_error < 0.1, report.fix
 
 
-def test_a_compilers_fault_is_not_put_down_to_tf32(gpu):
-    report = diagnose_on(gpu, "torch_large.py:miscompiled_resnet18", IMAGE, until="shrink")
+def test_a_compilers_fault_is_not_put_down_to_tf32(gpu, tmp_path):
+    report = diagnose_on(gpu, "torch_large.py:miscompiled_resnet18", IMAGE, until="fix", out=tmp_path)
     print(as_text(report))
-    assert [(finding.nodes, finding.cause) for finding in report.findings] == [((), "unknown")], report
-    assert report.output_error > 0.01
+    assert [(each.nodes, each.cause) for each in report.findings] == [(("layer2.0.relu",), "optimizer")], report
+    assert any("tf32" in note for note in report.notes) == has_tf32(gpu)
+    assert report.fix.verified and report.fix.patch, report.fix
+
+
+def test_a_compilers_fault_in_bfloat16_is_patched(gpu, tmp_path):
+    tokens = {"tokens": np.random.default_rng(0).integers(0, 100, (1, 16))}
+    report = diagnose_on(gpu, "torch_miscompiled.py:decoder_with_a_gelu", tokens, until="fix", out=tmp_path)
+    assert [finding.nodes for finding in report.findings] == [("layers.1.mlp.act",)], report
+    assert report.fix.verified and report.fix.patch, report.fix
 
 
 def test_sketches_made_on_the_device_match_the_hosts(gpu):

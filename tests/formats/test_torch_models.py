@@ -258,10 +258,3 @@ def test_every_wrapper_is_equivalent(request, release):
     used = {name for name in re.findall(r"^def (\w+)", source, re.MULTILINE) if json.dumps(name) in rules}
     assert len(used) > 20
     assert release == "old" or used <= set(result["output"].split())
-
-
-def test_a_compilers_fault_blames_no_module_and_no_size(new):
-    report = diagnose_on(new, "torch_miscompiled.py:convolutions", until="shrink")
-    (finding,) = report.findings
-    assert (report.verdict, finding.nodes, finding.cause) == ("differs", (), "unknown")
-    assert "threshold" not in finding.details

@@ -21,9 +21,11 @@ def switches(target: Target) -> list[Switch]:
 
 
 def combined(several: Sequence[Switch]) -> Switch:
-    """All of them at once. Lists under one key are joined."""
+    """All of them at once. Lists under one key are joined, also those written with commas."""
     settings: dict[str, Any] = {}
     for key, value in (item for switch in several for item in switch.settings.items()):
+        if isinstance(value, str) and isinstance(settings.get(key), str):
+            value = ",".join(dict.fromkeys(f"{settings[key]},{value}".split(",")))
         settings[key] = list(dict.fromkeys([*settings.get(key, ()), *value])) if isinstance(value, list) else value
     env = {key: value for switch in several for key, value in switch.env.items()}
     kind = max((switch.kind for switch in several), key=KINDS.index)

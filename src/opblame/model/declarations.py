@@ -104,6 +104,8 @@ class Runtime:
     shell_script: Part | None = None
     # The methods that trade digits for speed, each with the settings that turn it off.
     fast_algorithms: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # Where a program ignores its inputs' strides: the values of the trial's option `memory_format`.
+    memory_formats: tuple[str, ...] = ()
     # It lies under the user's environment.
     env: Mapping[str, str] = field(default_factory=dict)
     # It multiplies the time after which a trial counts as hung.

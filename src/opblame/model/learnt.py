@@ -24,6 +24,8 @@ class Switch:
     env: Mapping[str, str] = field(default_factory=dict)
     # Set for a pass that swaps ops for others: where it is the cure, even one node's own kernel is innocent.
     rewrites: bool = False
+    # The stage of a compiler that is at fault if this cures, and no switch before it does.
+    stage: str = ""
 
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, "kind": self.kind, "set": dict(self.settings), "env": dict(self.env)}

@@ -109,9 +109,11 @@ def load_model(model: str, outputs: Sequence[str], target: Worker, reference: Wo
     format = format_named(name := format_of(path))
     if format.load is None:
         runtime = next(runtime for runtime, facts in runtimes().items() if name in facts.formats)
+        source = format_named(runtimes()[runtime].reads[0])
+        original = "MODEL" + source.suffixes[0] + (":function" if source.is_program else "")
         raise UsageError(
-            f"{path} is {format.title}, whose graph cannot be read. Give the ONNX model that it was built "
-            f"from instead, or compare the two: opblame diagnose {path} --original MODEL.onnx --target {runtime}"
+            f"{path} is {format.title}, whose graph cannot be read. Give the {source.title} model that it was built "
+            f"from instead, or compare the two: opblame diagnose {path} --original {original} --target {runtime}"
         )
     loaded: Model = format.load.get()(Source(path, function, outputs, target, reference))
     return loaded

@@ -16,9 +16,11 @@ from opblame.model.plugins import format_named, runtimes
 
 def built_from(path: Path, original: Graph) -> Sealed:
     if not any({format_of(path), original.format} <= set(runtime.reads) for runtime in runtimes().values()):
-        raise UsageError(f"The original is a {original.format} model. Give the ONNX model that {path} was built from.")
+        raise UsageError(f"The original is a {original.format} model. Give the model that {path} was built from.")
     given = original.package()
     package = replace(_package(path), outputs=original.outputs, arguments=given.arguments)
+    if format_named(original.format).is_program:  # it says how its results are nested
+        package = replace(package, files={**given.files, **package.files})
     return Sealed(package, original.inputs, original)
 
 

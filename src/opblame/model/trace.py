@@ -1,7 +1,8 @@
 """What is known of the code that a graph was traced from."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from opblame.model.graph import Graph, Node
 from opblame.model.plugins import format_named
@@ -14,6 +15,12 @@ class Trace:
     # Whether a trial calls the model's own code, which only the whole graph does, and whether it patches that first.
     runs_code: bool = False
     is_patched: bool = False
+    # Where every trial is compiled, the settings that prevent it.
+    compiler_off: Mapping[str, Any] = field(default_factory=dict)
+    # Whether every trial takes seconds, however small.
+    loads_slowly: bool = False
+    # The model's own code, with the tensors that can be seen in it as further outputs.
+    watching: Callable[[], Graph | None] = lambda: None
     # The graph's outputs that the model does not return: Python read their values, and may have branched on them.
     read_by_python: Sequence[str] = ()
     # The user's names for the inputs and the results, where the graph has only opblame's.
@@ -27,6 +34,10 @@ class Trace:
     through_views: Collection[Node] = ()
     in_place: Collection[Node] = ()
     assigning: Collection[Node] = ()
+
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self.compiler_off)
 
     @property
     def is_steered(self) -> bool:

@@ -12,16 +12,18 @@ from opblame.causes.experiments import in_full, share_of, survived
 from opblame.causes.second_opinion import other_runtime
 from opblame.clock import Clock
 from opblame.findings import Finding
+from opblame.model.trace import trace_of
 from opblame.model.trial import Runner
 from opblame.reproducer.folder import write_reproducer
 from opblame.reproducer.specimens import is_in_a_sequence, specimens
 from opblame.search.case import Case
+from opblame.search.narrow import MOST_NAMED
 from opblame.search.recheck import Recheck
 from opblame.shrink.gate import Gate
 from opblame.shrink.shrinking import Shrinking
 from opblame.text import counted
 
-_MOST_SECONDS_A_FAULT, _MOST_SECONDS_A_RACE = 90.0, 10.0
+_MOST_SECONDS_A_FAULT, _MOST_SECONDS_A_RACE, _MOST_SECONDS_OF_COMPILING = 90.0, 10.0, 20.0
 _MOST_NODES_TO_SHRINK = 40
 
 
@@ -33,6 +35,8 @@ def reproduce(case: Case, findings: list[Finding], notes: list[str]) -> None:
     for place, index in enumerate(chosen):
         recheck = Recheck.of(case.bench, faults[index])
         most = _MOST_SECONDS_A_RACE if recheck.is_race else _MOST_SECONDS_A_FAULT
+        if trace_of(recheck.fault.piece.graph).loads_slowly:
+            most = min(most, _MOST_SECONDS_OF_COMPILING)
         own_clock = Clock(min(most, 0.7 * clock.left / min(3, len(chosen) - place)))
         shrinking = None
         case.request.progress(f"Shrinking fault {index + 1} of {len(faults)}")
@@ -59,6 +63,9 @@ def _prepared(recheck: Recheck, clock: Clock) -> Shrinking | None:
     fault = recheck.fault
     if not 0 < len(fault.nodes) <= len(fault.piece.graph.nodes) <= _MOST_NODES_TO_SHRINK:
         return None
+    trace = trace_of(fault.piece.graph)
+    if trace.is_compiled and len(fault.piece.graph.nodes) > (1 if trace.runs_code or fault.measure else MOST_NAMED):
+        return None  # a resized piece is other code, and its being right would say nothing of sizes
     costly = recheck.is_race or fault.symptom.outcome.status == "hung"
     symptom = fault.symptom if costly else recheck.symptom(fault.piece)
     if symptom is None or not recheck.is_same(symptom):

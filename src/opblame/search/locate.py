@@ -10,9 +10,11 @@ from opblame.findings import Verdict
 from opblame.judge.thresholds import AMONG_KERNELS, NOTICEABLE, SINGLE
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
+from opblame.model.trace import trace_of
 from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import FAILURES, Bench, is_unstable
 from opblame.search.calls import with_calls_checked
+from opblame.search.compiled import find_compiler_faults
 from opblame.search.exposure import Exposure
 from opblame.search.failures import find_failure
 from opblame.search.hearsay import second_witness
@@ -51,7 +53,11 @@ class Search:
 
     def run(self) -> None:
         truth, outcome = self.truth, self.untouched
+        is_compiled = trace_of(truth.piece.graph).is_compiled
         while True:
+            if outcome.status == "hung" and is_compiled:
+                self.doubts.append("The model took too long, and may only have been compiling. Give more --budget.")
+                break
             if outcome.status == "built":
                 what = "the model" if outcome is self.untouched else "the rest of the model"
                 self.doubts.append(f"The target built {what}, and cannot run it here: {outcome.message}")
@@ -69,6 +75,8 @@ class Search:
             self._record(faults)
             if len(self._set_aside) == before:
                 self.healed = not faults and not self.doubts and self._inside.healed
+                break
+            if is_compiled and faults and outcome.status == "ran":  # the rest would compile to other code than it did
                 break
             if (rest := self._rest()) is None:
                 self.healed = not self.doubts and self._inside.healed
@@ -177,7 +185,10 @@ class Search:
             suspect = not clean or error > AMONG_KERNELS * exposed_error + 16 * SINGLE
             if clean and bench.is_lossy and account_for(bench, truth, outcome, exposure.outputs) is None:
                 return []
-            faults = find_region_faults(bench, truth, outcome, suspect=suspect, blind=math.isinf(exposed_error))
+            if trace_of(truth.piece.graph).is_compiled:
+                faults = find_compiler_faults(bench, truth, outcome, exposure)
+            else:
+                faults = find_region_faults(bench, truth, outcome, suspect=suspect, blind=math.isinf(exposed_error))
         if not faults and (found := account_for(bench, truth, outcome, exposure.outputs if clean else {})):
             if isinstance(found, Excuse):
                 self._set_aside.update(found.nodes)

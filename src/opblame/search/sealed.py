@@ -10,11 +10,12 @@ from opblame.findings import Cause, Finding, Verdict
 from opblame.judge.drift import worst_drift
 from opblame.judge.thresholds import AMONG_KERNELS, NOTICEABLE
 from opblame.judge.truth import Truth
-from opblame.model.graph import Sealed
+from opblame.model.graph import Graph, Sealed
 from opblame.model.plugins import format_named
 from opblame.model.trial import Outcome, Piece, Runner
 from opblame.model.values import Tensors
 from opblame.search.bench import Bench
+from opblame.search.misread import misread_inputs
 from opblame.search.outputs import distance, how_far, matches, output_error
 from opblame.text import counted
 
@@ -38,7 +39,7 @@ def judge_built(bench: Bench, built: Sealed, pieces: Sequence[Piece]) -> Ruling 
         bench.progress(f"Running the {it}")
         ran = bench.target.run(built, piece.feeds, runs=max(bench.runs, 2))
         truth, outcome = Truth(piece, bench.replay), _noted(bench, ran)
-        if ruling := _failure(outcome, it) or _without_truth(truth, outcome):
+        if ruling := by_layout(bench, built, truth, outcome) or _failure(outcome, it) or _without_truth(truth, outcome):
             return ruling
         worst = max(worst, error := output_error(truth, outcome))
         if matches(outcome, truth.survey.outputs):
@@ -65,6 +66,14 @@ def judge_built(bench: Bench, built: Sealed, pieces: Sequence[Piece]) -> Ruling 
         return None
     summary = f"The {it} gives the original's outputs on {counted(len(pieces), 'sample')}. No op was judged."
     return Ruling("agrees", summary, output_error=worst)
+
+
+def by_layout(bench: Bench, model: Graph | Sealed, truth: Truth, outcome: Outcome) -> Ruling | None:
+    if (finding := misread_inputs(bench, model, truth, outcome)) is None:
+        return None
+    error = output_error(truth, outcome) if outcome.status == "ran" else None
+    verdict: Verdict = "refused" if error is None else "differs"
+    return Ruling(verdict, f"{finding.summary} No op was judged.", "Mend that, and run it again.", (finding,), error)
 
 
 def judge_by_reference(

@@ -24,7 +24,7 @@ from opblame.search.locate import Search
 from opblame.search.original import Original
 from opblame.search.outputs import distance, measured_error
 from opblame.search.precision.scoring import Scorer
-from opblame.search.sealed import Ruling, judge_quantized
+from opblame.search.sealed import Ruling, by_layout, judge_quantized
 from opblame.targets.target import Target
 from opblame.verbs.scores import by_outputs, tell
 
@@ -61,6 +61,8 @@ def search_samples(
     for index, search in _worst_first(dossier, scorer) if is_scored else every:
         if search.untouched.misfit:
             raise UsageError(search.untouched.misfit)
+        if ruling := by_layout(bench, search.truth.piece.graph, search.truth, search.untouched):
+            return ruling
         dossier.placement = placement.counts(search.truth.piece.graph, search.untouched, target.device)
         if why := placement.nothing_ran_there(search.untouched):
             return Ruling("inconclusive", why, _TO_REACH_THE_DEVICE)

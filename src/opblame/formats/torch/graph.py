@@ -14,6 +14,8 @@ from opblame.formats.torch.kernels import kernel_for
 from opblame.formats.torch.kernels.transformer import BLOCKS
 from opblame.formats.torch.meaning import Interpreter
 from opblame.formats.torch.program import Layout, Program, Step, dtype_of, travelling
+from opblame.formats.torch.spelling import spelled
+from opblame.formats.torch.watching import watchable
 from opblame.model.graph import Input, Node
 from opblame.model.package import Package
 from opblame.model.topology import Topology
@@ -86,6 +88,13 @@ class TorchGraph:
             resized=self.resized or resized,
         )
 
+    def watching(self) -> TorchGraph | None:
+        places = {name: at for name, at in watchable(self.steps.values()).items() if self.can_expose(name)}
+        if self.forward is None or not places:
+            return None
+        outputs = list(dict.fromkeys([*self.forward["picks"], *places]))
+        return replace(self, outputs=outputs, forward={**self.forward, "watched": places})
+
     def blank(self) -> None:
         return None
 
@@ -103,7 +112,8 @@ class TorchGraph:
     def package(self) -> Package:
         steps = list(self.steps.values())
         if self.forward is not None:
-            others = [name for name in self.outputs if name not in self.forward["picks"]]
+            seen = {*self.forward["picks"], *self.forward.get("watched", ())}
+            others = [name for name in self.outputs if name not in seen]
             steps = [self.steps[node] for node in Topology(self).ancestors(others)] if others else []
         elif self.resized and not self.patch:  # a live module has its own weights, and its code may depend on the sizes
             steps = self.calls()
@@ -112,7 +122,7 @@ class TorchGraph:
         constants = {name: travelling(self.constants[name]) for name in read - self.live if name in self.constants}
         placed = [*constants, *(each.name for each in self.inputs)]
         placed += [step["outputs"][0] for step in steps if "views" in step]
-        arguments = {
+        arguments: dict[str, Any] = {
             "source": self.program.source,
             "patch": self.patch,
             "steps": steps,
@@ -121,6 +131,8 @@ class TorchGraph:
             "layouts": {name: self.layouts[name] for name in placed},
             **({"forward": self.forward} if self.forward else {}),
         }
+        if (self.program.is_compiled or self.program.is_lowered) and not self.forward:
+            arguments |= {"compiled": True, **spelled(steps, self.layouts)}
         return Package(self.format, self.program.files, self.program.path.name, self.outputs, arguments=arguments)
 
     def save(self, stem: Path) -> Path:
@@ -164,6 +176,9 @@ def trace_of(graph: TorchGraph) -> Trace:
         untraced=untraced,
         untraced_names=names,
         runs_code=graph.forward is not None,
+        compiler_off={"compile": False} if graph.program.is_compiled else {},
+        loads_slowly=graph.program.is_compiled or graph.program.is_lowered,
+        watching=graph.watching,
         is_patched=graph.patch is not None,
         read_by_python=[name for name in graph.outputs if graph.forward and name not in graph.forward["picks"]],
         parameters=graph.parameters,

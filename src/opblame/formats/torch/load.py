@@ -15,13 +15,14 @@ from opblame.formats.torch.program import Layout, Program, dtype_of, travelling,
 from opblame.formats.torch.state import state_findings, state_notes
 from opblame.model.graph import Graph, Input
 from opblame.model.load import Model, Source
+from opblame.model.plugins import runtime_named
 from opblame.model.topology import Topology, narrowed
 from opblame.model.values import Array, Tensors
 
 
 def load(source: Source) -> Model:
     for side in (source.target, source.reference):
-        if side is not None and side.runtime != "torch":
+        if side is not None and "torch" not in runtime_named(side.runtime).reads:
             raise UsageError(
                 f"{side.runtime} cannot run a PyTorch model. Choose torch, or give the model that you exported for "
                 f"{side.runtime}."
@@ -70,6 +71,7 @@ def _layout_of(array: Array) -> Layout:
 def _graph_of(program: Program, trace: dict[str, Any], feeds: Tensors) -> TorchGraph:
     steps, layouts = {node_of(step): step for step in trace["steps"]}, trace["layouts"]
     made = {name for node in steps for name in node.outputs}
+    layouts |= {name: {**layouts[name], "read_by_python": True} for name in trace["escaped"]}
     picks = {name: index for index, name in enumerate(trace["outputs"]) if name in made}
     if not picks:
         raise UsageError("The model returns no tensor that it computed. Have its forward return its results.")

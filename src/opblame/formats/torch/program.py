@@ -52,6 +52,15 @@ class Program:
     def release(self) -> tuple[int, ...]:
         return tuple(self.description["release"])
 
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self.target.settings.get("compile", self.description["compiled"]))
+
+    @property
+    def is_lowered(self) -> bool:
+        """Whether each trial is exported to another runtime."""
+        return bool(self.description.get("is_lowered"))
+
     def ask(self, operation: str, side: Worker | None = None, **arguments: Any) -> Any:
         return (side or self.target).call(operation, self.files, source=self.source, **arguments)
 

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from opblame.formats.torch.attributes import parameters_of
 from opblame.formats.torch.files import files_of
 from opblame.formats.torch.graph import TorchGraph
-from opblame.formats.torch.program import Step, travelling
+from opblame.formats.torch.program import travelling
+from opblame.formats.torch.spelling import Writer, breaks_graph
 from opblame.model.trial import Piece
 from opblame.reproducer.loader import Loader
+from opblame.runtimes.torch.compiled_script import Compiling, compiling
 from opblame.runtimes.torch.remote import layouts
 from opblame.targets.target import Target
 
 _CODE = '''
+from opblame.runtimes.torch.remote.compilers import Compilers
 from opblame.runtimes.torch.remote.loading import lines
 from opblame.runtimes.torch.remote.public import _native_multi_head_attention, _transformer_encoder_layer_fwd
+from opblame.runtimes.torch.remote.watching import Watch
 
 
 def start():
@@ -75,8 +77,6 @@ def load():{preparing}
 
     return run
 '''
-# These give a sequence even of one tensor.
-_SEQUENCES = ("split", "chunk", "unbind", "meshgrid", "broadcast_tensors", "attention_forward", "native_multi_head")
 _WEIGHTS = """
     with np.load("weights.npz") as file:
         weights = [file["arr_%d" % index] for index in range(len(file.files))]"""
@@ -105,21 +105,32 @@ def tensors_in(value):
     if isinstance(value, (list, tuple)):
         return [each for item in value for each in tensors_in(item)]
     return [value] if torch.is_tensor(value) else []
+
+
+def picked(value, picks):
+    return [tensors_in(value)[index] for index in picks]
 """
 
 
-def write(piece: Piece, target: Target, folder: Path) -> Loader:
+def write(piece: Piece, target: Target, folder: Path, compiled: Compiling | None = None) -> Loader:
     graph = piece.graph
     assert isinstance(graph, TorchGraph)
     # The last resort is the piece as it was found: the model's own modules, after all that its file does to torch.
     program, calls = graph.program, graph.calls() if graph.resized else list(graph.steps.values())
     private = not graph.resized or any("module" in call for call in calls)
+    compiled = compiled or compiling(graph, target, private)
+    private |= compiled is not None and compiled.needs_model
+    whole = compiled.body if compiled else None
+    graph = replace(graph, constants={}) if whole else graph
     given = {**piece.feeds, **{name: travelling(array) for name, array in graph.constants.items()}}
     names = {name: f"x{index}" for index, name in enumerate(piece.feeds)}
     names |= {name: f"w{index}" for index, name in enumerate(graph.constants)}
-    writer = _Writer(dict(names))
-    lines = [line for call in calls for line in writer.lines(call)]
-    lines.append(f"return [{', '.join(writer.names[name] for name in graph.outputs)}]")
+    writer = Writer(dict(names), operators=compiled is not None, flattens=bool(whole))
+    lines: list[str] = []
+    for call in () if whole else calls:
+        lines += writer.lines(call)
+        lines += ["torch._dynamo.graph_break()"] if program.is_compiled and breaks_graph(call, graph.layouts) else []
+    lines += whole or [f"return [{', '.join(writer.names[name] for name in graph.outputs)}]"]
     constants = {"DEVICE": target.device, "MODEL_SETTINGS": program.description["flags"]}
     constants["LAYOUTS"] = [_layout(graph.layouts[name], array) for name, array in given.items()]
     preparing = _WEIGHTS if graph.constants else "\n    weights = []"
@@ -134,7 +145,7 @@ def write(piece: Piece, target: Target, folder: Path) -> Loader:
     code = _CODE.format(
         parameters=", ".join(names.values()),
         body="\n".join(f"    {line}" for line in lines),
-        preparing=preparing,
+        preparing=preparing + (compiled.preparing if compiled else ""),
         marking="" if target.device == "cpu" else _MARKING,
     )
     if writer.flattens:
@@ -151,80 +162,3 @@ def _layout(layout: Any, array: Any) -> dict[str, Any]:
     if "scale" in layout:
         found["quantised"] = (layout["scale"], layout["zero_point"])
     return found | ({"device": "cpu"} if layout.get("on_cpu") else {})
-
-
-@dataclass
-class _Writer:
-    """Spells calls as statements. Only what has been checked to be a name goes into the code unquoted."""
-
-    names: dict[str, str]
-    flattens: bool = False
-    _made: list[str] = field(default_factory=list)
-
-    def lines(self, call: Step) -> Iterator[str]:
-        if "views" in call:  # the write before it has happened in the same memory
-            self.names[call["outputs"][0]] = self.names[call["inputs"][0]]
-            return
-        expression = self._expression(call)
-        results = [f"y{len(self._made) + index}" for index in range(len(call["outputs"]))]
-        self._made += results
-        if call["op"] == "__setitem__":
-            statement = f"{expression}; {results[0]} = {self._value(call['args'][0])}"
-        elif len(results) == 1 and "module" not in call and not any(word in call["op"] for word in _SEQUENCES):
-            statement = f"{results[0]} = {expression}" + (".zero_()" if call.get("uninitialised") else "")
-        else:
-            self.flattens = True
-            statement = f"[{', '.join(results)}] = map(tensors_in({expression}).__getitem__, {call['picks']})"
-        self.names |= zip(call["outputs"], results, strict=True)
-        if "flags" in call:
-            yield f"change({call['flags']!a})"
-        if "autocast" in call:
-            yield f"with torch.autocast(DEVICE.split(':')[0], torch.{_checked(call['autocast'])}):"
-        yield f"    {statement}" if "autocast" in call else statement
-
-    def _expression(self, call: Step) -> str:
-        args, parameters = list(map(self._value, call["args"])), parameters_of(call if "call" in call else None)
-        # An older release may lack a keyword that only repeats the default.
-        defaults = {name: parameter.default for name, parameter in parameters.items()}
-        keywords = [
-            f"{_checked(name)}={self._value(value)}"
-            for name, value in call["kwargs"].items()
-            if not name.startswith("_") and (name not in defaults or defaults[name] != value or name == "align_corners")
-        ]
-        if "module" in call:
-            return f"MODULES[{call['module']!a}]({', '.join(args + keywords)})"
-        path = _checked(call["call"])
-        if call.get("by_module"):
-            return f"{_checked(call['op'])}({', '.join(args + keywords)})"
-        if path.endswith(".__get__"):
-            return f"{args[0]}.{call['op']}"
-        callee = f"{args.pop(0)}.{call['op']}" if path.startswith("Tensor.") else f"torch.{path}"
-        return f"{callee}({', '.join(args + keywords)})"
-
-    def _value(self, value: Any) -> str:
-        match value:
-            case list():
-                return f"[{', '.join(map(self._value, value))}]"
-            case {"tensor": name}:
-                return self.names[name]
-            case {"tuple": items}:
-                return f"({', '.join(map(self._value, items))}{',' if len(items) == 1 else ''})"
-            case {"dict": pairs}:
-                return f"dict({self._value(pairs)})"
-            case {"slice": parts}:
-                return f"slice({', '.join(map(self._value, parts))})"
-            case {"float": text}:
-                return f"float({text!a})"
-            case {"ellipsis": _}:
-                return "Ellipsis"
-            case {"torch": name}:
-                return f"torch.{_checked(name)}"
-            case {"device": name}:
-                return "torch.device(DEVICE)" if name == "own" else "torch.device('cpu')"
-        return ascii(value)
-
-
-def _checked(path: str) -> str:
-    if not all(part.isidentifier() for part in path.split(".")):
-        raise ValueError(f"the worker gave {path!r} as a name")
-    return path

@@ -1,10 +1,11 @@
-"""PyTorch's switches. Each picks other kernels; none is an optimiser's pass, as eager mode has no optimiser."""
+"""PyTorch's switches. Eager mode has no optimiser, so its own only pick other kernels."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from opblame.model.learnt import Kind, Switch
+from opblame.runtimes.torch.stages import compiler_switches
 from opblame.targets.target import Target
 
 # Each is offered where the release has it and it stands otherwise.
@@ -27,6 +28,7 @@ _ANYWHERE: dict[str, tuple[Kind, str, bool]] = {
 
 
 def switches(target: Target) -> Iterator[Switch]:
+    yield from compiler_switches(target)
     present = target.call("settings")
     for key, (kind, name, value) in {**(_ON_CPU if target.device == "cpu" else _ON_GPU), **_ANYWHERE}.items():
         if present.get(key, value) != value:

@@ -44,13 +44,15 @@ def contiguous(site: Site) -> Iterator[Candidate]:
 
 @rule("channels-last", Rank.REARRANGE)
 def channels_last(site: Site) -> Iterator[Candidate]:
-    if len((culprit := Culprit.at(site)).shape()) == 4:
+    if len((culprit := Culprit.at(site)).shape()) == 4 and not culprit.graph.program.is_lowered:
         yield culprit.wrapped("lay the input out with channels last", "channels_last")
 
 
 @rule("backend", Rank.REARRANGE)
 def backend_off(site: Site) -> Iterator[Candidate]:
     culprit = Culprit.at(site)
+    if culprit.graph.program.is_lowered:
+        return
     present, device = _settings(culprit), culprit.graph.program.description["device"]
     for key, (where, what, value) in _ATTRIBUTES.items():
         if where == device and present.get(key, value) != value:
@@ -72,7 +74,7 @@ def elsewhere(site: Site) -> Iterator[Candidate]:
     places: dict[str, Any] = {}
     if kinds & {"float16", "bfloat16"}:
         places["compute it in float32"] = Code("torch.float32")
-    if "float64" not in kinds:
+    if "float64" not in kinds and not culprit.graph.program.is_lowered:
         places["compute it in float64"] = Code("torch.float64")
     if culprit.graph.program.description["device"] != "cpu":
         places["compute it on the CPU"] = "cpu"

@@ -49,7 +49,10 @@ class Runtime(Adapter):
 
     def check(self, settings):
         # type: (dict[str, Any]) -> dict[str, Any]
-        return dict(self._settings.check(settings))
+        typed = dict(self._settings.check({key: settings[key] for key in settings if key != "compile"}))
+        if "compile" in settings:
+            typed["compile"] = _part("compiled").checked_backend(settings["compile"])
+        return typed
 
     def _live(self, folder, source, patch=None):
         # type: (str, dict[str, Any], str | None) -> Any
@@ -70,7 +73,13 @@ class Runtime(Adapter):
         if options.get("twin"):
             return _part("session").TwinSession(live, model)
         live.widened.clear()
+        if (plan.get("compiled") or plan.get("forward")) and ("compile" in settings or live.compilers.keywords):
+            return _part("compiled").CompiledSession(live, model, dict(live.flags, **settings), options)
         return _part("session").TorchSession(live, model, dict(live.flags, **settings), options)
+
+    def do_compiler(self, folder, settings, keys):
+        # type: (str, dict[str, Any], list[str]) -> Any
+        return _part("passes").compiler_facts(next(iter(self._built.values()), None), settings, keys)
 
     def do_settings(self, folder, settings):
         # type: (str, dict[str, Any]) -> dict[str, Any]
@@ -89,6 +98,7 @@ class Runtime(Adapter):
             "digests": live.digests() if digests else {},
             "device": self._device.type,
             "release": [int(part) for part in re.findall(r"\d+", self.version)[:2]],
+            "compiled": _part("compiled").portable_keywords(live.compilers),
             "flags": live.flags,
             "settings": dict(self._settings.current(), **live.flags),
             "example": [_part("tensors").layout_of(x, self._device) for x in example if self._torch.is_tensor(x)],

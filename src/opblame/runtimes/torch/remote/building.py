@@ -22,6 +22,7 @@ from ....worker.adapter import BadUsage, describe, unknown
 from ....worker.hints import Any  # noqa: F401
 from . import pretrained, settings
 from .arguments import tensors_in
+from .compilers import Compilers
 from .tensors import to_array
 
 # Python 2 empties the globals of a module that is replaced, while an earlier model still uses them.
@@ -50,6 +51,8 @@ class Live(object):
             raise
         except (Exception, SystemExit) as error:
             raise BadUsage(_failure(error, path))
+        self.compilers = Compilers(self.model)
+        self.model = self.compilers.model
         lazy = [name for name, module in self.model.named_modules() if hasattr(module, "_initialize_hook")]
         if lazy:
             raise BadUsage("The lazy module '%s' has no weights yet. Run the model once before returning it." % lazy[0])
@@ -58,7 +61,8 @@ class Live(object):
         if patch is not None:
             scope = {"__name__": "patch"}  # type: dict[str, Any]
             exec(compile(patch, "patch.py", "exec", 0, True), scope)
-            self.model = scope["apply"](self.model)
+            self.compilers = Compilers(scope["apply"](self.compilers.put_back()))
+            self.model = self.compilers.model
         self.flags = settings.changes(before)
         for key in self.flags:  # they are put back for each job, under the target's own
             settings.write(key, before.get(key))

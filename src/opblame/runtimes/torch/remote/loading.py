@@ -19,4 +19,9 @@ GETTERS = {
 def lines(settings):
     # type: (dict[str, Any]) -> Any
     for key, value in settings.items():
-        yield ("torch.%s(%r)" if key in GETTERS else "torch.%s = %r") % (key, value)
+        if key != "compile":
+            yield ("torch.%s(%r)" if key in GETTERS else "torch.%s = %r") % (key, value)
+        elif value:
+            yield "model = torch.compile(model, backend=%r)  # in place of any other torch.compile" % value
+        else:
+            yield "torch.compiler.set_stance('force_eager')  # or leave torch.compile out"

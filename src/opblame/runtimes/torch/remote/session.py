@@ -62,15 +62,23 @@ class TorchSession(Session):
             if "marker" in self._options and live.device.type == "cuda":
                 self._plugs = []
                 self._plugs = mark_free_memory(live.device, self._options["marker"], self._options.get("outputs", ()))
-            replay(self._plan["steps"], values, live, self._layouts, keep=set(outputs))
+            self._replay(values)
             if forward:
                 live.reset()
                 args, kwargs = live.arguments(self._inputs, given)
-                results = tensors_in(live.model(*args, **kwargs))
-                values.update((name, results[index]) for name, index in forward["picks"].items())
+                self._forward(args, kwargs, values)
             on_device = [name for name in self._model.sketched if values[name].is_cuda and can_sketch(values[name])]
             sketched = dict(zip(on_device, sketches([values[name] for name in on_device])))
             return [sketched[name] if name in sketched else to_array(values[name]) for name in outputs]
+
+    def _replay(self, values):
+        # type: (dict[str, Any]) -> None
+        replay(self._plan["steps"], values, self._live, self._layouts, keep=set(self._model.outputs))
+
+    def _forward(self, args, kwargs, values):
+        # type: (Any, dict[str, Any], dict[str, Any]) -> None
+        results = tensors_in(self._live.model(*args, **kwargs))
+        values.update((name, results[index]) for name, index in self._plan["forward"]["picks"].items())
 
     @property
     def _inputs(self):

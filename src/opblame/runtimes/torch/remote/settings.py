@@ -35,6 +35,8 @@ def resolve(path):
 def read(key):
     # type: (str) -> Any
     """None where this release lacks it."""
+    if key == "compile":  # a session applies it
+        return None
     try:
         found = resolve(key)
         return resolve(GETTERS[key])() if key in GETTERS else found

@@ -11,7 +11,14 @@ import torch
 
 
 def module_at(model, path):
-    return dict(model.named_modules())[path]
+    """torch.compile puts a module under `_orig_mod`."""
+    named = ((name.split("."), module) for name, module in model.named_modules())
+    return {".".join(part for part in parts if part != "_orig_mod"): module for parts, module in named}[path]
+
+
+def keep_eager(model, path):
+    module = module_at(model, path)
+    module.forward = torch.compiler.disable(module.forward)
 
 
 def wrap_module(model, path, wrapper, **options):
