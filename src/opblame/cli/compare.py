@@ -11,7 +11,7 @@ from opblame.clock import Clock
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Example: opblame compare desktop/ board/"
     add = parser.add_argument
-    kinds = "a folder from `opblame record`, an npy, npz, raw or JSON tensor file, or a folder of those"
+    kinds = "a folder from `opblame record` or `selftest`, an npy, npz, raw or JSON tensor file, or a folder of those"
     add("good", type=Path, metavar="GOOD", help=f"the side that is right: {kinds}")
     add("bad", type=Path, metavar="BAD", help="the side that is wrong")
     add("--shape", type=_shape, metavar="SIZES", help="of raw dumps, as in 1x3x224x224 (default: the other side's)")
@@ -25,11 +25,16 @@ def run(arguments: argparse.Namespace) -> int:
     from opblame.boundary.dumps import RawFormat
     from opblame.boundary.replaying import Replayer
     from opblame.report.folder import delivering
+    from opblame.sweep.profile import is_profile
     from opblame.verbs.compare import compare
+    from opblame.verbs.upgrade import compare_profiles
 
     with delivering(arguments.out, [arguments.good, arguments.bad]) as deliver, output.progress() as progress:
         replayer = Replayer(arguments.python, Clock(arguments.budget), progress)
-        report = compare(arguments.good, arguments.bad, RawFormat(arguments.shape, arguments.dtype), replayer)
+        if is_profile(arguments.good) or is_profile(arguments.bad):
+            report = compare_profiles(arguments.good, arguments.bad)
+        else:
+            report = compare(arguments.good, arguments.bad, RawFormat(arguments.shape, arguments.dtype), replayer)
         delivered = deliver(report)
     return output.conclude(delivered)
 

@@ -17,9 +17,10 @@ from opblame.errors import OutOfTime
 
 VERBS = {
     "diagnose": "find where and why a model goes wrong on a target, and a fix",
+    "selftest": "learn what a target gets wrong, before any model meets it",
     "record": "keep what an application really feeds its model, and gets back",
     "check": "list what a platform will refuse or get wrong, without the device",
-    "compare": "say what differs between two recordings, or two tensor files",
+    "compare": "say what differs between two recordings, tensor files or profiles",
     "explain": "say what a runtime's or sanitizer's log means",
     "versions": "find which releases of a runtime have a fault",
     "completion": "print a completion script for a shell",

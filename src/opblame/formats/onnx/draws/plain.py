@@ -1,8 +1,22 @@
 """Arithmetic, reductions and data movement."""
 
+from typing import Any
+
 import numpy as np
 from onnx import helper
-from support.op_cases import FLOATS, MICROSOFT, NUMBERS, SINGLE, WORDS, Stored, family, ints
+
+from opblame.formats.onnx.draws.dice import (
+    FLOATS,
+    MICROSOFT,
+    NUMBERS,
+    SINGLE,
+    WORDS,
+    Dice,
+    OpCase,
+    Stored,
+    family,
+    ints,
+)
 
 PARAMETERS = {
     "Celu": {"alpha": 2.0},
@@ -22,13 +36,13 @@ SINCE = {"Celu": 12, "Gelu": 20, "HardSwish": 14, "Mish": 18}
     "Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh",
     "ThresholdedRelu",
 )
-def unary(d, op):
+def unary(d: Dice, op: str) -> OpCase:
     d.use([opset for opset in (11, 14, 18, 20) if opset >= SINCE.get(op, 0)], SINGLE if op == "Celu" else FLOATS)
     return d.node(op, d.tensor(d.between(1, 9), 67), **d.maybe(**PARAMETERS.get(op, {})))
 
 
 @family("Add Sub Mul Div Pow Mod Max Min Sum Mean PRelu Equal Less GreaterOrEqual")
-def binary(d, op):
+def binary(d: Dice, op: str) -> OpCase:
     d.use((13, 14, 16), FLOATS if op in ("Sum", "Mean", "PRelu") else WORDS if op == "Pow" else NUMBERS)
     shape = d.shape()
     a, b = d.tensor(*shape), d.tensor(*[d.pick(size, size, 1) for size in shape[d.between(0, len(shape)) :]])
@@ -41,13 +55,13 @@ def binary(d, op):
 
 
 @family("Cast")
-def cast(d, op):
+def cast(d: Dice, op: str) -> OpCase:
     d.use((11, 13, 19), (*NUMBERS, "bool"))
     return d.node(op, d.tensor(5, 9), to=helper.np_dtype_to_tensor_dtype(np.dtype(d.pick(*NUMBERS, "bool"))))
 
 
 @family("Clip")
-def clip(d, op):
+def clip(d: Dice, op: str) -> OpCase:
     d.use((12, 13), WORDS)
     return d.node(op, d.tensor(4, 9), *(d.pick(None, d.weight(d.tensor())) for _ in range(2)))
 
@@ -56,7 +70,7 @@ def clip(d, op):
     "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp",
     "ReduceSumSquare",
 )
-def reduction(d, op):
+def reduction(d: Dice, op: str) -> OpCase:
     d.use((11, 13, 18), FLOATS if "Log" in op or op == "ReduceProd" else WORDS)
     d.style = "negative" if d.plain and op in ("ReduceSum", "ReduceMean") else d.style  # sums that do not cancel
     shape = [2, 3] if op == "ReduceProd" else d.pick(d.shape(), d.shape(), [3, 700])
@@ -70,7 +84,7 @@ def reduction(d, op):
 
 
 @family("Softmax LogSoftmax Hardmax LpNormalization ArgMax ArgMin CumSum TopK")
-def along_an_axis(d, op):
+def along_an_axis(d: Dice, op: str) -> OpCase:
     d.use((11, 12, 13, 14), WORDS if op in ("ArgMax", "ArgMin", "CumSum", "TopK") else FLOATS)
     shape = d.pick(d.shape(2), [2, 300])
     x, axis = d.tensor(*shape), d.axis(len(shape))
@@ -85,7 +99,7 @@ def along_an_axis(d, op):
 
 
 @family("BatchNormalization InstanceNormalization GroupNormalization LayerNormalization")
-def normalization(d, op):
+def normalization(d: Dice, op: str) -> OpCase:
     d.use({"LayerNormalization": (17,), "GroupNormalization": (18, 21)}.get(op, (11, 15)))
     shape, options = [2, 6, *d.between(2, 20, d.between(1, 3))], d.maybe(epsilon=d.pick(1e-3, 1e-12))
     each = [6]
@@ -102,7 +116,7 @@ def normalization(d, op):
 
 
 @family("MatMul Gemm FusedGemm FusedMatMul")
-def product(d, op):
+def product(d: Dice, op: str) -> OpCase:
     d.use((11, 13), WORDS if op == "MatMul" else FLOATS)
     m, k, n = d.between(1, 9), d.pick(1, 7, 64, 1000), d.between(1, 40)
     if op == "MatMul":
@@ -121,7 +135,7 @@ def product(d, op):
 
 
 @family("Einsum")
-def einsum(d, op):
+def einsum(d: Dice, op: str) -> OpCase:
     d.use((12,), WORDS)
     equations = "ij,jk->ik bij,bjk bhid,bhjd->bhij ii->i ii ij->j ji ij,ij->i i,j ...ij,...jk->...ik ij,jk,kl->il bA,Ac"
     equation, sizes = d.pick(*equations.split()), {}
@@ -131,7 +145,7 @@ def einsum(d, op):
 
 
 @family("DFT STFT")
-def fourier(d, op):
+def fourier(d: Dice, op: str) -> OpCase:
     d.use((17, 20), SINGLE)
     length, parts = d.pick(5, 16, 100, 400, 512), d.pick(1, 2)
     onesided = int(parts == 1 and d.flag())
@@ -143,7 +157,7 @@ def fourier(d, op):
 
 
 @family("Pad")
-def pad(d, op):
+def pad(d: Dice, op: str) -> OpCase:
     d.use((11, 13, 18, 19), NUMBERS)
     shape, mode = d.between(4, 7, d.between(1, 4)), d.pick("constant", "reflect", "edge", *["wrap"] * (d.opset >= 19))
     axes = [d.axis(len(shape))] if d.opset >= 18 and d.flag() else None
@@ -152,13 +166,13 @@ def pad(d, op):
 
 
 @family("Slice Gather GatherElements GatherND Split Tile Transpose Trilu Flatten Expand Compress Unique Where")
-def movement(d, op):
+def movement(d: Dice, op: str) -> OpCase:
     d.use((14, 18), NUMBERS)
     shape = d.shape(2)
     x, axis, rank = d.tensor(*shape), d.axis(len(shape)), len(shape)
     size = shape[axis]
 
-    def places(*count):
+    def places(*count: int) -> Any:
         return d.weight(np.array(d.between(-size, size - 1, count)))
 
     bounds = [ints([d.pick(d.between(-9, 9), d.between(-9, 9), 2**63 - 1, -(2**63))]) for _ in range(2)]
@@ -186,7 +200,7 @@ def movement(d, op):
 
 
 @family("DepthToSpace SpaceToDepth ReverseSequence OneHot Range")
-def arrangement(d, op):
+def arrangement(d: Dice, op: str) -> OpCase:
     d.use((11, 13), WORDS)
     if op == "OneHot":
         return d.node(op, np.array(d.between(-6, 6, (3, 4))), ints(5), Stored(d.tensor(2)), **d.maybe(axis=d.axis(3)))
@@ -201,7 +215,7 @@ def arrangement(d, op):
 
 
 @family("ScatterElements ScatterND")
-def scatter(d, op):
+def scatter(d: Dice, op: str) -> OpCase:
     d.use((13, 16, 18), WORDS)
     options = d.maybe(reduction=d.pick("add", "mul", *["max", "min"] * (d.opset >= 18))) if d.opset >= 16 else {}
     rows = np.array(d.between(-5, 4, 3)) if options else d.random.permutation(5)[:3] - 5 * d.flag()

@@ -1,10 +1,13 @@
 """Ops over images."""
 
+from typing import Any
+
 import numpy as np
-from support.op_cases import FLOATS, MICROSOFT, SINGLE, Stored, family, floats, ints
+
+from opblame.formats.onnx.draws.dice import FLOATS, MICROSOFT, SINGLE, Dice, OpCase, Stored, family, floats, ints
 
 
-def window(d, rank, dilates=True):
+def window(d: Dice, rank: int, dilates: bool = True) -> tuple[list[int], dict[str, Any]]:
     kernel = d.between(1, 4, rank)
     options = d.maybe(strides=d.between(1, 3, rank), **({"dilations": d.between(1, 2, rank)} if dilates else {}))
     if d.pick(0, 0, 1):
@@ -13,7 +16,7 @@ def window(d, rank, dilates=True):
 
 
 @family("Conv ConvTranspose FusedConv")
-def convolution(d, op):
+def convolution(d: Dice, op: str) -> OpCase:
     d.use((10, 11, 13))
     rank, groups, reads, makes = d.pick(1, 2, 2, 3), d.pick(1, 1, 2, 8), d.pick(1, 3, 16), d.pick(1, 2, 8)
     kernel, options = window(d, rank)
@@ -36,7 +39,7 @@ def convolution(d, op):
 
 
 @family("MaxPool AveragePool LpPool")
-def pool(d, op):
+def pool(d: Dice, op: str) -> OpCase:
     d.use((11, 12, 18, 19, 22))
     rank, since = d.pick(1, 2, 2, 3), {"MaxPool": 10, "LpPool": 18, "AveragePool": 19}[op]
     kernel, options = window(d, rank, d.opset >= since and d.flag())
@@ -49,7 +52,7 @@ def pool(d, op):
 
 
 @family("GlobalAveragePool GlobalMaxPool GlobalLpPool LRN MeanVarianceNormalization")
-def whole_image(d, op):
+def whole_image(d: Dice, op: str) -> OpCase:
     d.use((11, 13, 18))
     d.style = "negative" if d.plain else d.style
     options = {
@@ -61,7 +64,7 @@ def whole_image(d, op):
 
 
 @family("MaxUnpool")
-def unpool(d, op):
+def unpool(d: Dice, op: str) -> OpCase:
     d.use((11,), SINGLE)
     indices = d.random.permutation(2 * 36)[:18].reshape(1, 2, 3, 3)
     shape = d.pick(None, ints([1, 2, 7, 6]))
@@ -69,7 +72,7 @@ def unpool(d, op):
 
 
 @family("Resize")
-def resize(d, op):
+def resize(d: Dice, op: str) -> OpCase:
     d.use((10, 11, 13, 13, 18, 19), (*FLOATS, "uint8", "int32"))
     shape, mode = (
         [d.pick(1, 2), d.pick(1, 3), *d.pick(d.between(2, 12, 2), [5, 300])],
@@ -102,14 +105,14 @@ def resize(d, op):
 
 
 @family("Upsample")
-def upsample(d, op):
+def upsample(d: Dice, op: str) -> OpCase:
     d.use((7, 9), SINGLE)
     x, scales, mode = d.tensor(1, 2, 5, 6), [1.0, 1.0, d.pick(2.0, 1.5), 3.0], d.pick("nearest", "linear")
     return d.node(op, x, mode=mode, scales=scales) if d.opset == 7 else d.node(op, x, floats(scales), mode=mode)
 
 
 @family("GridSample")
-def grid_sample(d, op):
+def grid_sample(d: Dice, op: str) -> OpCase:
     d.use((16, 20), SINGLE)
     mode = d.pick("linear", "nearest", "cubic")
     rank = d.pick(2, 3) if d.opset >= 20 and mode != "cubic" else 2
@@ -124,7 +127,7 @@ def grid_sample(d, op):
 
 
 @family("AffineGrid Det Col2Im DeformConv")
-def geometry(d, op):
+def geometry(d: Dice, op: str) -> OpCase:
     d.use((20,), SINGLE)
     if op == "AffineGrid":
         return d.node(op, d.tensor(2, 2, 3), ints([2, 1, *d.between(2, 30, 2)]), align_corners=d.flag())
@@ -138,14 +141,14 @@ def geometry(d, op):
     return d.node(op, *inputs, group=groups, offset_group=parts, pads=[1, 0, 1, 0], strides=[2, 1], kernel_shape=[3, 2])
 
 
-def boxes(d, count, reach):
+def boxes(d: Dice, count: int, reach: float) -> Any:
     corner = d.random.uniform(-0.1, 0.8, (count, 2)) * reach
     found = np.concatenate([corner, corner + d.random.uniform(0.02, 0.5, (count, 2)) * reach], axis=1)
     return (np.round(found) if d.style == "tied" else found).astype(d.dtype)
 
 
 @family("RoiAlign MaxRoiPool")
-def roi(d, op):
+def roi(d: Dice, op: str) -> OpCase:
     d.use((11, 16), SINGLE)
     x, scale, images = d.tensor(2, 3, 12, 15), d.pick(1.0, 0.25, 0.3), np.array(d.between(0, 1, 5))
     if op == "MaxRoiPool":
@@ -158,7 +161,7 @@ def roi(d, op):
 
 
 @family("NonMaxSuppression")
-def suppression(d, op):
+def suppression(d: Dice, op: str) -> OpCase:
     d.use((11,), SINGLE)
     limits = [ints([d.pick(3, 50)]), floats([d.pick(0, 0.3, 0.5)]), d.pick(None, floats([0.5]))]
     return d.node(

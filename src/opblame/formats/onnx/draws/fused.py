@@ -1,12 +1,15 @@
 """Quantised, recurrent and fused ops."""
 
+from typing import Any
+
 import numpy as np
-from support.op_cases import MICROSOFT, SINGLE, Stored, family, floats
-from support.op_families.spatial import window
+
+from opblame.formats.onnx.draws.dice import MICROSOFT, SINGLE, Dice, OpCase, Stored, family, floats
+from opblame.formats.onnx.draws.spatial import window
 
 
 @family("RNN GRU LSTM")
-def recurrent(d, op):
+def recurrent(d: Dice, op: str) -> OpCase:
     d.use((11, 14), SINGLE)
     direction, steps, batch = d.pick("forward", "reverse", "bidirectional"), d.pick(1, 5, 40), d.between(1, 3)
     sides, width, hidden = 1 + (direction == "bidirectional"), d.pick(3, 40), d.pick(1, 4, 32)
@@ -37,7 +40,7 @@ def recurrent(d, op):
     return d.node(op, *inputs, outputs=2 + (op == "LSTM"), **options)
 
 
-def quantized(d, *shape, dtype=None, scale=0.05):
+def quantized(d: Dice, *shape: int, dtype: Any = None, scale: float = 0.05) -> list[Any]:
     """A tensor, its scale and its zero point. Signed bytes have seven bits, which no kernel can saturate on."""
     dtype = np.dtype(dtype or d.dtype)
     low, high = (0, 255) if dtype == np.uint8 else (-64, 63)
@@ -46,7 +49,7 @@ def quantized(d, *shape, dtype=None, scale=0.05):
 
 
 @family("QuantizeLinear DequantizeLinear DynamicQuantizeLinear")
-def quantization(d, op):
+def quantization(d: Dice, op: str) -> OpCase:
     d.use((13, 19), ("uint8", "int8"))
     (levels, scale, zero), x = quantized(d, 4, 3, 30), d.tensor(4, 3, 30, dtype="float32")
     if op == "DynamicQuantizeLinear":
@@ -57,7 +60,7 @@ def quantization(d, op):
 
 
 @family("QLinearConv ConvInteger QLinearMatMul MatMulInteger QGemm MatMulIntegerToFloat DynamicQuantizeMatMul")
-def quantized_product(d, op):
+def quantized_product(d: Dice, op: str) -> OpCase:
     d.use((13,), ("uint8",))
     kernel, options = window(d, 2) if "Conv" in op else ([], {})
     shapes = ([2, 4, 8, 9], [6, 4, *kernel]) if kernel else ([5, 40], [40, 6])
@@ -79,7 +82,7 @@ def quantized_product(d, op):
     "QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearConcat QLinearAveragePool",
     "QLinearGlobalAveragePool",
 )
-def quantized_contrib(d, op):
+def quantized_contrib(d: Dice, op: str) -> OpCase:
     d.use((13,), ("uint8", "int8"))
     a, b = quantized(d, 2, 5, 6, 7), quantized(d, 2, 5, 6, 7)
     out = quantized(d, scale=1 / 256 if op in ("QLinearSigmoid", "QLinearSoftmax") else 0.05)[1:]
@@ -97,7 +100,7 @@ def quantized_contrib(d, op):
 @family(
     "BiasGelu FastGelu QuickGelu SkipLayerNormalization SkipSimplifiedLayerNormalization SimplifiedLayerNormalization"
 )
-def transformer_contrib(d, op):
+def transformer_contrib(d: Dice, op: str) -> OpCase:
     d.use((13,))
     x, vectors = d.tensor(2, 5, 48), [Stored(d.normal(48)) for _ in range(3)]
     inputs = {
@@ -109,7 +112,7 @@ def transformer_contrib(d, op):
 
 
 @family("Attention RotaryEmbedding RMSNormalization")
-def transformer(d, op):
+def transformer(d: Dice, op: str) -> OpCase:
     d.use((23,))
     if op == "RMSNormalization":
         return d.node(op, d.tensor(2, 5, 48), Stored(d.normal(48)), **d.maybe(epsilon=0.01))
@@ -122,7 +125,7 @@ def transformer(d, op):
 
 
 @family("FusedAttention MultiHeadAttention EmbedLayerNormalization")
-def encoder(d, op):
+def encoder(d: Dice, op: str) -> OpCase:
     d.use((13,), SINGLE)
     lengths = np.array(d.between(1, 5, 2), np.int32)
     visible = (np.arange(5) < lengths[:, None]).astype(np.int32)
@@ -140,7 +143,7 @@ def encoder(d, op):
 
 
 @family("QAttention CachedAttention")
-def cached_attention(d, op):
+def cached_attention(d: Dice, op: str) -> OpCase:
     d.use((13,), SINGLE)
     earlier = d.pick(0, 3) if op == "QAttention" else 3
     past, bias = d.normal(2, 2, 2, earlier, 8) if earlier else None, Stored(d.normal(48))

@@ -1,0 +1,107 @@
+"""The rows and flaws of a sweep in progress, and what the rows say of each flaw."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from opblame.model.draws import Recipe, Traits
+from opblame.sweep.conditions import Clause, learn, meets
+from opblame.sweep.matching import Matcher, traits_at
+from opblame.sweep.profile import FAILING, SOUND, Flaw, Profile, Row
+
+_URGENCY = {"wrong": 0, "crashed": 0, "refused": 1}
+
+
+class Ledger:
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.rows: dict[Recipe, Row] = {}
+        self._by_op: dict[str, list[Row]] = defaultdict(list)
+        self._learnt_from: dict[Flaw, object] = {}
+        for row in profile.rows:
+            self._index(row)
+
+    def record(self, row: Row) -> None:
+        self.profile.rows.append(row)
+        self._index(row)
+
+    def _index(self, row: Row) -> None:
+        self.rows[row.recipe] = row
+        for op in row.matcher.by_op:
+            self._by_op[op].append(row)
+
+    def flaw_in(self, matcher: Matcher) -> Flaw | None:
+        flaws = (flaw for flaw in self.profile.flaws if flaw.pattern[0].op in matcher.by_op)
+        return next((flaw for flaw in flaws if flaw.is_in(matcher)), None)
+
+    def is_explained(self, row: Row) -> bool:
+        """A refusal explains nothing of a draw that ran. A wrong shape may well explain a later node's refusal."""
+        flaws = (flaw for flaw in self.profile.flaws if flaw.pattern[0].op in row.matcher.by_op)
+        able = (flaw for flaw in flaws if flaw.result == row.result or len(row.outline) > len(flaw.pattern))
+        is_witness = any(flaw.witness == row.recipe for flaw in self.profile.flaws)
+        return is_witness or any(
+            flaw.is_in(row.matcher) for flaw in able if row.result != "wrong" or flaw.result == "wrong"
+        )
+
+    def unexplained(self) -> list[Row]:
+        """Wrong values before refusals, each op's first before any op's second, and then in the order of the sweep."""
+        turns: dict[tuple[str, str], int] = defaultdict(int)
+        for flaw in self.profile.flaws:
+            turns[flaw.witness.family, flaw.result] += 1
+        ranked = []
+        for row in (row for row in self.profile.rows if row.result in FAILING and not self.is_explained(row)):
+            kind = row.recipe.family, row.result
+            ranked.append(((turns[kind] + 2 * _URGENCY[row.result], len(row.outline) > 1), row))
+            turns[kind] += 1
+        return [row for _, row in sorted(ranked, key=lambda pair: pair[0])]
+
+    def learn(self, flaw: Flaw) -> None:
+        rows = min((self._by_op[op] for op in flaw.ops), key=len)
+        if self._learnt_from.get(flaw) == (state := ([row.result for row in rows], dict(flaw.floors))):
+            return
+        self._learnt_from[flaw] = state
+        sound = [traits for row in rows if row.result in SOUND for traits in _matches(flaw, row)]
+        own = (row for row in rows if row.result == flaw.result and row.recipe != flaw.witness)
+        failing = [traits for row in own if self._speaks_of(row, flaw) for traits in _matches(flaw, row)]
+        # A node that is right inside a pattern may have been fused away, which says nothing of its own kernel.
+        alone = [each for row in rows if row.result in SOUND and len(row.outline) == 1 for each in _matches(flaw, row)]
+        condition = learn(flaw.traits, failing, sound)
+        if alone and any(meets(traits, condition) for traits in sound):
+            condition = learn(flaw.traits, failing, alone)
+        lowered = tuple(_at_its_floor(clause, flaw) for clause in condition)
+        flaw.condition = condition if any(meets(traits, lowered) for traits in sound) else lowered
+        flaw.failing = 1 + sum(meets(traits, flaw.condition) for traits in failing)
+        flaw.sound = sum(meets(traits, flaw.condition) for traits in sound)
+
+    def _speaks_of(self, row: Row, flaw: Flaw) -> bool:
+        """A larger draw may have failed at other nodes."""
+        if len(row.outline) > len(flaw.pattern) and row.recipe.family != flaw.witness.family:
+            return False
+        smaller = (other for other in self.profile.flaws if len(other.pattern) < len(flaw.pattern))
+        return not any(other.result == row.result and other.is_in(row.matcher) for other in smaller)
+
+    def settle(self) -> None:
+        """Learns every condition from all the rows, and drops each flaw that has turned out to be part of another."""
+        flaws = self.profile.flaws
+        for flaw in flaws:
+            self.learn(flaw)
+        for flaw in sorted(flaws, key=lambda flaw: (flaw.followed_up, flaw.failing)):
+            alike = (other for other in flaws if other is not flaw and _is_alike(flaw, other))
+            wider = (other for other in alike if other.failing >= flaw.failing or other.followed_up > flaw.followed_up)
+            if any(meets(flaw.traits, other.condition) for other in wider):
+                flaws.remove(flaw)
+
+
+def _is_alike(flaw: Flaw, other: Flaw) -> bool:
+    return (flaw.pattern, flaw.result, bool(flaw.doubt)) == (other.pattern, other.result, bool(other.doubt))
+
+
+def _matches(flaw: Flaw, row: Row) -> Iterator[Traits]:
+    return (traits_at(row.outline, places) for places in row.matcher.places(flaw.pattern))
+
+
+def _at_its_floor(clause: Clause, flaw: Flaw) -> Clause:
+    floor = flaw.floors.get(clause.trait)
+    is_above = floor is not None and clause.relation == ">=" and isinstance(clause.value, int) and clause.value > floor
+    return clause._replace(value=floor) if floor is not None and is_above else clause

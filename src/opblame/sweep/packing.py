@@ -1,0 +1,78 @@
+"""Which of the waiting draws go into the next model. A load may take seconds, and one refusal spoils it for all."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from opblame.model.draws import Draw
+
+_MOST_DRAWS, _MOST_BYTES = 64, 32 * 2**20
+# The failures that one model may be expected to hold. Just over a half, so that the suspects of one are halved.
+_MOST_RISK = 0.55
+
+
+@dataclass
+class Odds:
+    """How often draws of each kind did not run."""
+
+    _loaded: Counter[str] = field(default_factory=Counter)
+    _failed: Counter[str] = field(default_factory=Counter)
+
+    def count(self, draw: Draw, *, ran: bool) -> None:
+        self._loaded.update(draw.kinds)
+        self._failed.update(() if ran else draw.kinds)
+
+    def against(self, draw: Draw) -> float:
+        return max((self._failed[kind] + 2 * prior) / (self._loaded[kind] + 2) for kind, prior in draw.kinds.items())
+
+
+@dataclass
+class Waiting:
+    """Draws in the order of the plan. Each set of `_suspects` was in a model that failed, for a reason not yet found."""
+
+    odds: Odds
+    draws: dict[Draw, None] = field(default_factory=dict)
+    _suspects: list[set[Draw]] = field(default_factory=list)
+
+    def add(self, draws: Iterable[Draw]) -> None:
+        self.draws |= dict.fromkeys(draws)
+
+    def remove(self, draws: Sequence[Draw], *, ran: bool) -> None:
+        for draw in draws:
+            del self.draws[draw]
+        left = (group.difference(draws) for group in self._suspects if ran or group.isdisjoint(draws))
+        self._suspects = list(filter(None, left))
+
+    def suspect(self, draws: Sequence[Draw], message: str) -> None:
+        named = {draw for draw in draws if draw.tag in message}
+        self._suspects += [set(draws), *([named] if named else [])]
+
+    def safest(self) -> list[Draw]:
+        """The most that are likely to run together."""
+        risks = self._risks()
+        ordered = sorted(risks, key=risks.__getitem__)
+        versions = dict.fromkeys(draw.version for draw in risks)
+        return max((self._filled(ordered, risks, version) for version in versions), key=len, default=[])
+
+    def earliest(self) -> list[Draw]:
+        return self._filled(list(self.draws), self._risks(), next(iter(self.draws)).version) if self.draws else []
+
+    def _risks(self) -> dict[Draw, float]:
+        priors = {draw: self.odds.against(draw) for draw in self.draws}
+        risks = dict(priors)
+        for group in self._suspects:
+            total = sum(priors[draw] for draw in group)
+            risks |= {draw: max(risks[draw], priors[draw] / total) for draw in group}
+        return risks
+
+    def _filled(self, ordered: Sequence[Draw], risks: dict[Draw, float], version: int) -> list[Draw]:
+        batch, risk, size = list[Draw](), 0.0, 0
+        for draw in (draw for draw in ordered if draw.version == version):
+            if not batch or (risk + risks[draw] <= _MOST_RISK and size + draw.size <= _MOST_BYTES):
+                batch.append(draw)
+                risk, size = risk + risks[draw], size + draw.size
+            if len(batch) == _MOST_DRAWS:
+                break
+        return batch
