@@ -19,6 +19,9 @@ from opblame.search.symptom import Symptom
 from opblame.sweep.packing import Odds, Waiting
 from opblame.sweep.profile import Result, Row
 
+# Of the largest true value. A kernel that works in float16, or with a short polynomial, stays within it.
+_SLIGHT = 2 * EPSILONS["float16"]
+
 
 @dataclass
 class Batches:
@@ -44,6 +47,8 @@ class Batches:
         if outcome.status == "built":
             raise UsageError(f"The target builds models and cannot run them: {outcome.message} Use the device itself.")
         ran = outcome.status == "ran"
+        if len(draws) > 1 and waiting.are_fresh(draws):
+            self.odds.count_load(ran=ran)
         if not ran and len(draws) > 1:
             waiting.suspect(draws, outcome.message)
             return
@@ -67,7 +72,7 @@ def result_of(symptom: Symptom | None) -> Result:
     if (comparison := symptom.comparison) is None:
         return "refused" if symptom.verdict == "refused" else "crashed"
     if comparison.wrong is not None and comparison.expected.items is None and comparison.expected.dtype.kind == "f":
-        slight = EPSILONS["float16"] / 2 * np.abs(comparison.expected.wide).max(initial=0)
+        slight = _SLIGHT * np.abs(comparison.expected.wide).max(initial=0)
         if comparison.deviation.largest <= slight:
             return "imprecise"
     return "wrong"

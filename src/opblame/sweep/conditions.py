@@ -9,7 +9,15 @@ from typing import Literal, NamedTuple
 from opblame.model.draws import CONTEXT, SIZE, VALUES, Trait, Traits
 
 # Where several traits tell the draws apart equally well, the likeliest to be the cause is kept.
-_PLAUSIBLE = {f"{SIZE}channels": 0.75, SIZE: 0.7, VALUES: 0.65, CONTEXT: 0.85, "opset": 0.9, "type of": 1.05}
+_PLAUSIBLE = {
+    f"{SIZE}channels": 0.6,
+    SIZE: 0.5,
+    VALUES: 0.6,
+    CONTEXT: 0.85,
+    "opset": 0.9,
+    "automatic padding": 0.8,
+    "type of": 1.05,
+}
 _MOST_BOUNDS = 12
 
 
@@ -60,15 +68,15 @@ def learn(witness: Traits, failing: Sequence[Traits], sound: Sequence[Traits]) -
         if sum(meets(traits, others) for traits in sound) == len(left):
             clauses.remove(clause)
     kept = [traits for traits in (witness, *failing) if meets(traits, tuple(clauses))]
-    return (*clauses, *_untested(witness, kept, sound, clauses))
+    return (*clauses, *_types_tried(witness, kept, clauses))
 
 
-def _untested(witness: Traits, kept: Sequence[Traits], sound: Sequence[Traits], known: list[Clause]) -> list[Clause]:
-    """A failure seen in one type alone says nothing of the others. With no sound draw, nor does one of a single rank."""
-    names = ("type of input 0",) if sound else ("type of input 0", "rank of input 0")
-    shared = (name for name in witness if name.removeprefix("node 1: ") in names)
-    fixed = (Clause(name, "=", witness[name]) for name in shared)
-    return [each for each in fixed if each not in known and each.value != "float32" and all(map(each.holds, kept))]
+def _types_tried(witness: Traits, kept: Sequence[Traits], known: list[Clause]) -> list[Clause]:
+    """A failure that was seen in one unusual type says nothing of the others."""
+    types = (
+        Clause(name, "=", witness[name]) for name in ("type of input 0", "node 1: type of input 0") if name in witness
+    )
+    return [each for each in types if each not in known and each.value != "float32" and all(map(each.holds, kept))]
 
 
 def _best(witness: Traits, failing: Sequence[Traits], sound: Sequence[Traits]) -> Clause | None:

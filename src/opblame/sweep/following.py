@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from opblame.causes import unwritten
 from opblame.causes.describe import describe
 from opblame.causes.experiments import survived
 from opblame.clock import Clock
-from opblame.errors import OutOfTime
 from opblame.model.draws import SIZE
 from opblame.model.trial import Runner
 from opblame.remedies.choice import Chooser
@@ -29,11 +27,22 @@ from opblame.sweep.profile import Cure, Flaw
 from opblame.targets.target import Target
 
 
+class _Allowance(Clock):
+    """The time that shrinking plans with. Overrunning it must not cost the reproducer."""
+
+    def __init__(self, seconds: float, whole: Clock) -> None:
+        super().__init__(seconds)
+        self._whole = whole
+
+    def check(self) -> None:
+        self._whole.check()
+
+
 def follow_up(
     flaw: Flaw, search: Search, target: Target, witness: Runner | None, out: Path, seconds: float
 ) -> list[str]:
     """Takes about `seconds`, and returns its notes."""
-    (fault,), notes, clock = search.faults, list[str](), Clock(seconds)
+    (fault,), notes, said = search.faults, list[str](), list[str]()
     whole, finding = search.bench.replay.clock, describe(fault, search.truth.known_types)
     if witness is not None and flaw.right_on == witness.label:  # the shrinker's control
         search.bench.replay.stand_in, fault.learnt.right_on = lambda graph: witness, witness.label
@@ -44,15 +53,15 @@ def follow_up(
     with tempfile.TemporaryDirectory(prefix="opblame-") as scratch:
         request = Request(model="", target=Side(spec=target.runtime), out=Path(scratch), until="shrink")
         findings = [finding]
-        with suppress(OutOfTime):
-            reproduce(Case(request, clock, target, None, [search.truth.piece], search), findings, [])
+        reproduce(Case(request, _Allowance(seconds, whole), target, None, [search.truth.piece], search), findings, said)
         if made := findings[0].reproducer:
             folder = outdir.claim(
                 out, f"repro-{'-'.join(dict.fromkeys(flaw.ops))[:60].replace('.', '_').replace(':', '')}"
             )
             flaw.reproducer = Path(shutil.move(Path(scratch, made), folder)).name
+        elif flaw.result == "wrong" and any("has no reproducer" in note for note in said):
+            flaw.doubt = "it did not show in a script of its own"
     flaw.floors = _floors(flaw, search, findings[0].details.get("thresholds", ()))
-    whole.check()
     with survived("The search for a cure", [], whole):
         flaw.cure = _cure(search, target, Clock(seconds / 2))
     flaw.followed_up = True

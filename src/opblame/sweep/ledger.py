@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
-from opblame.model.draws import Recipe, Traits
+from opblame.model.draws import CONTEXT, Recipe, Traits
 from opblame.sweep.conditions import Clause, learn, meets
-from opblame.sweep.matching import Matcher, traits_at
+from opblame.sweep.matching import Matcher, part_of, traits_at
 from opblame.sweep.profile import FAILING, SOUND, Flaw, Profile, Row
 
 _URGENCY = {"wrong": 0, "crashed": 0, "refused": 1}
@@ -81,11 +82,26 @@ class Ledger:
         smaller = (other for other in self.profile.flaws if len(other.pattern) < len(flaw.pattern))
         return not any(other.result == row.result and other.is_in(row.matcher) for other in smaller)
 
+    def _widen(self, flaw: Flaw) -> None:
+        """The last node may matter only as one more reader of a tensor. Then draws with another reader fail too."""
+        if len(flaw.pattern) < 3 or (row := self.rows.get(flaw.witness)) is None:
+            return
+        places = flaw.places[:-1]
+        wider = replace(
+            flaw, pattern=part_of(row.outline, places), places=places, traits=traits_at(row.outline, places)
+        )
+        self.learn(wider)
+        del self._learnt_from[wider]
+        is_about_readers = any(CONTEXT in clause.trait and clause.value is True for clause in wider.condition)
+        if is_about_readers and wider.failing > flaw.failing and not wider.sound:
+            vars(flaw).update(vars(wider))
+
     def settle(self) -> None:
         """Learns every condition from all the rows, and drops each flaw that has turned out to be part of another."""
         flaws = self.profile.flaws
         for flaw in flaws:
             self.learn(flaw)
+            self._widen(flaw)
         for flaw in sorted(flaws, key=lambda flaw: (flaw.followed_up, flaw.failing)):
             alike = (other for other in flaws if other is not flaw and _is_alike(flaw, other))
             wider = (other for other in alike if other.failing >= flaw.failing or other.followed_up > flaw.followed_up)

@@ -86,8 +86,8 @@ class Flaw:
 
     @property
     def is_established(self) -> bool:
-        """One failing draw says too little of what its condition is, unless its neighbours were tried."""
-        return not self.doubt and (self.varied or self.failing > 1) and self.failing > self.sound
+        """A failing draw or two say too little of the condition, unless their neighbours were tried."""
+        return not self.doubt and (self.varied or self.failing > 1 + (not self.condition)) and self.failing > self.sound
 
     @property
     def title(self) -> str:
@@ -167,7 +167,8 @@ def read_profile(path: Path) -> Profile:
             Row(_recipe(recipe), _outline(outline), *rest[:3])
             for recipe, outline, *rest in json.loads(gzip.decompress((folder / DRAWS).read_bytes()))
         ]
-        return Profile(**_known(Profile, stored) | {"flaws": list(map(_flaw, stored["flaws"])), "rows": rows})
+        parts: dict[str, Any] = {"flaws": list(map(_flaw, stored["flaws"])), "rows": rows}
+        return Profile(**_known(Profile, stored) | parts)
     except (AttributeError, EOFError, LookupError, OSError, RecursionError, TypeError, ValueError, zlib.error) as error:
         raise UsageError(
             f"{folder} is not a whole profile ({type(error).__name__}: {error}). "
@@ -190,7 +191,7 @@ def _outline(stored: list[Any]) -> Outline:
 
 
 def _flaw(stored: dict[str, Any]) -> Flaw:
-    parts = {
+    parts: dict[str, Any] = {
         "pattern": _outline(stored["pattern"]),
         "witness": _recipe(stored["witness"]),
         "places": tuple(stored["places"]),

@@ -23,7 +23,7 @@ from opblame.sweep.profile import Flaw, Profile
 from opblame.targets.target import Target
 from opblame.text import counted
 
-_DRAWS_AT_A_TIME, _FEW_DRAWS, _MOST_WAITING = 256, 16, 768
+_DRAWS_AT_A_TIME, _FEW_DRAWS, _MOST_WAITING = 384, 24, 1200
 _MOST_NEIGHBOURS, _FLAWS_VARIED_TOGETHER = 64, 4
 # A refusal that has been seen this often is not provoked again. Each costs a load of its own.
 _SURE = 6
@@ -167,8 +167,6 @@ class Sweeper:
             witness = self._confirmer.witness(search.truth.piece.graph) if flaw.right_on else None
             seconds = min(_MOST_SECONDS_A_FLAW, left / min(8, 1.5 * (len(waiting) - place)))
             self.notes += follow_up(flaw, search, self._target, witness, out, seconds)
-            if flaw.result == "wrong" and flaw.reproducer is None and self._clock.spent < until:
-                flaw.doubt = "it did not show in a script of its own"
         return False
 
     def _searched_again(self, flaw: Flaw) -> Search | None:

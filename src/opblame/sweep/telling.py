@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from opblame.findings import Chart, Finding, Verdict
 from opblame.sweep.profile import RESULTS, Flaw, Profile
@@ -51,7 +52,7 @@ def finding_of(flaw: Flaw) -> Finding:
 
 
 def table_of(profile: Profile) -> Chart:
-    rows = tuple((op, *(counts[result] for result in RESULTS)) for op, counts in profile.table().items())
+    rows: Any = tuple((op, *(counts[result] for result in RESULTS)) for op, counts in profile.table().items())
     return Chart(title="Draws by op", columns=("op", *RESULTS), rows=rows)
 
 

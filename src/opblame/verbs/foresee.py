@@ -103,22 +103,27 @@ def _gaps(sight: Foresight, groups: dict[Flaw, dict[Node, None]]) -> list[str]:
         gaps.append(
             f"The replay does not reach {listed(blind, _MOST_NAMED)}, so their shapes and values were not checked."
         )
+    for flaw, nodes in _by_flaw(
+        sight.hits_of([flaw for flaw in sight.profile.flaws if not flaw.is_established])
+    ).items():
+        why = flaw.doubt or "too few of its draws failed"
+        gaps.append(
+            f"{listed((node.name for node in nodes), _MOST_NAMED)} may meet {flaw.title}. It is in doubt: {why}."
+        )
     return gaps
 
 
 def _remarks(sight: Foresight, *, made_up: bool) -> list[str]:
     profile, notes = sight.profile, []
-    for flaw, nodes in _by_flaw(sight.hits_of([flaw for flaw in profile.flaws if not flaw.is_established])).items():
-        why = flaw.doubt or "too few of its draws failed"
-        notes.append(
-            f"{listed((node.name for node in nodes), _MOST_NAMED)} may meet {flaw.title}. It is in doubt: {why}."
-        )
     if bodies := [node.name for node in sight.graph.nodes if node.bodies]:
         notes.append(f"The nodes inside {listed(bodies, _MOST_NAMED)} were not checked.")
     single = (row for row in profile.rows if len(row.outline) == 1 and row.result in FAILING)
     open_ops = {row.outline[0].op for row in single if not any(flaw.is_in(row.matcher) for flaw in profile.flaws)}
     if open_ops := open_ops.intersection(sight.matcher.by_op):
         notes.append(f"Some draws of {listed(sorted(open_ops), 20)} failed, and the sweep ended before it knew why.")
+    rough = {row.outline[0].op for row in profile.rows if row.result == "imprecise" and len(row.outline) == 1}
+    if rough := rough.intersection(sight.matcher.by_op):
+        notes.append(f"Some draws of {listed(sorted(rough), 20)} were off by more than rounding, and by under 0.2%.")
     if profile.settings:
         notes.append(f"The profile holds for {', '.join(f'{key}={x}' for key, x in profile.settings.items())}.")
     if made_up:

@@ -27,7 +27,9 @@ from opblame.targets.target import Target
 from opblame.text import counted, listed
 
 # The shares of the time left by which drawing, and then inquiring, are to have ended, twice over.
-_TURNS = ((0.25, 0.4), (0.6, 0.8))
+_TURNS = ((0.35, 0.48), (0.72, 0.88))
+# A long sweep goes in laps, so that reproducers are not all left to the end.
+_SECONDS_A_LAP = 120.0
 _LEAST_SECONDS = 0.2
 
 
@@ -82,11 +84,13 @@ def selftest(wanted: Wanted, out: Path, clock: Clock, progress: Progress = lambd
 def _work(sweeper: Sweeper, clock: Clock, out: Path) -> None:
     unfinished = True
     while unfinished and clock.left > _LEAST_SECONDS:
-        start, span = clock.spent, clock.left
+        start, is_first = clock.spent, not sweeper.profile.rows
+        span = clock.left if clock.left < 1.5 * _SECONDS_A_LAP else _SECONDS_A_LAP
         for drawn, inquired in _TURNS:
-            unfinished = sweeper.draw(start + drawn * span)
-            unfinished |= sweeper.inquire(start + inquired * span)
-        unfinished |= sweeper.follow_up(clock.seconds, out)
+            share = span if is_first else 0.75 * span  # by then there is more to follow up
+            unfinished = sweeper.draw(start + drawn * share)
+            unfinished |= sweeper.inquire(start + inquired * share)
+        unfinished |= sweeper.follow_up(start + span, out)
 
 
 def _drawer_for(target: Target, wanted: Wanted) -> tuple[str, Drawer]:

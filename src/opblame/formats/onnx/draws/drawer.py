@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
-from onnx import checker, shape_inference
+from onnx import OperatorSetIdProto, checker, shape_inference
 
 from opblame.errors import UsageError
 from opblame.formats.onnx.draws import fused, plain, spatial
@@ -20,12 +21,13 @@ from opblame.formats.onnx.draws.network import OPSETS, SEEDS_A_ROUND, Network, d
 from opblame.formats.onnx.draws.patterns import PATTERNS
 from opblame.formats.onnx.draws.traits import outline
 from opblame.formats.onnx.graph import OnnxGraph
+from opblame.formats.onnx.weights import Weight
 from opblame.model.draws import Draw, Outline, Recipe
 from opblame.model.graph import Graph
 from opblame.model.trial import Piece
 from opblame.model.values import Array, Tensors
 
-_ROUNDS = (13, 17, 11, 13, 18, 17, 13, 20, 11, 21) * 5
+_ROUNDS = (17, 13, 11, 17, 18, 13, 17, 20, 11, 21) * 5
 _DRAWS_OF_A_REAL_NODE = 2
 # First guesses at the chance that a draw is refused.
 _USUAL, _ODD = 0.008, 0.12
@@ -92,10 +94,13 @@ class Drawer:
             raise UsageError(f"selftest has no draws of {op}. {hint}")
         chosen = {name: self._families[name] for name in self._planned}
         for number, opset in enumerate(_ROUNDS):
-            for name, family in chosen.items():
-                if not ops or not set(ops).isdisjoint(family.ops):
-                    seeds = range(family.draws if ops or number >= family.first_round else 0)
-                    yield from (Recipe(name, number * SEEDS_A_ROUND + seed, family.opset or opset) for seed in seeds)
+            turns = [
+                (seed / family.draws, Recipe(name, number * SEEDS_A_ROUND + seed, family.opset or opset))
+                for name, family in chosen.items()
+                if (not set(ops).isdisjoint(family.ops) if ops else number >= family.first_round)
+                for seed in range(family.draws)
+            ]
+            yield from (recipe for _, recipe in sorted(turns, key=lambda turn: turn[0]))
 
     def draw(self, recipe: Recipe) -> Draw | None:
         if (family := self._families.get(recipe.family)) is None:
@@ -124,7 +129,7 @@ class Drawer:
         return Piece(*OnnxGraph(empty_model(version), {}).blank())
 
     def together(self, draws: Sequence[Draw]) -> Piece:
-        model, weights, domains = empty_model(draws[0].version), {}, {}
+        model, weights, domains = empty_model(draws[0].version), dict[str, Weight](), dict[str, OperatorSetIdProto]()
         for graph in (draw.piece.graph for draw in draws):
             assert isinstance(graph, OnnxGraph)
             model.graph.MergeFrom(graph.skeleton.graph)
@@ -143,7 +148,7 @@ class Drawer:
         assert isinstance(piece.graph, OnnxGraph)
         try:
             with warnings.catch_warnings(action="ignore"):
-                results = ReferenceEvaluator(piece.graph.to_proto()).run(None, dict(piece.feeds))
+                results: Any = ReferenceEvaluator(piece.graph.to_proto()).run(None, dict(piece.feeds))
         except Exception:  # it raises whatever its kernels trip over
             return None
         return "onnx.reference", dict(zip(piece.graph.outputs, results, strict=True))

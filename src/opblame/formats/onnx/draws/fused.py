@@ -87,7 +87,7 @@ def quantized_contrib(d: Dice, op: str) -> OpCase:
     a, b = quantized(d, 2, 5, 6, 7), quantized(d, 2, 5, 6, 7)
     out = quantized(d, scale=1 / 256 if op in ("QLinearSigmoid", "QLinearSoftmax") else 0.05)[1:]
     inputs = [*out, *a, *b] if op == "QLinearConcat" else [*a, *b * (op in ("QLinearAdd", "QLinearMul")), *out]
-    options = {
+    options: dict[str, Any] = {
         "QLinearConcat": {"axis": 1},
         "QLinearLeakyRelu": {"alpha": 0.2},
         "QLinearSoftmax": {"axis": d.pick(1, -1), "opset": d.pick(11, 13)},
@@ -149,7 +149,7 @@ def cached_attention(d: Dice, op: str) -> OpCase:
     past, bias = d.normal(2, 2, 2, earlier, 8) if earlier else None, Stored(d.normal(48))
     lengths = np.array(d.between(1, 5 + earlier, 2), np.int32)
     mask = d.pick(None, lengths, (np.arange(5 + earlier) < lengths[:, None]).astype(np.int32))
-    options = {"domain": MICROSOFT, "num_heads": 2, "outputs": 1 + bool(earlier)}
+    options: dict[str, Any] = {"domain": MICROSOFT, "num_heads": 2, "outputs": 1 + bool(earlier)}
     options |= d.maybe(scale=0.1, unidirectional=d.flag())
     if op == "CachedAttention":
         return d.node("Attention", d.normal(2, 5, 16), Stored(d.normal(16, 48, scale=0.3)), bias, mask, past, **options)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from opblame.formats.onnx.draws.dice import Stored, floats, ints
 from opblame.formats.onnx.draws.network import Network, declared
@@ -53,7 +53,7 @@ def convolution(d: Network, op: str) -> str:
 
 
 @layer("Relu Sigmoid Tanh Erf LeakyRelu HardSigmoid HardSwish Gelu Exp Sqrt Neg Abs Elu Softplus Log Floor", 2)
-@layer("Identity Dropout Reciprocal Sin Cos Acos Asin Atanh Acosh", 1)
+@layer("Identity Dropout Reciprocal Round Ceil Sign Sin Cos Acos Asin Atanh Acosh", 1)
 def activation(d: Network, op: str) -> str:
     d.use([SINCE.get(op, 11)])
     x, options = d.tensor(*d.activation()), PARAMETERS.get(op, {})
@@ -127,7 +127,7 @@ def layer_normalization(d: Network, op: str) -> str:
 @layer("ReduceMin ReduceL2 TopK", 1)
 def along_axes(d: Network, op: str) -> str:
     shape = d.activation()
-    d.style = d.pick(d.style, "tied") if op.startswith("Arg") else d.style
+    d.style = d.pick(d.style, "tied", "tied") if op.startswith("Arg") else d.style
     x, axis = d.tensor(*shape), d.pick(1, -1, d.between(1, len(shape) - 1))
     if op.startswith("Reduce"):
         return d.along(op, x, d.pick([axis], [axis], list(range(len(shape)))[-2:]), keepdims=d.pick(1, 1, 0))
@@ -159,8 +159,9 @@ def view(d: Network, op: str, x: Any, shape: list[int]) -> str:
         return d.op(op, x, ints(d.pick(0, -1, [shape[axis] - 1, 0, 0])), axis=axis)
     if op == "Split":
         parts = [shape[axis] // 2, shape[axis] - shape[axis] // 2]
-        sizes, options = ([ints(parts)], {}) if d.opset >= 13 else ([], {"split": parts})
-        return d.op(op, x, *sizes, outputs=2, axis=axis, **options)
+        if d.opset < 13:
+            return d.op(op, x, outputs=2, axis=axis, split=parts)
+        return d.op(op, x, ints(parts), outputs=2, axis=axis)
     return d.along(op, x, [axis]) if op == "Unsqueeze" else d.op(op, x, axis=d.mostly(1, axis))
 
 
@@ -192,7 +193,7 @@ def shape_of(d: Network, op: str) -> str:
 def branch(d: Network, op: str) -> str:
     shape, inner = d.activation(), d.pick("Constant", "Neg", "Identity")
     x = None if inner == "Constant" else d.op("Abs", d.tensor(*shape))
-    branches = {}
+    branches: dict[str, Any] = {}
     for side in ("then_branch", "else_branch"):
         name = f"{d.tag}_{side}"
         value: dict[str, Any] = {} if x else {"value": numpy_helper.from_array(d.normal(*shape))}
@@ -219,6 +220,19 @@ def scatter(d: Network, op: str) -> str:
     count, reduction = d.pick(6, 20_000), d.pick("add", "none")
     rows = d.random.integers(0, 12, count) if reduction == "add" else d.random.permutation(12)[:6]
     return d.op(op, d.tensor(12, 16), rows[:, None], d.tensor(len(rows), 16), reduction=reduction)
+
+
+@layer("Cast Where Equal Expand Tile", 1)
+def glue(d: Network, op: str) -> str:
+    shape = d.activation()
+    x = d.tensor(*shape)
+    if op == "Cast":
+        return d.op(op, x, to=d.pick(TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT16, TensorProto.FLOAT))
+    if op == "Where":
+        return d.op(op, d.tensor(*shape, dtype=bool), x, d.pick(d.tensor(*shape), d.number(-1e4)))
+    if op == "Equal":
+        return d.op(op, np.round(x), d.number(0))
+    return d.op(op, d.tensor(*shape[:-1], 1), ints(shape if op == "Expand" else [*[1] * len(shape[1:]), 3]))
 
 
 @layer("And Or Xor Not", 1)

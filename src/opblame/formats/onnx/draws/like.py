@@ -35,7 +35,7 @@ def families_like(graph: OnnxGraph, feeds: Tensors) -> Iterator[tuple[str, Calla
             continue
         operands: list[Operand] = []
         for place, name in enumerate(proto.input):
-            array = graph.constants.get(name, small.get(name))
+            array = graph.constants[name] if name in graph.constants else small.get(name)
             if not name or (array is not None and place and formal[place:] and formal[place] in STEERING):
                 operands.append(partial(_as_it_is, array))
             elif name in graph.constants:

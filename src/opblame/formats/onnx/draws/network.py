@@ -13,7 +13,7 @@ from opblame.formats.onnx.draws.dice import FLOATS, Dice, OpCase, Stored
 from opblame.formats.onnx.subject import ir_version_of
 from opblame.model.draws import Recipe
 
-OPSETS = (13, 17, 11, 18, 20, 21, 23)
+OPSETS = (17, 13, 11, 18, 20, 21, 23)
 SEEDS_A_ROUND = 16
 _MOST_CHOICES, _LONGEST_CHOICE, _MOST_OTHERS = 256, 8, 4
 _WIDE = 64
@@ -70,6 +70,8 @@ class Network(Dice):
 
     def tensor(self, *shape: int, dtype: Any = None) -> Any:
         x = super().tensor(*shape, dtype=dtype)
+        if self.style == "tied" and x.dtype.kind == "f":  # at the extremes too, as after a Relu6
+            return np.asarray(np.clip(x, -1, 1))
         return np.asarray(x + np.float32(1000)) if self.style == "offset" and x.dtype == np.float32 else x
 
     def channels(self) -> int:

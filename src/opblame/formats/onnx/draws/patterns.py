@@ -51,10 +51,11 @@ def residual(d: Network) -> None:
     """The shortcut, or the branch, may be read again afterwards."""
     shape = d.image()
     shortcut = _same_size(d, x := d.tensor(*shape), shape[1], 8)
-    branch = _same_size(d, *d.pick((shortcut, 8), (x, shape[1])), 8)
+    source, channels = d.pick((shortcut, 8), (x, shape[1]))
+    branch = _same_size(d, source, channels, 8)
     total = d.op("Add", *d.pick((branch, shortcut), (shortcut, branch)))
-    total, again = d.pick(lambda: total, lambda: _activated(d, total))(), d.pick(None, shortcut, shortcut, branch)
-    if again:
+    total = _activated(d, total) if d.flag() else total
+    if again := d.pick(None, shortcut, shortcut, branch):
         d.op(d.pick("Mul", "Add"), total, again)
 
 
@@ -148,7 +149,7 @@ def _rounded(d: Network, x: Any, scale: float, zero: Any) -> str:
 def quantized_chain(d: Network) -> None:
     d.dtype, zero = np.dtype("float32"), d.pick(np.uint8(128), np.int8(0))
     op = d.pick("Conv", "Gemm", "Gemm", "MatMul", "Add", "", "", d.pick("Relu", "Sigmoid", "MaxPool", "AveragePool"))
-    shape = [6, 16] if op in ("Gemm", "MatMul") else [1, 8, 7, 7]
+    shape = [6, 16] if op in ("Gemm", "MatMul") or (not op and d.flag()) else [1, 8, 7, 7]
     x = _rounded(d, d.normal(*shape), 0.03, zero)
     inputs, options = [], window(d, dilates=False, sizes=(3, 2)) if op.endswith(("Conv", "Pool")) else {}
     if op in ("Conv", "Gemm", "MatMul"):

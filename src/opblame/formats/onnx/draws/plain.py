@@ -18,7 +18,7 @@ from opblame.formats.onnx.draws.dice import (
     ints,
 )
 
-PARAMETERS = {
+PARAMETERS: dict[str, dict[str, Any]] = {
     "Celu": {"alpha": 2.0},
     "Elu": {"alpha": 0.3},
     "Gelu": {"approximate": "tanh"},
@@ -51,7 +51,9 @@ def binary(d: Dice, op: str) -> OpCase:
     if op == "Pow" and (d.dtype.kind != "f" or d.flag()):
         a = a if d.dtype.kind == "f" else a % 200 - 100
         b = np.asarray(d.pick(2, 3, 0, 1, *([0.5, -1, -0.5] if d.dtype.kind == "f" else [])), d.dtype)
-    return d.node(op, a, d.weight(b), **({"fmod": int(d.dtype.kind == "f" or d.flag())} if op == "Mod" else {}))
+    operand = d.weight(b)
+    options: dict[str, Any] = {"fmod": int(d.dtype.kind == "f" or d.flag())} if op == "Mod" else {}
+    return d.node(op, a, operand, **options)
 
 
 @family("Cast")
@@ -138,7 +140,7 @@ def product(d: Dice, op: str) -> OpCase:
 def einsum(d: Dice, op: str) -> OpCase:
     d.use((12,), WORDS)
     equations = "ij,jk->ik bij,bjk bhid,bhjd->bhij ii->i ii ij->j ji ij,ij->i i,j ...ij,...jk->...ik ij,jk,kl->il bA,Ac"
-    equation, sizes = d.pick(*equations.split()), {}
+    equation, sizes = d.pick(*equations.split()), dict[str, int]()
     terms = equation.partition("->")[0].replace("...", "yz").split(",")
     shapes = [[sizes.setdefault(label, d.between(1, 9)) for label in term] for term in terms]
     return d.node(op, *(d.tensor(*shape) for shape in shapes), equation=equation)

@@ -36,6 +36,8 @@ STEERING = {
     "K",
     "roi",
 }
+# Past this, Exp overflows float32 soon, and two products of bytes overflow 16 bits.
+_LARGE, _FEWEST_VALUES = 64, 8
 _UNSTATED = {"strides": [1], "dilations": [1], "pads": [0], "steps": [1], "output_padding": [0]}
 _MOST_INPUTS, _MOST_VALUES, _MOST_SIBLINGS = 6, 4096, 16
 
@@ -59,6 +61,7 @@ def outline(graph: OnnxGraph, feeds: Tensors, made: dict[str, Array] | None = No
         place, varying = places[node], [name for name in node.inputs if name and name not in graph.constants]
         traits[f"{CONTEXT}output has several readers"] = len(readers[node.outputs[0]]) > 1
         traits[f"{CONTEXT}an input has other readers"] = any(len(readers[name]) > 1 for name in varying)
+        traits |= _of_scales(graph, node, topology.producers.get(node.inputs[0]) if node.inputs else None)
         reads = {places[topology.producers[name]] for name in varying if name in topology.producers}
         beside = {other for name in varying for other in readers[name][:_MOST_SIBLINGS] if other < place}
         domain = graph.protos[node].domain
@@ -109,6 +112,16 @@ def _traits(graph: OnnxGraph, topology: Topology, node: Node, inputs: Sequence[A
             yield from _of_resizing(first.shape, result.shape, settings.get("scales"))
 
 
+def _of_scales(graph: OnnxGraph, node: Node, before: Node | None) -> dict[str, Trait]:
+    """Of a quantisation that follows a dequantisation."""
+    if before is None or (before.op, node.op) != ("DequantizeLinear", "QuantizeLinear"):
+        return {}
+    if not all(each.inputs[1] in graph.constants for each in (before, node)):
+        return {}
+    old, new = (float(graph.constants[each.inputs[1]].max()) for each in (before, node))
+    return {f"{CONTEXT}scale is finer than the one before": new < old, f"{CONTEXT}scale is the one before": new == old}
+
+
 def _of_tensor(name: str, array: Array) -> Found:
     yield f"type of {name}", array.dtype.name
     yield f"rank of {name}", array.ndim
@@ -119,14 +132,15 @@ def _of_tensor(name: str, array: Array) -> Found:
     if array.ndim > 2:
         yield f"{SIZE}channels of {name}", array.shape[1]
         yield f"{SIZE}channels of {name} are a multiple of 4", array.shape[1] % 4 == 0
-    if array.size and array.dtype.kind in "fiu":
+    if array.size == 1 and array.dtype.kind in "fiu":
+        yield f"{VALUES}{name} is zero", not array.any()
+    elif array.dtype.kind in "fiu":
         some = array.ravel()[:_MOST_VALUES].astype(np.float64)
-        if (some := some[np.isfinite(some)]).size:
-            yield f"{VALUES}largest magnitude in {name}", _short(np.abs(some).max())
+        if (some := some[np.isfinite(some)]).size >= _FEWEST_VALUES:
+            yield f"{VALUES}{name} has values past {_LARGE}", bool(np.abs(some).max() > _LARGE)
             yield f"{VALUES}{name} has negative values", bool(some.min() < 0)
-        if some.size > 1:
             yield f"{VALUES}{name} has ties", np.unique(some).size < 0.9 * some.size
-            yield f"{VALUES}mean over spread of {name}", _short(abs(some.mean()) / (some.std() or math.inf))
+            yield f"{VALUES}{name} has a mean far above its spread", bool(abs(some.mean()) > _LARGE * some.std() > 0)
 
 
 def _beside_the_first(name: str, shape: Sequence[int], first: Sequence[int]) -> Found:
@@ -171,7 +185,8 @@ def _of_window(sizes: Sequence[int], settings: Mapping[str, Any]) -> Found:
     span, pads = (kernel - 1) * dilations + 1, np.reshape(settings.get("pads") or [0, 0] * len(sizes), (2, -1))
     yield "a stride is longer than the window", bool((strides > span).any())
     yield "input is padded", bool(pads.any())
-    if str(settings.get("auto_pad")).startswith("SAME"):
+    yield "auto_pad is SAME", (is_same := str(settings.get("auto_pad")).startswith("SAME"))
+    if is_same:
         needed = (-(-np.array(sizes) // strides) - 1) * strides + span - sizes
         yield "automatic padding is uneven", bool((needed % 2).any())
         yield "automatic padding is negative", bool((needed < 0).any())
@@ -181,8 +196,8 @@ def _of_window(sizes: Sequence[int], settings: Mapping[str, Any]) -> Found:
 
 def _of_resizing(before: Sequence[int], after: Sequence[int], scales: Sequence[float] | None) -> Found:
     ratios = [new / old for old, new in zip(before, after, strict=True)]
-    yield "resizes axis 1", len(ratios) > 1 and ratios[1] != 1
-    yield "shrinks", min(ratios) < 1
+    yield "axis 1 is resized", len(ratios) > 1 and ratios[1] != 1
+    yield "output is smaller", min(ratios) < 1
     yield "factors are whole", all(ratio.is_integer() for ratio in ratios)
     pairs = zip(before[::-1], (scales or ())[::-1], strict=False)
     yield "scaled sizes are whole", all(float(size * scale).is_integer() for size, scale in pairs)
