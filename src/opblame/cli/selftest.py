@@ -1,6 +1,7 @@
 """Runs drawn models on a target, and writes a profile of what it gets wrong, refuses or crashes on."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _lay_out(report: Report, out: Path | None, sheet: "Sheet") -> None:
-    sheet.heading(report)
+    sheet.heading(replace(report, next_step=report.next_step.replace(" DIR", f" {out or 'DIR'}")))
     sheet.gap()
     for place, finding in enumerate(report.findings[:_MOST_FLAWS], 1):
         sheet.add(f"{place:2}. ", finding.summary)
@@ -66,6 +67,5 @@ def _lay_out(report: Report, out: Path | None, sheet: "Sheet") -> None:
         sheet.add("    ", f"(and {len(report.findings) - _MOST_FLAWS:,} more in the report)", style="dim")
     sheet.gap()
     sheet.remarks("Notes   ", report.notes, _MOST_NOTES)
-    sheet.add("Next    ", report.next_step.replace(" DIR", f" {out or 'DIR'}"))
     if out:
         sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)

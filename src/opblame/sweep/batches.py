@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -31,6 +33,7 @@ class Batches:
     drawer: Drawer
     clock: Clock
     record: Callable[[Row], None]
+    notes: list[str]
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
     odds: Odds = field(default_factory=Odds)
 
@@ -59,11 +62,25 @@ class Batches:
         waiting.remove(draws, ran=ran)
 
     def _judged(self, draw: Draw, outcome: Outcome, *, alone: bool) -> Row:
-        symptom = self.bench().judge(draw.piece, outcome)
-        result = result_of(symptom)
-        if result == "right" and fallen_back(draw.piece.graph, outcome):
-            result = "fell back"
-        return Row(draw.recipe, draw.outline, result, alone, bool(symptom and symptom.unstable))
+        row = Row(draw.recipe, draw.outline, "unclear", alone)
+        with unclear_on_a_slip(row, self.notes):
+            symptom = self.bench().judge(draw.piece, outcome)
+            row.result, row.unsteady = result_of(symptom), bool(symptom and symptom.unstable)
+            if row.result == "right" and fallen_back(draw.piece.graph, outcome):
+                row.result = "fell back"
+        return row
+
+
+@contextmanager
+def unclear_on_a_slip(row: Row, notes: list[str]) -> Iterator[None]:
+    """A result that opblame trips over costs that draw, and not the sweep."""
+    try:
+        yield
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        if os.environ.get("OPBLAME_DEBUG"):
+            raise
+        row.result = "unclear"
+        notes.append(f"A draw of {row.recipe.family} went unjudged, by a bug in opblame: {error!r}")
 
 
 def result_of(symptom: Symptom | None) -> Result:

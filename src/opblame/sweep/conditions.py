@@ -18,7 +18,7 @@ _PLAUSIBLE = {
     "automatic padding": 0.8,
     "type of": 1.05,
 }
-_MOST_BOUNDS = 12
+_MOST_BOUNDS, _MOST_WEIGHED = 12, 300
 
 
 class Clause(NamedTuple):
@@ -60,7 +60,7 @@ def learn(witness: Traits, failing: Sequence[Traits], sound: Sequence[Traits]) -
     A bound lies at a value that was seen to fail, so nothing is claimed of the gap beside it.
     """
     kept, left, clauses = [witness, *failing], list(sound), list[Clause]()
-    while left and (best := _best(witness, kept, left)):
+    while left and (best := _best(witness, kept, left[:: 1 + len(left) // _MOST_WEIGHED])):
         clauses.append(best)
         kept, left = list(filter(best.holds, kept)), list(filter(best.holds, left))
     for clause in sorted(clauses, key=_plausibility):
@@ -110,4 +110,6 @@ def _clauses(name: str, value: Trait, failing: Sequence[Traits]) -> Iterator[Cla
 def _plausibility(clause: Clause) -> float:
     if clause.trait.endswith(" is the default"):
         return 0.98
+    if clause.value is False and (VALUES in clause.trait or clause.trait.endswith(" is computed")):
+        return 0.3  # the lack of something unusual
     return next((weight for part, weight in _PLAUSIBLE.items() if part in clause.trait), 1.0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from opblame.causes.experiments import survived
 from opblame.clock import Clock
 from opblame.errors import TargetError
 from opblame.model.draws import Draw, Drawer, Recipe
@@ -13,7 +12,7 @@ from opblame.model.graph import Graph
 from opblame.model.trial import Runner
 from opblame.request import Progress
 from opblame.search.locate import Search
-from opblame.sweep.batches import Batches
+from opblame.sweep.batches import Batches, unclear_on_a_slip
 from opblame.sweep.confirming import Confirmer
 from opblame.sweep.following import follow_up
 from opblame.sweep.ledger import Ledger
@@ -45,7 +44,7 @@ class Sweeper:
     ) -> None:
         self.profile, self.ledger, self.notes = profile, Ledger(profile), list[str]()
         self._plan, self._target, self._drawer, self._clock, self._progress = plan, target, drawer, clock, progress
-        self._batches = Batches(target, drawer, clock, self.ledger.record)
+        self._batches = Batches(target, drawer, clock, self.ledger.record, self.notes)
         self._confirmer = Confirmer(self._batches, witness)
         self._searches: dict[Flaw, Search] = {}
         self._waiting, self._next = Waiting(self._batches.odds), profile.reached
@@ -124,9 +123,10 @@ class Sweeper:
     def _confirm(self, recipe: Recipe) -> None:
         row = self.ledger.rows[recipe]
         self._progress(f"Confirming a failure of {recipe.family}")
-        row.result, draw = "unclear", self._drawer.draw(recipe)
-        with survived(f"Confirming a draw of {recipe.family}", self.notes, self._clock):
-            if draw is not None and (search := self._confirmer.search(draw, row)).faults:
+        with unclear_on_a_slip(row, self.notes):
+            if (draw := self._drawer.draw(recipe)) is None:
+                row.result = "unclear"
+            elif (search := self._confirmer.search(draw, row)).faults:
                 self.profile.flaws.append(flaw := self._confirmer.flaw(draw, search))
                 self._searches[flaw] = search
                 self.ledger.learn(flaw)

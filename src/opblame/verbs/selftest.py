@@ -19,7 +19,7 @@ from opblame.model.plugins import format_named
 from opblame.request import Progress, Side
 from opblame.samples.load import load_samples
 from opblame.sweep import telling
-from opblame.sweep.profile import DRAWS, FAILING, FILE, Profile, read_profile, write_profile
+from opblame.sweep.profile import DRAWS, FILE, SOUND, Profile, read_profile, write_profile
 from opblame.sweep.sweeper import Sweeper
 from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
@@ -155,7 +155,7 @@ def _report(sweeper: Sweeper, plan: Sequence[Recipe]) -> Report:
     doubts = [f"Not held against it, as {flaw.doubt}: {flaw.title}." for flaw in profile.flaws if flaw.doubt]
     if refused := sorted(int(version) for version, takes in profile.versions.items() if not takes):
         doubts.insert(0, f"It takes no model of opset {listed(map(str, refused))}.")
-    is_open = any(row.result in FAILING for row in profile.rows) or not any(
+    is_open = any(row.result not in SOUND for row in profile.rows) or not any(
         row.result == "right" for row in profile.rows
     )
     return Report(

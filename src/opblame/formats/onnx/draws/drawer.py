@@ -80,8 +80,8 @@ class Drawer:
         assert isinstance(graph, OnnxGraph)
         ops, opset = {node.op for node in graph.nodes}, graph.opsets.get("")
         own = {
-            f"{op}, like node {place}": _Family(build, [op], _DRAWS_OF_A_REAL_NODE, opset=opset)
-            for place, (op, build) in enumerate(families_like(graph, feeds))
+            f"{op}, like {digest:08x}": _Family(build, [op], _DRAWS_OF_A_REAL_NODE, opset=opset)
+            for op, digest, build in families_like(graph, feeds)
         }
         self._planned = [*own, *(name for name, family in self._families.items() if ops.intersection(family.ops))]
         self._families |= own

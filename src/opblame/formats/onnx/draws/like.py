@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -21,8 +22,8 @@ Operand = Callable[[Network, dict[int, int]], Any]
 _MOST_ELEMENTS = 2**22
 
 
-def families_like(graph: OnnxGraph, feeds: Tensors) -> Iterator[tuple[str, Callable[[Network], object]]]:
-    """One for each distinct node, with its op. Nodes that hold graphs or tensors are left to the usual families."""
+def families_like(graph: OnnxGraph, feeds: Tensors) -> Iterator[tuple[str, int, Callable[[Network], object]]]:
+    """One for each distinct node, with its op and a digest. Those that hold graphs or tensors are left out."""
     seen, known = set(), {name: _operand(x, stored=False) for name, x in feeds.items() if isinstance(x, np.ndarray)}
     shapes, small = {name: np.shape(x) for name, x in feeds.items()}, dict(feeds)
     for node, values in evaluate(graph, feeds):
@@ -46,7 +47,11 @@ def families_like(graph: OnnxGraph, feeds: Tensors) -> Iterator[tuple[str, Calla
         key = (node.op, repr(node.attributes), *(shapes.get(name) for name in proto.input))
         if len(operands) == len(proto.input) and operands and key not in seen:
             seen.add(key)
-            yield node.op, partial(_draw, proto, operands, shapes.get(proto.input[0], ()))
+            yield (
+                node.op,
+                zlib.crc32(repr(key).encode()),
+                partial(_draw, proto, operands, shapes.get(proto.input[0], ())),
+            )
 
 
 def _as_it_is(array: Array | None, d: Network, sizes: dict[int, int]) -> Stored | None:

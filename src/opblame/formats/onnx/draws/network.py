@@ -16,19 +16,21 @@ from opblame.model.draws import Recipe
 OPSETS = (17, 13, 11, 18, 20, 21, 23)
 SEEDS_A_ROUND = 16
 _MOST_CHOICES, _LONGEST_CHOICE, _MOST_OTHERS = 256, 8, 4
-_WIDE = 64
+_WIDE, _WIDEST = 64, 4096
 
 
 class Network(Dice):
     """A draw in the making. A tensor is an array (fed), a `Stored` (a weight), or the name of a node's output.
 
-    In the first round, whatever is drawn `mostly` has its usual value.
+    In the first round, whatever is drawn `mostly` has its usual value. So it has in a family's first draw of the
+    second round, which has the most channels.
     """
 
     def __init__(self, recipe: Recipe) -> None:
         self.random = np.random.default_rng([zlib.crc32(recipe.family.encode()), recipe.seed])
         self._thrown = self.random.integers(2**30, size=_MOST_CHOICES).tolist()
-        self._changes, self._made, self._is_first_round = dict(recipe.changes), 0, recipe.seed < SEEDS_A_ROUND
+        self._changes, self._made = dict(recipe.changes), 0
+        self._is_usual, self._is_widest = recipe.seed <= SEEDS_A_ROUND, recipe.seed == SEEDS_A_ROUND
         self.others: list[tuple[int, int]] = []
         self.tag = f"d{zlib.crc32(repr(tuple(recipe)).encode()):08x}"
         self.nodes: list[NodeProto] = []
@@ -36,11 +38,11 @@ class Network(Dice):
         self.opset, self.newest, self.dtype, self.plain = recipe.version, recipe.version, np.dtype("float32"), False
         self.style = self.mostly("normal", "tied", "offset", "large", "negative", "wide")
 
-    def _choose(self, span: int, *, mostly_first: bool = False) -> int:
+    def _choose(self, span: int, *, mostly_first: bool = False, last: bool = False) -> int:
         place, self._made = self._made, self._made + 1
-        thrown = self._thrown[place % _MOST_CHOICES]
+        thrown = span - 1 if last else self._thrown[place % _MOST_CHOICES]
         if mostly_first:
-            thrown = 0 if self._is_first_round or thrown % 3 else 1 + thrown // 3 % max(span - 1, 1)
+            thrown = 0 if self._is_usual or thrown % 3 else 1 + thrown // 3 % max(span - 1, 1)
         chosen = self._changes.get(place, thrown) % span
         others = range(span) if span <= _MOST_OTHERS + 2 else (0, (chosen + 1) % span, chosen // 2, span - 1)
         self.others += [(place, other) for other in dict.fromkeys(others) if other != chosen]
@@ -75,8 +77,9 @@ class Network(Dice):
         return np.asarray(x + np.float32(1000)) if self.style == "offset" and x.dtype == np.float32 else x
 
     def channels(self) -> int:
-        few, many = self.pick(8, 3, 16, 1, 4, 6, 32, 13), self.between(_WIDE + 1, 4096)
-        return int(self.pick(few, few, few, few, many))
+        few = self.pick(8, 3, 16, 1, 4, 6, 32, 13)
+        many = _WIDE + 1 + self._choose(_WIDEST - _WIDE, last=self._is_widest)
+        return many if self._choose(5, last=self._is_widest) == 4 else int(few)
 
     def image(self) -> list[int]:
         """Channels first."""

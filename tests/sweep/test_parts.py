@@ -1,0 +1,56 @@
+"""Draws, conditions, patterns and packing, with no runtime."""
+
+from itertools import islice, product
+
+from opblame.formats.onnx.draws.drawer import Drawer
+from opblame.model.draws import Recipe, Use
+from opblame.sweep.conditions import learn
+from opblame.sweep.matching import Matcher
+from opblame.sweep.packing import Odds, Waiting
+
+
+def test_the_first_round_is_valid_and_begins_with_the_commonest_op():
+    drawer = Drawer()
+    recipes = [recipe for recipe in islice(drawer.plan([]), 500) if recipe.seed == 0]
+    assert recipes[0].family == "Conv"
+    assert [recipe.family for recipe in recipes if drawer.draw(recipe) is None] == []
+
+
+def test_a_draw_is_seeded_and_a_change_alters_one_thing():
+    drawer, recipe = Drawer(), Recipe("AveragePool", 0, 13)
+    first = drawer.draw(recipe)
+    assert drawer.draw(recipe).outline == first.outline
+    (node,) = first.piece.graph.nodes
+    others = filter(None, (drawer.draw(recipe._replace(changes=(other,))) for other in first.others))
+    settings = [other.piece.graph.nodes[0].attributes for other in others]
+    for name in ("ceil_mode", "count_include_pad"):
+        assert {**node.attributes, name: 1 - node.attributes[name]} in settings
+
+
+def test_a_condition_has_only_the_traits_that_matter():
+    draws = [
+        {"ceil_mode": ceil, "mode": mode, "size:channels of input 0": channels}
+        for ceil, mode, channels in product((0, 1), "ab", (3, 64, 600, 2000))
+    ]
+    failing = [each for each in draws if each["ceil_mode"] and each["size:channels of input 0"] > 542]
+    condition = learn(failing[-1], failing, [each for each in draws if each not in failing])
+    assert sorted(map(str, condition)) == ["ceil_mode=1", "channels of input 0 from 600"]
+
+
+def test_a_pattern_needs_its_links():
+    pattern = [Use("Pad", [], [], {}), Use("AveragePool", [0], [], {})]
+    model = [Use(op, reads, [], {}) for op, reads in (("Pad", []), ("Relu", [0]), ("AveragePool", [1]), ("Pad", [2]))]
+    assert list(Matcher(model).places(pattern)) == []
+    assert list(Matcher([*model, Use("AveragePool", [3], [], {})]).places(pattern)) == [(3, 4)]
+
+
+def test_one_refusal_among_many_costs_few_loads():
+    drawer, waiting, loads = Drawer(), Waiting(Odds()), 0
+    waiting.add(draws := [drawer.draw(Recipe("Relu", seed, 13)) for seed in range(16)])
+    while batch := waiting.earliest():
+        loads, ran = loads + 1, draws[11] not in batch
+        if ran or len(batch) == 1:
+            waiting.remove(batch, ran=ran)
+        else:
+            waiting.suspect(batch, "no")
+    assert loads <= 10
