@@ -15,7 +15,7 @@ from onnx import OperatorSetIdProto, checker, shape_inference
 from opblame.errors import UsageError
 from opblame.formats.onnx.draws import fused, plain, spatial
 from opblame.formats.onnx.draws.dice import FAMILIES, FLOATS
-from opblame.formats.onnx.draws.layers import LAYERS, Layer, view
+from opblame.formats.onnx.draws.layers import LAYERS, Layer, activation, view
 from opblame.formats.onnx.draws.like import families_like
 from opblame.formats.onnx.draws.network import OPSETS, SEEDS_A_ROUND, Network, declared, empty_model
 from opblame.formats.onnx.draws.patterns import PATTERNS
@@ -157,8 +157,9 @@ class Drawer:
 def _kinds(family: _Family, uses: Outline) -> Iterator[tuple[str, float]]:
     for op, _, _, traits in uses:
         kind, rank = traits.get("type of input 0"), traits.get("rank of input 0")
-        yield f"{op} of {kind}", _USUAL if kind == "float32" and "::" not in op else _ODD
-        yield f"{op} of rank {rank}", _USUAL
+        usual = _USUAL / 4 if op in LAYERS and LAYERS[op][0] is activation else _USUAL
+        yield f"{op} of {kind}", usual if kind == "float32" and "::" not in op else _ODD
+        yield f"{op} of rank {rank}", usual
         if family.first_round > 1:
             yield f"{op} in full", _ODD / 3
         if traits.get("auto_pad", "NOTSET") != "NOTSET":

@@ -36,9 +36,9 @@ def families_like(graph: OnnxGraph, feeds: Tensors) -> Iterator[tuple[str, int, 
             continue
         operands: list[Operand] = []
         for place, name in enumerate(proto.input):
-            array = graph.constants[name] if name in graph.constants else small.get(name)
-            if not name or (array is not None and place and formal[place:] and formal[place] in STEERING):
-                operands.append(partial(_as_it_is, array))
+            given = graph.constants[name] if name in graph.constants else small.get(name)
+            if not name or (given is not None and place and formal[place:] and formal[place] in STEERING):
+                operands.append(partial(_as_it_is, given))
             elif name in graph.constants:
                 operands.append(_operand(graph.constants[name], stored=True))
                 shapes[name] = graph.constants[name].shape
