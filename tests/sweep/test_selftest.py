@@ -103,7 +103,7 @@ def test_compare_says_what_is_mended_and_what_is_broken(faulty, healthy, tmp_pat
 
     assert fates(faulty, healthy) == (0, ["mended", "mended"])
     assert fates(healthy, faulty) == (1, ["broken", "broken"])
-    assert fates(faulty, faulty) == (0, ["stays", "stays"])
+    assert fates(faulty, faulty) == (0, ["unchanged", "unchanged"])
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from typing import Any, Literal
 from opblame import outdir
 from opblame.errors import UsageError
 from opblame.findings import Cause
-from opblame.model.draws import Outline, Recipe, Traits, Use
+from opblame.model.draws import SIZE, VALUES, Outline, Recipe, Traits, Use
 from opblame.sweep.conditions import Clause, Condition, meets
 from opblame.sweep.matching import Matcher, Places, traits_at
 from opblame.text import read_text
@@ -86,8 +86,10 @@ class Flaw:
 
     @property
     def is_established(self) -> bool:
-        """A failing draw or two say too little of the condition, unless their neighbours were tried."""
-        return not self.doubt and (self.varied or self.failing > 1 + (not self.condition)) and self.failing > self.sound
+        """Until its neighbours were tried, a draw or two say too little, and a size may only happen to go with them."""
+        is_plain = not any(SIZE in clause.trait or VALUES in clause.trait for clause in self.condition)
+        is_enough = self.varied or (is_plain and self.failing > (1 if self.condition else 2))
+        return is_enough and not self.doubt and self.failing > self.sound
 
     @property
     def title(self) -> str:

@@ -106,7 +106,7 @@ def _gaps(sight: Foresight, groups: dict[Flaw, dict[Node, None]]) -> list[str]:
     for flaw, nodes in _by_flaw(
         sight.hits_of([flaw for flaw in sight.profile.flaws if not flaw.is_established])
     ).items():
-        why = flaw.doubt or "too few of its draws failed"
+        why = flaw.doubt or "the sweep ended before its condition was sure"
         gaps.append(
             f"{listed((node.name for node in nodes), _MOST_NAMED)} may meet {flaw.title}. It is in doubt: {why}."
         )

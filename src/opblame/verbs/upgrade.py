@@ -21,7 +21,7 @@ def compare_profiles(old_path: Path, new_path: Path) -> Report:
     old, new = read_profile(old_path), read_profile(new_path)
     fates = [(flaw, _fate(flaw, new, "mended", "untried after")) for flaw in telling.gravest_first(old.established)]
     later = ((flaw, _fate(flaw, old, "broken", "untried before")) for flaw in telling.gravest_first(new.established))
-    fates += [(flaw, fate) for flaw, fate in later if fate != "stays"]
+    fates += [(flaw, fate) for flaw, fate in later if fate != "unchanged"]
     broken, counts = [flaw for flaw, fate in fates if fate.endswith("broken")], Counter(fate for _, fate in fates)
     told = ", ".join(f"{count} {fate}" for fate, count in sorted(counts.items()))
     return Report(
@@ -54,4 +54,4 @@ def _fate(flaw: Flaw, other: Profile, if_sound: str, if_untried: str) -> str:
     failing += sum(each.ops == flaw.ops and any(each.is_in(row.matcher) for row in rows) for each in other.established)
     if not failing:
         return if_sound if sound > flaw.sound else if_untried
-    return f"partly {if_sound}" if sound > flaw.sound + failing else "stays"
+    return f"partly {if_sound}" if sound > flaw.sound + failing else "unchanged"

@@ -173,6 +173,7 @@ def _of_axes(name: str, given: Sequence[int], shape: Sequence[int] | None) -> Fo
     if shape and given:
         axes = sorted(axis + len(shape) if axis < 0 else axis for axis in given)
         yield name, ",".join(map(str, axes))
+        yield f"number of {name}", len(axes)
         yield f"{name} is negative", min(given) < 0
         yield f"{name} takes in the first", axes[0] == 0
         yield f"{name} takes in the last", axes[-1] >= len(shape) - 1
