@@ -26,7 +26,7 @@ OPBLAME = Path(sys.executable).with_name("opblame")
 PLAIN = (
     "import sys, numpy, onnxruntime; onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))"
 )
-PARTS = ("healthy", "fusion", "batch", "small", "nodes", "large", "slow_link", "recording")
+PARTS = ("healthy", "fusion", "batch", "small", "nodes", "large", "slow_link", "recording", "selftest")
 
 
 def row(work, figure, goal="", met=None):
@@ -144,6 +144,12 @@ class Benchmark:
 
         added = recording.measure() - 1
         row("Recording 1,000 inferences of ResNet-50", f"{added:+.1%}", "5%", added < 0.05)
+
+    def selftest(self):
+        import sweeping
+
+        rate = sweeping.measure()
+        row("`selftest` on ONNX Runtime's CPU", f"{rate:.0f} draws a second", "20", rate >= 20)
 
 
 if __name__ == "__main__":

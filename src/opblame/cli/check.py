@@ -5,7 +5,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opblame.cli import flags, output
+from opblame.cli import flags, output, profiles
 from opblame.clock import Clock
 from opblame.errors import UsageError
 from opblame.findings import Report
@@ -21,7 +21,7 @@ _MOST_NODES, _MOST_CODE = 6, 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s MODEL --platform NAME [--fix] [options]"
+    parser.usage = "%(prog)s MODEL (--platform NAME | --profile DIR) [--fix] [options]"
     parser.epilog = "Example: opblame check model.onnx --platform jetpack-4.6.1-nano --fix"
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help="an ONNX model, or a frozen GraphDef")
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where("--platform", metavar="NAME", help="such as tensorrt-8.2, tensorrt-5.1-uff, jetpack-4.2-tx2 or float16")
     where("--ssh", metavar="DEST", help="read the platform from this board")
     where("--via", metavar="PREFIX", help="read it through a command, as in 'docker exec -i box'")
+    where("--profile", type=Path, metavar="DIR", help="what `opblame selftest` learnt of a target")
     where("--list", action="store_true", help="name the platforms")
     purpose = "on a JetPack (default: tensorrt for ONNX, tensorflow for a GraphDef)"
     add("--runtime", choices=tuple(_platforms().RUNTIMES), help=purpose)
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         with output.reader_may_leave():
             terminal.write(sheet.lines)
         return output.AGREES
-    delivered = _check(arguments)
+    delivered = profiles.check_by_profile(arguments) if arguments.profile else _check(arguments)
     _lay_out(delivered.report, delivered.folder, sheet)
     return output.conclude(delivered, sheet.lines)
 

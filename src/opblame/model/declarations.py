@@ -63,6 +63,8 @@ class Format:
     # The package whose modules hold its `@rule`s, and the module with the REWRITES and GENERAL of `check --fix`.
     rewrites: Part | None = None
     porting: Part | None = None
+    # The class behind model.draws.Drawer, for `selftest`.
+    drawer: Part | None = None
 
     @property
     def sealed(self) -> bool:

@@ -25,5 +25,6 @@ FORMAT = Format(
     subject=Part(f"{__name__}.subject:OnnxSubject"),
     blockers=Part(f"{__name__}.blockers:of_the_model"),
     rewrites=Part(f"{__name__}.rewrites"),
+    drawer=Part(f"{__name__}.draws.drawer:Drawer"),
     porting=Part(f"{__name__}.porting"),
 )
