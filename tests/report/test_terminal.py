@@ -6,7 +6,7 @@ import pytest
 from support.reports import AWKWARD_NAME, finding, report
 
 from opblame.report.terminal import as_text, show
-from opblame.report.wording import share
+from opblame.report.wording import how_wrong, share
 
 
 class Terminal(io.StringIO):
@@ -27,7 +27,6 @@ def test_the_view_says_what_where_how_wrong_and_what_to_do():
     for part in (
         "pad  Pad  float32[1,8,12,12] -> float32[1,8,12,12]",
         "352 of 1,152 values wrong",
-        "41,000 times",
         "outputs heal",
         "out/repro-1/repro.py",
         "Verified. Switch off one optimiser.",
@@ -35,6 +34,13 @@ def test_the_view_says_what_where_how_wrong_and_what_to_do():
         "Deploy with the setting above.",
     ):
         assert part in text
+    assert text.splitlines()[1].strip() == "Deploy with the setting above."
+
+
+def test_only_an_error_near_rounding_is_given_in_budgets():
+    far = finding().deviation
+    assert "rounding" not in how_wrong(far)
+    assert how_wrong(replace(far, budgets=41.0)).endswith("41 times what rounding explains")
 
 
 def test_fifty_findings_fit_a_screen():
