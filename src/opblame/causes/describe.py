@@ -35,7 +35,7 @@ def describe(fault: Fault, types: Types) -> Finding:
         cause=fault.cause,
         summary=summary_of(fault),
         ops=tuple(_op(node, fault.piece, types) for node in fault.nodes),
-        deviation=comparison.deviation if comparison else None,
+        deviation=comparison.deviation if comparison and comparison.wrong is not None else None,
         evidence=evidence,
         exhibit=exhibit,
     )

@@ -23,8 +23,8 @@ def switches(target: Target) -> list[Switch]:
 def combined(several: Sequence[Switch]) -> Switch:
     """All of them at once. Lists under one key are joined, also the passes' that are written with commas."""
     settings: dict[str, Any] = {}
-    for switch, (key, value) in ((switch, item) for switch in several for item in switch.settings.items()):
-        if switch.kind == "pass" and isinstance(value, str) and isinstance(settings.get(key), str):
+    for is_pass, key, value in ((each.kind == "pass", *item) for each in several for item in each.settings.items()):
+        if is_pass and isinstance(value, str) and isinstance(settings.get(key), str):
             value = ",".join(dict.fromkeys(f"{settings[key]},{value}".split(",")))
         settings[key] = list(dict.fromkeys([*settings.get(key, ()), *value])) if isinstance(value, list) else value
     env = {key: value for switch in several for key, value in switch.env.items()}

@@ -34,7 +34,8 @@ def releases_between(runtime: str, device: str, first: Version, last: Version | 
         except UsageError:
             return None
 
-    bound = "" if last is None else f"<={last}" if len(last.release) > 2 else f"<{_after(last)}"
+    parts = max(3, recipe(Version("9999"), device).parts)
+    bound = "" if last is None else f"<={last}" if len(last.release) >= parts else f"<{_after(last)}"
     # A runtime may have been shipped in several packages, whose numbers overlap.
     listed: dict[str, list[Version]] = {}
     wanted = {package_of(first) or facts.package, package_of(last or Version("9999")) or facts.package}
