@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
-
-from packaging.version import Version
 
 from opblame.clock import Clock
 from opblame.errors import TargetError
@@ -22,7 +19,7 @@ from opblame.request import Progress
 from opblame.targets import environments, replies
 from opblame.targets.connection import Connection
 from opblame.targets.failures import printable
-from opblame.targets.spec import Spec
+from opblame.targets.spec import Spec, release_in
 from opblame.targets.transport import Place, has_module
 from opblame.targets.uploads import size_of
 
@@ -41,9 +38,8 @@ def python_with_converter(runtime: str, release: str, place: Place, clock: Clock
     for python in filter(None, [place.python if place.is_local else None, sys.executable]):
         if has_module(python, converter.module):
             return python
-    number = re.match(r"\d+(\.\d+)*", release)
     try:
-        return str(environments.python_for(Spec(runtime, Version(number[0]) if number else None), clock, progress))
+        return str(environments.python_for(Spec(runtime, release_in(release)), clock, progress))
     except environments.NotInstallable as error:
         raise TargetError(
             f"{runtime}'s converter, {converter.name}, runs on this machine, and no Python here has it. Name one that "

@@ -38,11 +38,15 @@ def parse(text: str) -> Spec:
         ) from None
 
 
-def is_release(found: str, wanted: Version) -> bool:
-    """Whether a runtime's own version string names that release. Builds add suffixes: 2.1.0+cpu, 1.8.0a0+37c1f4a."""
+def release_in(found: str) -> Version | None:
+    """The release that a runtime's own version string names. Builds add suffixes: 2.1.0+cpu, 1.8.0a0+37c1f4a."""
     numbers = re.match(r"\d+(\.\d+)*", found)
-    if not numbers:
+    return Version(numbers[0]) if numbers else None
+
+
+def is_release(found: str, wanted: Version) -> bool:
+    if (named := release_in(found)) is None:
         return False
-    release, length = Version(numbers[0]).release, max(len(wanted.release), 3)
+    release, length = named.release, max(len(wanted.release), 3)
     shared = max(3, min(length, len(release)))
     return (*release, 0, 0)[:shared] == (*wanted.release, 0, 0)[:shared]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -18,6 +17,7 @@ from opblame.reproducer.manifest import Manifest
 from opblame.reproducer.script import INCONCLUSIVE
 from opblame.request import Progress, Side
 from opblame.targets.connect import connect
+from opblame.targets.spec import release_in
 from opblame.text import counted
 from opblame.versions.bisection import Spell, next_to_try, spells
 from opblame.versions.releases import releases_between
@@ -47,9 +47,9 @@ def survey_releases(
             f"The package index has no release of {manifest.runtime} from {first} to {last or 'the newest'}. "
             f"Give the older one first; the reproducer was made on {manifest.release}."
         )
-    survey, number = ReleaseSearch(manifest, releases), re.match(r"\d+(\.\d+)*", manifest.release)
+    survey = ReleaseSearch(manifest, releases)
     try:
-        while release := next_to_try(releases, survey.wrong, Version(number[0]) if number else None, every):
+        while release := next_to_try(releases, survey.wrong, release_in(manifest.release), every):
             _try(survey, folder, release, clock, progress)
     except OutOfTime:
         survey.stopped = "The time ran out"
