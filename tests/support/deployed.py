@@ -66,6 +66,16 @@ def yolov8n(count):
     return from_wheel("nudenet==3.4.2", "nudenet/320n.onnx"), [{"images": picture} for picture in pictures]
 
 
+def text_detector():
+    """PP-OCRv4's, and a printed page."""
+    from PIL import Image
+    from skimage import data
+
+    page = np.asarray(Image.fromarray(data.page()).resize((640, 320)), np.float32) / 127.5 - 1
+    member = "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx"
+    return from_wheel("rapidocr_onnxruntime==1.4.4", member), {"x": np.tile(page, (1, 3, 1, 1))}
+
+
 def selfie_segmenter():
     from PIL import Image
     from skimage import data

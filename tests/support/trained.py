@@ -53,13 +53,13 @@ def sentences():
     return {"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
 
 
-class _ResNet:
-    """microsoft/resnet-50 as PyTorch exports it, with each batch norm folded into its convolution."""
+class _Classifier:
+    """Trained weights, and the nodes that PyTorch's exporter would write around them."""
 
-    def __init__(self):
+    def __init__(self, repository):
         from safetensors.numpy import load_file
 
-        self.trained = load_file(download("microsoft/resnet-50", "model.safetensors"))
+        self.trained = load_file(download(repository, "model.safetensors"))
         self.nodes, self.weights = [], []
 
     def node(self, op, name, *inputs, **attributes):
@@ -69,6 +69,16 @@ class _ResNet:
         ]
         self.nodes.append(helper.make_node(op, names, [f"{name}_out"], name=name, **attributes))
         return f"{name}_out"
+
+    def model(self, name, x):
+        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 224, 224])
+        logits = helper.make_tensor_value_info(x, TensorProto.FLOAT, ["batch", 1000])
+        graph = helper.make_graph(self.nodes, name, [image], [logits], self.weights)
+        return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+class _ResNet(_Classifier):
+    """Each batch norm is folded into its convolution."""
 
     def conv(self, path, x, stride=1, relu=True):
         weight = self.trained[f"resnet.{path}.convolution.weight"]
@@ -100,15 +110,56 @@ class _ResNet:
         x = self.node(
             "Gemm", "classifier", x, *(self.trained[f"classifier.1.{part}"] for part in ("weight", "bias")), transB=1
         )
-        image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 224, 224])
-        logits = helper.make_tensor_value_info(x, TensorProto.FLOAT, ["batch", 1000])
-        graph = helper.make_graph(self.nodes, "resnet50", [image], [logits], self.weights)
-        return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        return self.model("resnet50", x)
+
+
+class _ConvNeXt(_Classifier):
+    def layer(self, op, path, x, **attributes):
+        weight, bias = (self.trained[f"{path}.{part}"] for part in ("weight", "bias"))
+        if op == "MatMul":
+            return self.node("Add", f"{path}/Add", self.node(op, f"{path}/{op}", x, weight.T), bias)
+        return self.node(op, f"{path}/{op}", x, weight, bias, **attributes)
+
+    def norm(self, path, x):
+        last = self.node("Transpose", f"{path}/Transpose", x, perm=[0, 2, 3, 1])
+        return self.layer("LayerNormalization", path, last, epsilon=1e-6)
+
+    def channels_first(self, path, x):
+        return self.node("Transpose", f"{path}/Back", x, perm=[0, 3, 1, 2])
+
+    def gelu(self, path, x):
+        erf = self.node("Erf", f"{path}/Erf", self.node("Div", f"{path}/Div", x, np.array(2**0.5, np.float32)))
+        twice = self.node("Mul", f"{path}/Mul", x, self.node("Add", f"{path}/Add", erf, np.array(1, np.float32)))
+        return self.node("Mul", f"{path}/Half", twice, np.array(0.5, np.float32))
+
+    def block(self, path, x):
+        gamma = self.trained[f"{path}.gamma"]
+        y = self.norm(f"{path}.norm", self.layer("Conv", f"{path}.conv_dw", x, group=gamma.size, pads=[3] * 4))
+        y = self.gelu(f"{path}.mlp.act", self.layer("MatMul", f"{path}.mlp.fc1", y))
+        y = self.node("Mul", f"{path}/Mul", self.layer("MatMul", f"{path}.mlp.fc2", y), gamma)
+        return self.node("Add", f"{path}/Add", self.channels_first(path, y), x)
+
+    def build(self):
+        x = self.channels_first("stem", self.norm("stem.1", self.layer("Conv", "stem.0", "image", strides=[4, 4])))
+        for stage, depth in enumerate([3, 3, 9, 3]):
+            if stage:
+                path = f"stages.{stage}.downsample"
+                x = self.layer(
+                    "Conv", f"{path}.1", self.channels_first(path, self.norm(f"{path}.0", x)), strides=[2, 2]
+                )
+            for block in range(depth):
+                x = self.block(f"stages.{stage}.blocks.{block}", x)
+        x = self.node("Flatten", "Flatten", self.norm("head.norm", self.node("GlobalAveragePool", "head.pool", x)))
+        return self.model("convnext_tiny", self.layer("Gemm", "head.fc", x, transB=1))
+
+
+def convnext_tiny():
+    return cached("convnext-tiny.onnx", lambda path: onnx.save(_ConvNeXt("timm/convnext_tiny.fb_in1k").build(), path))
 
 
 def resnet50(pad_and_pool=False):
     name = "resnet50-pad.onnx" if pad_and_pool else "resnet50.onnx"
-    return cached(name, lambda path: onnx.save(_ResNet().build(pad_and_pool), path))
+    return cached(name, lambda path: onnx.save(_ResNet("microsoft/resnet-50").build(pad_and_pool), path))
 
 
 def minilm():

@@ -11,11 +11,12 @@ import numpy as np
 
 from opblame.findings import OpError, Verdict
 from opblame.judge.soundness import Soundness
-from opblame.judge.thresholds import NEGLIGIBLE, SKETCH_EPSILONS
+from opblame.judge.thresholds import NEGLIGIBLE, TIED_SHARE
 from opblame.model.graph import Node
 from opblame.search import placement
 from opblame.search.locate import Search
 from opblame.search.outputs import how_far, measured_error
+from opblame.search.sketches import tolerances
 from opblame.text import listed
 
 _FAMILIES = {
@@ -74,12 +75,16 @@ def observations(search: Search) -> list[str]:
     if exposure is not None and exposure.folded:
         notes.append(f"Judged only by the outputs, as the converter works them out: {_listed(exposure.folded)}.")
     if exposure is not None and exposure.by_sketch:
-        notes.append(
-            f"Ops were cleared by sketch: exposed, each tensor is within {SKETCH_EPSILONS} epsilons of the truth."
-        )
+        notes.append(f"Ops were cleared by summaries of their tensors, which show a fault from {_least_seen(search)}.")
     if verdict_of(search) == "agrees":
         notes += [*_blind_spots(search), *_why_off(search)]
     return notes
+
+
+def _least_seen(search: Search) -> str:
+    if search.truth.survey.is_quantized:
+        return f"one level in {TIED_SHARE:.0%} of a tensor"
+    return f"{100 * max(tolerances(search.truth).values(), default=0):.2g}% of a tensor"
 
 
 def _inner_types(search: Search) -> list[tuple[np.dtype[Any], tuple[int, ...]]]:

@@ -87,6 +87,10 @@ class Arithmetic:
         """The epsilon that a convolution or matrix product reads its operands at."""
         return max(self.storage(dtype), self._epsilon("contraction"))
 
+    def coarsest(self, dtype: np.dtype[Any]) -> float:
+        """The epsilon of the coarsest step by which a tensor may have been computed."""
+        return max([limits(dtype).epsilon, *map(self._epsilon, self.lowered)])
+
     def stored_as(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """The type whose range a float tensor has on the target."""
         return np.dtype("float16") if self.lowered.get("all") == "float16" and dtype.itemsize > 2 else dtype

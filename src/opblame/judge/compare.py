@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,8 @@ from opblame.judge.arithmetic import limits, real_type
 from opblame.judge.masks import masked
 from opblame.judge.thresholds import L2_MARGIN_OF_A_REGION, L2_MARGIN_OF_ONE_OP, MARGIN, NEARLY
 from opblame.model.values import Array, Value, is_float
+
+_STRETCH = 2**16
 
 
 @dataclass(frozen=True)
@@ -181,32 +184,53 @@ def relative_error(actual: Any, true: Any) -> float:
     if true.dtype.kind == "c":
         actual, true = _parts(actual), _parts(true)
     plain = ~masked(true)
-    actual, true = actual.astype(np.float64, copy=False), true.astype(np.float64, copy=False)
     whole = _relative_l2(actual, true)
     return whole if plain.all() else max(whole, _relative_l2(actual[plain], true[plain]))
 
 
 def _relative_l2(actual: Array, true: Array) -> float:
+    distance = size = 0.0
     with np.errstate(all="ignore"):
-        distance = norm(np.where(np.isnan(true) | (actual == true), 0.0, actual - true))
-        size = norm(np.nan_to_num(true, posinf=0, neginf=0))
+        for a, b in in_parts(actual, true):
+            distance = math.hypot(distance, norm(np.where(np.isnan(b) | (a == b), 0.0, a - b)))
+            size = math.hypot(size, norm(np.where(np.isfinite(b), b, 0.0)))
     if not distance:
         return 0.0
     return distance / size if size and not math.isnan(distance) else math.inf
 
 
 def nearly_equal(actual: Any, other: Any) -> bool:
-    """Equal but for float32 rounding, element by element, so that small values cannot hide behind large ones."""
+    """Equal but for float32 rounding, element by element."""
+    return worst_element(actual, other) <= NEARLY
+
+
+def worst_element(actual: Any, other: Any) -> float:
+    """The largest error as a share of its own element, so that small values cannot hide behind large ones."""
     if isinstance(other, np.ndarray) and other.dtype.kind == "c":
         actual, other = _parts(np.asarray(actual)), _parts(other)
     if not isinstance(other, np.ndarray) or not is_float(other.dtype) or np.shape(actual) != other.shape:
-        return relative_error(actual, other) == 0
-    a, b = np.asarray(actual).astype(np.float64), other.astype(np.float64)
-    size = np.abs(b[np.isfinite(b) & (b != 0)])
-    if not size.size:
-        return np.array_equal(a, b, equal_nan=True)
-    # An element near zero carries the rounding of the terms that cancelled in it, which are of the tensor's usual size.
-    usual = min(norm(size) / math.sqrt(size.size), 32 * float(np.quantile(size[:: 1 + size.size // 4096], 0.25)))
+        return math.inf if relative_error(actual, other) else 0.0
+    usual, worst = _usual_size(other), 0.0
     with np.errstate(all="ignore"):
-        close = np.abs(a - b) <= NEARLY * (np.nan_to_num(np.abs(b), posinf=0) + usual)
-        return bool((close | (a == b) | (np.isnan(a) & np.isnan(b))).all())
+        for a, b in in_parts(np.asarray(actual), other):
+            shares = np.abs(a - b) / (np.nan_to_num(np.abs(b), posinf=0) + usual)
+            shares[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+            worst = max(worst, float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max()))
+    return worst
+
+
+def _usual_size(array: Array) -> float:
+    """An element near zero carries the rounding of the terms that cancelled in it, which are of this size."""
+    squares, count, some = 0.0, 0, []
+    for (part,) in in_parts(array):
+        sizes = np.abs(part[np.isfinite(part) & (part != 0)])
+        squares, count = squares + norm(sizes) ** 2, count + sizes.size
+        some.append(sizes[:: 1 + sizes.size // 4096].copy())
+    return min(math.sqrt(squares / count), 32 * float(np.quantile(np.concatenate(some), 0.25))) if count else 0.0
+
+
+def in_parts(*arrays: Array) -> Iterator[list[Array]]:
+    """Arrays of one shape, flat and in float64, a stretch at a time. Whole, each step would need a tensor's memory."""
+    flat = [array.reshape(-1) for array in arrays]
+    for start in range(0, flat[0].size, _STRETCH):
+        yield [array[start : start + _STRETCH].astype(np.float64, copy=False) for array in flat]

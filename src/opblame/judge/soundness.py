@@ -40,6 +40,11 @@ class Soundness:
             self._admit(self._replay())
         return None
 
+    def admits(self, result: Tensors, floor: float) -> bool:
+        """By the executions seen so far, with no further replay."""
+        drifts = list(self._drifts(result, floor))
+        return all(math.isfinite(each.error) and self._against_sound(each).excess <= 1 for each in drifts)
+
     def furthest(self, drift: Drift) -> float:
         return self._furthest.get(drift.where, 0.0)
 

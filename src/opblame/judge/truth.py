@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from opblame.judge.alterations import Alteration, Overflowing
 from opblame.judge.arithmetic import limits
-from opblame.judge.replay import Replay
+from opblame.judge.replay import Replay, Replayed
 from opblame.model.editing import editor_of
 from opblame.model.graph import Node
 from opblame.model.topology import Topology
@@ -29,6 +30,7 @@ class Survey:
     """One float64 pass over a piece. `windows` are runs of nodes whose tensors fit in memory together.
 
     `peaks` has the largest finite size of each tensor that float16 could not hold.
+    `numeric` are the tensors that have a sketch. `sketches` stops at a quantised model's first levels.
     `raw` are integers with no float activation or narrow weight behind them, such as an image on its way to a Cast.
     """
 
@@ -36,11 +38,16 @@ class Survey:
     outputs: dict[str, Any] = field(default_factory=dict)
     types: dict[str, tuple[np.dtype[Any], tuple[int, ...]]] = field(default_factory=dict)
     sketches: dict[str, Array] = field(default_factory=dict)
+    numeric: set[str] = field(default_factory=set)
     windows: list[list[Node]] = field(default_factory=lambda: [[]])
     peaks: dict[str, float] = field(default_factory=dict)
     out_of_reach: list[Node] = field(default_factory=list)
     raw: set[str] = field(default_factory=set)
     size: int = 0
+
+    def bytes_of(self, name: str) -> int:
+        dtype, shape = self.types[name]
+        return math.prod(shape) * dtype.itemsize
 
     @property
     def is_single_precision(self) -> bool:
@@ -52,7 +59,7 @@ class Survey:
 
     @property
     def is_quantized(self) -> bool:
-        return any(is_narrow(dtype) and dtype.itemsize == 1 for dtype in self._working_types)
+        return any(map(_is_level, self._working_types))
 
     @property
     def _working_types(self) -> list[np.dtype[Any]]:
@@ -65,6 +72,10 @@ def is_narrow(dtype: np.dtype[Any]) -> bool:
     return dtype.itemsize < 4 and dtype != np.bool_
 
 
+def _is_level(dtype: np.dtype[Any]) -> bool:
+    return is_narrow(dtype) and dtype.itemsize == 1
+
+
 class Truth:
     """A piece's true values. `between_steps` is called as the survey goes, and may end it with an exception."""
 
@@ -75,6 +86,7 @@ class Truth:
     @cached_property
     def survey(self) -> Survey:
         graph, survey, in_window = self.piece.graph, Survey(), 0
+        is_quantized = False
         for step in self.replay.sweep(graph, self.piece.feeds, bounded=False):
             self._between_steps()
             if not step.values:
@@ -86,10 +98,13 @@ class Truth:
                 in_window = 0
             survey.windows[-1].append(step.node)
             in_window, survey.size = in_window + size, survey.size + size
-            for name, value in step.values.items():
-                self._record(survey, name, value)
             if all(self._is_raw(survey, name) for name in step.node.inputs if name):
                 survey.raw.update(name for name, value in step.values.items() if value.dtype.kind in "iu")
+            for name, value in step.values.items():
+                self._record(survey, name, value)
+                is_quantized = is_quantized or (_is_level(value.dtype) and name not in survey.raw)
+                if name in survey.numeric and not is_quantized:
+                    survey.sketches[name] = sketch(survey.kept[name])
         given = {
             **self.piece.feeds,
             **{name: graph.constants[name] for name in graph.outputs if name in graph.constants},
@@ -115,10 +130,13 @@ class Truth:
             return self.survey.outputs
         return {**self.survey.outputs, **self.outputs_if(Overflowing(self.replay.arithmetic))}
 
+    def steps_if(self, alter: Alteration, *, bounded: bool = False) -> Iterator[Replayed]:
+        """A replay in which each node's results are altered. It teaches the diagnosis nothing."""
+        replay = replace(self.replay, alter=alter, loans={}, hearsay={})
+        return replay.sweep(self.piece.graph, self.piece.feeds, bounded=bounded)
+
     def outputs_if(self, alter: Alteration, *, bounded: bool = False) -> dict[str, Any]:
-        """The outputs of a replay in which each node's results are altered. It teaches the diagnosis nothing."""
-        replay, graph = replace(self.replay, alter=alter, loans={}, hearsay={}), self.piece.graph
-        steps = replay.sweep(graph, self.piece.feeds, bounded=bounded)
+        graph, steps = self.piece.graph, self.steps_if(alter, bounded=bounded)
         made = ((name, value) for step in steps for name, value in step.values.items() if name in graph.outputs)
         return {name: value.wide if value.items is None else value.stored() for name, value in made}
 
@@ -133,7 +151,7 @@ class Truth:
         if name in self.piece.graph.outputs:
             survey.outputs[name] = stored if value.items is not None else value.wide
         if value.items is None and value.dtype.kind in "fiub":
-            survey.sketches[name] = sketch(stored)
+            survey.numeric.add(name)
         if value.items is None and is_float(value.dtype) and value.dtype.itemsize > 1:
             array = value.array if value.array.dtype.kind == "f" else value.wide
             if not -_HALF_RANGE <= array.min(initial=0) <= array.max(initial=0) <= _HALF_RANGE:

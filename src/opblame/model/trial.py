@@ -80,6 +80,7 @@ class Outcome:
     runs: int = 0
     unlike_first: int = 0
     sketches: Tensors = field(default_factory=dict)
+    low_bits: Tensors = field(default_factory=dict)
     message: str = ""
     signal: str = ""
     log: str = ""
@@ -140,8 +141,9 @@ class Runner(Protocol):
 
         The same session is first called with each of `earlier`: once, or with `every_step` as `feeds` is.
         With `carry`, each step takes its state from the one before.
-        Outputs in `sketch` come back as sketches only. The worker keeps the outputs and held feeds named in `hold`
-        until the next trial, where `held` names the feeds to take from there, which are not sent.
+        Outputs in `sketch` come back as sketches only, and with their `low_bits` if they are 8-bit integers.
+        The worker keeps the outputs and held feeds named in `hold` until the next trial, where `held` names the feeds
+        to take from there, which are not sent.
         `options` is JSON for the runtime's adapter. Raises OutOfTime, TargetError or UsageError.
         """
 

@@ -9,15 +9,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from opblame.judge.compare import Comparison
-from opblame.judge.truth import Truth
+from opblame.judge.lookalikes import TanhGelu
+from opblame.judge.truth import WINDOW_BYTES, Truth
 from opblame.model.graph import Node
 from opblame.model.plugins import runtime_named
 from opblame.model.trial import Outcome, Piece
-from opblame.model.values import Array, Tensors
+from opblame.model.values import Array, Tensors, is_float
 from opblame.search.bench import Bench
-from opblame.search.sketches import is_worth_sketching, sketch_everything
+from opblame.search.sketches import is_worth_sketching, makers, sketch_everything
 from opblame.targets.failures import OutOfMemory
 from opblame.text import listed
+
+# Tensors that are not cleared are few while they are one part in this many of the model's.
+_FEW = 8
 
 
 @dataclass(frozen=True)
@@ -80,19 +84,33 @@ def without_wrong_copies(bench: Bench, truth: Truth, exposure: Exposure) -> Expo
 
 
 def _clear_by_sketch(bench: Bench, truth: Truth) -> Exposure | None:
-    """All or nothing: a fault among huge values may first show in a later tensor, whose op is innocent."""
+    """A few ops magnify rounding, and are judged alone. An error that lasts may be an earlier op's, so all are then."""
     bench.progress("Comparing sketches of every tensor")
-    exposure = Exposure(by_sketch=True)
-    with suppress(OutOfMemory):
-        for sketched in sketch_everything(bench, truth):
-            if sketched is None or sketched.uncleared:
-                return None
-            exposure.outputs |= sketched.outputs
-            for name, error in sketched.errors.items():
-                node = truth.topology.producers[name]
-                exposure.budgets[node] = max(error, exposure.budgets.get(node, 0.0))
-        return exposure
-    return None
+    try:
+        sketched = sketch_everything(bench, truth)
+    except OutOfMemory:
+        return None
+    if sketched is None or not sketched.is_near:
+        return None
+    survey, uncleared, exposure = truth.survey, sketched.uncleared, Exposure()
+    if not all(name in survey.types and is_float(survey.types[name][0]) for name in uncleared):
+        return None
+    inner = [name for name in uncleared if name not in survey.outputs]
+    if sum(map(survey.bytes_of, inner)) > min(survey.size / _FEW, WINDOW_BYTES / 2):
+        return None
+    if alone := [*makers(truth, uncleared, sketched), *_with_a_lookalike(truth)[:1]]:
+        _judge_window(bench, truth, truth.topology.ordered(alone), exposure)
+    if exposure.suspects or exposure.unexposed:
+        return None
+    budgets = {node: error for name, error in sketched.errors.items() for node in makers(truth, [name], sketched)}
+    return replace(exposure, budgets=budgets | exposure.budgets, outputs=dict(sketched.outputs), by_sketch=True)
+
+
+def _with_a_lookalike(truth: Truth) -> list[Node]:
+    """Only a whole tensor tells these from another function."""
+    types = truth.survey.types
+    made = ((node, name) for node in truth.piece.graph.nodes for name in node.outputs[:1] if name in types)
+    return [node for node, name in made if TanhGelu.can_pass_for(node.op, types[name][0])]
 
 
 def _run_exposed(bench: Bench, piece: Piece) -> Outcome | None:

@@ -26,8 +26,9 @@ from opblame.search.overflow import find_overflows
 from opblame.search.placement import fallen_back
 from opblame.search.reference import only_departs_from_reference, sides_with_target
 from opblame.search.regions import find_region_faults
+from opblame.search.sketches import is_large
 from opblame.search.symptom import Fault, Symptom
-from opblame.search.unsound import Excuse, account_for
+from opblame.search.unsound import Excuse, account_for, is_like_checked
 from opblame.text import counted
 
 
@@ -180,7 +181,7 @@ class Search:
             return []
         error = output_error(truth, outcome)
         faults = []
-        if not (clean and matches(outcome, exposure.outputs)):
+        if not (clean and self._is_as_exposed(truth, outcome, exposure)):
             exposed_error = distance(exposure.outputs, truth.survey.outputs)
             suspect = not clean or error > AMONG_KERNELS * exposed_error + 16 * SINGLE
             if clean and bench.is_lossy and account_for(bench, truth, outcome, exposure.outputs) is None:
@@ -202,6 +203,15 @@ class Search:
             )
             return []
         return faults
+
+    def _is_as_exposed(self, truth: Truth, outcome: Outcome, exposure: Exposure) -> bool:
+        """If so, no fusion did harm. A small model is searched all the same, and so are untried integer kernels."""
+        if matches(outcome, exposure.outputs):
+            return True
+        is_telling = (
+            exposure.by_sketch if truth.survey.is_quantized else output_error(truth, outcome) <= self.bench.allow
+        )
+        return is_large(truth) and is_telling and is_like_checked(truth, outcome, exposure.outputs)
 
     def _only_when_exposed(self, truth: Truth, outcome: Outcome, exposure: Exposure, faults: list[Fault]) -> bool:
         """A wrong kernel that the untouched model never uses, because it is fused away, is not this model's fault."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from opblame.judge.compare import Comparison, norm
 from opblame.judge.thresholds import GROSS, GROSS_EPSILONS
-from opblame.judge.truth import Truth, is_narrow
+from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
 from opblame.model.values import Tensors, is_float
@@ -17,7 +17,8 @@ from opblame.search.bench import Bench
 from opblame.search.distant import find_distant_fault
 from opblame.search.narrow import LARGEST_PATTERN, Narrowing
 from opblame.search.outputs import output_error
-from opblame.search.sketches import is_worth_sketching, sketch_piece
+from opblame.search.quantized import as_quantized
+from opblame.search.sketches import is_worth_sketching, makers, sketch_piece
 from opblame.search.symptom import Fault, Symptom
 
 _WIDE, _NARROW = 32, 8
@@ -33,7 +34,7 @@ def find_region_faults(bench: Bench, truth: Truth, outcome: Outcome, *, suspect:
     if small and (faults := _from_whole(bench, truth, outcome)):
         return faults
     plans = [(_NARROW, 0), (_NARROW, _NARROW // 2), (_WIDE, 0), (_WIDE, _WIDE // 2)]
-    if suspect and is_worth_sketching(bench, truth):
+    if suspect and is_worth_sketching(bench, truth) and not truth.survey.is_quantized:
         for width, offset in plans:
             if fault := _from_sketches(bench, truth, _bordered(truth, active, width, offset)):
                 return [fault]
@@ -60,28 +61,9 @@ def _bordered(truth: Truth, active: Sequence[Node], width: int, offset: int) -> 
         return None
     starts = range(offset - width if offset else 0, len(active), width)
     borders = [name for start in starts for name in topology.frontier(active[max(start, 0) : start + width])]
-    borders = [name if name in graph.outputs else _as_quantized(truth, name) for name in borders]
+    borders = [name if name in graph.outputs else as_quantized(truth, name) for name in borders]
     made = (name for name in (*borders, *graph.outputs) if name in topology.producers)
     return truth.part(graph.nodes, list(dict.fromkeys(made)))
-
-
-def _as_quantized(truth: Truth, name: str) -> str:
-    """The integers that a float tensor comes from or is about to become, if any.
-
-    An integer device runs an op with its quantisers as one. Parted from them it runs otherwise, or not there at all.
-    """
-    topology, types = truth.topology, truth.survey.types
-
-    def is_twin(other: str) -> bool:
-        return (
-            other in types and is_narrow(dtype := types[other][0]) and not is_float(dtype) and types[other][1] == shape
-        )
-
-    if name not in types or not is_float(types[name][0]):
-        return name
-    shape, readers = types[name][1], topology.consumers.get(name, ())
-    near = [*topology.producers[name].inputs[:1], *(readers[0].outputs[:1] if len(readers) == 1 else ())]
-    return next(filter(is_twin, near), name)
 
 
 def _narrow_segment(bench: Bench, truth: Truth, nodes: Sequence[Node], given: Tensors) -> Fault | None:
@@ -98,7 +80,7 @@ def _from_sketches(bench: Bench, truth: Truth, piece: Piece | None) -> Fault | N
     sketched = None if piece is None else sketch_piece(bench, truth, piece)
     if sketched is None or not sketched.uncleared:
         return None
-    nodes = truth.topology.ancestors(sketched.uncleared[:1], until=sketched.errors)
+    nodes = makers(truth, sketched.uncleared[:1], sketched)
     fault = _narrow_segment(bench, truth, nodes, {})
     comparison = fault.symptom.comparison if fault else None
     return fault if comparison is not None and _is_gross(bench, comparison) else None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from opblame.judge.compare import worst_element
 from opblame.judge.drift import Drift
 from opblame.judge.soundness import Soundness
-from opblame.judge.thresholds import NEGLIGIBLE
+from opblame.judge.thresholds import AMONG_KERNELS, NEARLY, NEGLIGIBLE
 from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
@@ -29,6 +31,19 @@ class Excuse:
 
     words: str
     nodes: Sequence[Node]
+
+
+def is_like_checked(truth: Truth, outcome: Outcome, checked: Tensors) -> bool:
+    """Whether the outputs are as near to the truth as those of a run whose ops were cleared, and each element too."""
+    true, sound = truth.survey.outputs, Soundness(truth, checked)
+    for result in (outcome.tensors, *outcome.variants):
+        if not all(name in true and name in checked for name in result) or not sound.admits(result, NEARLY):
+            return False
+        for name, array in result.items():
+            reach = AMONG_KERNELS * worst_element(checked[name], true[name])
+            if worst_element(array, true[name]) > (max(NEARLY, reach) if math.isfinite(reach) else NEARLY):
+                return False
+    return True
 
 
 def account_for(bench: Bench, truth: Truth, outcome: Outcome, checked: Tensors) -> Fault | Excuse | None:

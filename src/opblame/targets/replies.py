@@ -72,6 +72,9 @@ def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outco
         isinstance(one, np.ndarray) and one.shape == (LENGTH,) and one.dtype == "f8" for one in sketches.values()
     ):
         raise malformed("a sketch has the wrong size")
+    low_bits = field(reply, "low_bits", dict)
+    if not all(isinstance(one, np.ndarray) and one.ndim == 1 and one.dtype == "u1" for one in low_bits.values()):
+        raise malformed("a tensor's low bits are not bytes")
     earlier = field(reply, "earlier", list)
     if not all(isinstance(step, dict) and "earlier" not in step for step in earlier):
         raise malformed("a step has no result")
@@ -81,6 +84,7 @@ def outcome(reply: Mapping[str, Any], log: str, outputs: Sequence[str]) -> Outco
         tensors=tensors,
         variants=[tensors | variant for variant in variants],
         sketches=sketches,
+        low_bits=low_bits,
         runs=field(reply, "runs", int),
         unlike_first=field(reply, "unlike_first", int),
         seconds=field(reply, "seconds", float),

@@ -89,6 +89,25 @@ def of_finite(sums, size):
     return np.concatenate([sums, [0, 0, 0, size]])
 
 
+def has_levels(array):
+    # type: (Any) -> bool
+    return isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.dtype.name in ("int8", "uint8")
+
+
+def low_bits(levels):
+    # type: (Any) -> Any
+    """The two lowest bits of each 8-bit integer, four to a byte. Whoever knows it to within one can tell it by them."""
+    padded = np.zeros(levels.size + -levels.size % 4, np.uint8)
+    padded[: levels.size] = np.ravel(levels).view(np.uint8) & 3
+    first, second, third, fourth = padded.reshape(4, padded.size // 4)
+    return first | second << 2 | third << 4 | fourth << 6
+
+
+def unpacked_low_bits(packed, size):
+    # type: (Any, int) -> np.ndarray[Any, np.dtype[np.uint8]]
+    return np.concatenate([packed >> shift & 3 for shift in (0, 2, 4, 6)])[:size]
+
+
 def _sum_of_squares(values):
     # type: (Any) -> float
     # In parts: above 10,000 elements OpenBLAS wakes its threads, which costs more than the sum.

@@ -12,7 +12,7 @@ from . import markers, packing
 from .adapter import Built, Crashed, Model, Refused
 from .hints import Any  # noqa: F401
 from .repeats import Repeats, copied
-from .sketch import Sketched, sketch
+from .sketch import Sketched, has_levels, low_bits, sketch
 
 
 class Held(object):
@@ -120,6 +120,9 @@ def run_trial(adapter, request, folder, held, heartbeat):
         held.replace({name: tensors[name] for name in request["hold"]})
         sketched = to_sketch(len(request["steps"]) - 1).union(request["sketch"])
         reply = dict(_reply(caller.session, repeats, names, sketched), earlier=earlier)
+        reply["low_bits"] = {
+            name: low_bits(tensors[name]) for name in request["sketch"] if has_levels(tensors.get(name))
+        }
     # The caller closes the session once the reply is sent: the outputs may be views of its memory.
     reply["session"] = caller.session
     return reply
