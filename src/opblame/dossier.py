@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from opblame.causes.conclusion import observations, profile_of, verdict_of
-from opblame.causes.describe import describe
 from opblame.clock import Clock
 from opblame.findings import Chart, Cost, Finding, Fix, Report, Verdict
 from opblame.request import STAGES, Request, Stage
-from opblame.search.locate import Search
-from opblame.search.sealed import Ruling
 from opblame.targets import fingerprint
 from opblame.targets.target import Target
 from opblame.text import counted
+
+# A dossier is opened before the target starts, which is not kept waiting for the search's imports.
+if TYPE_CHECKING:
+    from opblame.search.locate import Search
+    from opblame.search.sealed import Ruling
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Dossier:
 
     def finish(self, stage: Stage) -> None:
         if stage == "locate" and self.search is not None:
+            from opblame.causes.conclusion import observations
+
             self._describe_faults(self.search)
             self.notes += observations(self.search)
         self._finished.append(stage)
@@ -76,9 +79,13 @@ class Dossier:
             self.details["interrupted"] = True
 
     def _describe_faults(self, search: Search) -> None:
+        from opblame.causes.describe import describe
+
         self.findings = [describe(fault, search.truth.known_types) for fault in search.faults]
 
     def report(self) -> Report:
+        from opblame.causes.conclusion import profile_of, verdict_of
+
         search, sides = self.search, list(self._environments.values())
         located = "locate" in self._finished
         verdict: Verdict = "inconclusive" if search is None or not (located or search.proven) else verdict_of(search)

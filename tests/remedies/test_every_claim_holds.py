@@ -79,7 +79,7 @@ def test_what_is_said_to_cure_a_planted_fault_does(tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_no_setting_is_said_to_cure_what_quantisation_lost(tmp_path, monkeypatch, seed):
-    monkeypatch.setattr("opblame.verbs.diagnose.mend_precision", lambda case, dossier: False)
+    monkeypatch.setattr("opblame.remedies.precision.mending.mend_precision", lambda case, dossier: False)
     network = layers(np.float32, seed)
     onnx.save(network.model(), original := tmp_path / "original.onnx")
     trained.quantize(original, model := tmp_path / "int8.onnx", {"x": network.feeds["x"] / 10})

@@ -21,7 +21,7 @@ from opblame.model.trial import Outcome, Piece
 from opblame.search.bench import Bench
 from opblame.search.first_look import searches
 from opblame.search.sealed import judge_built
-from opblame.verbs import locate as locating
+from opblame.verbs import diagnose as diagnosing
 
 MILLION = 10**6
 TOO_MUCH = np.array([MILLION, MILLION])
@@ -62,7 +62,7 @@ def test_drift_from_the_original_is_looked_for_on_every_sample(tmp_path):
 
 
 def test_a_missing_model_starts_no_target(tmp_path, monkeypatch):
-    monkeypatch.delattr(locating, "connect")
+    monkeypatch.delattr(diagnosing, "connect")
     with pytest.raises(UsageError, match="There is no model"):
         diagnose(tmp_path / "absent.onnx", ())
 
@@ -108,7 +108,7 @@ def test_scores_by_label_are_compared_as_numbers():
 @pytest.mark.parametrize(("on_target", "said"), [(1.0, True), (2.0, False)])
 def test_a_wrong_reference_is_told_from_a_wrong_target(tmp_path, monkeypatch, runtime, on_target, said):
     sides = iter(Opened(runtime, Plant(("n0",), np.float32(factor))) for factor in (on_target, 1.5))
-    monkeypatch.setattr(locating, "connect", lambda *_: next(sides))
+    monkeypatch.setattr(diagnosing, "connect", lambda *_: next(sides))
     network = Network(x=noise(2, 3))
     network.add("Tanh", network.add("Exp", "x"))
     report = diagnose(network.save(tmp_path), network.feeds, reference="onnxruntime")
@@ -203,7 +203,7 @@ class Coarse(Opened):
 def test_a_coarse_reference_does_not_loosen_the_targets_budget(tmp_path, monkeypatch, runtime, factor, verdict):
     target = Opened(runtime, Plant(("n0",), np.float32(factor)))
     sides = iter([target, Coarse(runtime, Plant(("n0",), np.float32(0.998)), Plant(("n1",), np.float32(0.998)))])
-    monkeypatch.setattr(locating, "connect", lambda *_: next(sides))
+    monkeypatch.setattr(diagnosing, "connect", lambda *_: next(sides))
     network = Network(x=noise(1, 1, 4, 4))
     # The replay lacks this op, so its truth is the reference's, rounding and all.
     network.add("Inverse", network.add("Exp", "x"), domain="com.microsoft")

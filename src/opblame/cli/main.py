@@ -5,6 +5,7 @@ A verb is a module of this package with `add_arguments(parser)` and `run(argumen
 """
 
 import argparse
+import gc
 import importlib
 import signal
 import sys
@@ -15,6 +16,8 @@ from typing import Any
 from opblame.cli.output import CANNOT_RUN, INCONCLUSIVE, INTERRUPTED, complain, describe
 from opblame.errors import OutOfTime
 
+# At the default of 700, a tenth of the start goes to searching modules for garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 VERBS = {
     "diagnose": "find where and why a model goes wrong on a target, and a fix",
     "selftest": "learn what a target gets wrong, before any model meets it",
@@ -35,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return CANNOT_RUN
     _treat_termination_as_interrupt()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return int(arguments.run(arguments))
     except (Exception, KeyboardInterrupt) as error:  # Left alone, Python exits with 1, which here means "differs".

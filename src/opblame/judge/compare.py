@@ -226,7 +226,10 @@ def _usual_size(array: Array) -> float:
         sizes = np.abs(part[np.isfinite(part) & (part != 0)])
         squares, count = squares + norm(sizes) ** 2, count + sizes.size
         some.append(sizes[:: 1 + sizes.size // 4096].copy())
-    return min(math.sqrt(squares / count), 32 * float(np.quantile(np.concatenate(some), 0.25))) if count else 0.0
+    if not count:
+        return 0.0
+    ordered = np.sort(np.concatenate(some))
+    return min(math.sqrt(squares / count), 32 * float(ordered[(ordered.size - 1) // 4]))
 
 
 def in_parts(*arrays: Array) -> Iterator[list[Array]]:

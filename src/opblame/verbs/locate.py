@@ -11,7 +11,6 @@ from opblame.boundary.export.check import open_export
 from opblame.boundary.export.samples import load_export_samples
 from opblame.boundary.export.source import original_format
 from opblame.dossier import Dossier
-from opblame.errors import UsageError
 from opblame.judge.replay import Replay
 from opblame.model.load import Model, format_of, load_model, split_function
 from opblame.model.plugins import format_named
@@ -24,24 +23,15 @@ from opblame.search.case import Case
 from opblame.search.original import Original, SameFormat
 from opblame.search.sealed import Ruling, judge_built, judge_by_reference
 from opblame.search.steps.oracles import Renaming
-from opblame.targets.connect import connect
 from opblame.targets.stand_in import StandIns
 from opblame.targets.target import Target
 from opblame.verbs.searching import search_samples
 from opblame.verbs.stepping import step_through
 
 
-def locate(dossier: Dossier, stack: ExitStack) -> Case | Ruling:
-    request, clock = dossier.request, dossier.clock
-    sealed = format_named(format_of(split_function(request.model)[0])).sealed  # a target can take minutes to start
-    if request.carry and request.steps is None:
-        raise UsageError("--carry says what one step hands to the next. Add --steps N.")
-    if sealed and (request.steps or request.prompt is not None):
-        raise UsageError(
-            "--steps and --prompt need a model whose graph can be read. Give the one that it was built from."
-        )
-    target = dossier.target = stack.enter_context(connect(request.target, clock, request.progress))
-    reference = stack.enter_context(connect(request.reference, clock, request.progress)) if request.reference else None
+def locate(dossier: Dossier, stack: ExitStack, target: Target, reference: Target | None) -> Case | Ruling:
+    request = dossier.request
+    sealed = format_named(format_of(split_function(request.model)[0])).sealed
     if sealed and request.original:
         return _Locating(dossier, stack, target, reference).built(request.original)
     if sealed and reference is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -61,12 +62,12 @@ class OnnxGraph:
         )
 
     @staticmethod
-    def from_proto(model: ModelProto, folder: Path | None = None) -> OnnxGraph:
-        """`folder` is where external data lies. The model is left as it was."""
+    def from_proto(model: ModelProto, folder: Path | None = None, raw: Sequence[memoryview | None] = ()) -> OnnxGraph:
+        """`folder` is where external data lies. `raw` has each initializer's bytes, if they were read apart."""
         skeleton = header_of(model)
         for part in ("node", "input", "output", "value_info"):
             getattr(skeleton.graph, part).extend(getattr(model.graph, part))
-        return OnnxGraph(skeleton, weights_in(model.graph, folder))
+        return OnnxGraph(skeleton, weights_in(model.graph, folder, raw))
 
     def to_proto(self) -> ModelProto:
         model = packing.copied(self.skeleton)
@@ -155,8 +156,10 @@ class OnnxGraph:
         return path
 
 
-def weights_in(graph: GraphProto, folder: Path | None = None) -> dict[str, Weight]:
-    weights = {each.name: Weight.of(each, folder) for each in graph.initializer}
+def weights_in(
+    graph: GraphProto, folder: Path | None = None, raw: Sequence[memoryview | None] = ()
+) -> dict[str, Weight]:
+    weights = {each.name: Weight.of(each, folder, own) for each, own in zip_longest(graph.initializer, raw)}
     for sparse in graph.sparse_initializer:
         weights[sparse.values.name] = Weight.from_array(sparse.values.name, densify(sparse))
     return weights

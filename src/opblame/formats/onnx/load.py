@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from opblame.errors import UsageError
 from opblame.formats.onnx.graph import OnnxGraph
@@ -15,9 +16,11 @@ from opblame.formats.onnx.spelling import spell_out
 from opblame.formats.onnx.weights import Weight
 from opblame.model.graph import Graph
 from opblame.model.load import Model, Source
+from opblame.model.stored import without
 from opblame.model.topology import narrowed
 
 _LARGEST_FILE = 2 * 2**30  # protobuf's own limit
+_RAW_WEIGHTS = (ModelProto.GRAPH_FIELD_NUMBER, GraphProto.INITIALIZER_FIELD_NUMBER, TensorProto.RAW_DATA_FIELD_NUMBER)
 
 
 def load(source: Source) -> Model:
@@ -36,7 +39,8 @@ def read(path: Path, notes: list[str] | None = None) -> OnnxGraph:
         raise UsageError(f"{path} is over the limit of 2 GiB for an ONNX file. Save its weights as external data.")
     model = ModelProto()
     try:
-        model.ParseFromString(path.read_bytes())
+        weightless, raw = without(np.fromfile(path, np.uint8).data, _RAW_WEIGHTS)
+        model.ParseFromString(weightless)
         if not model.graph.output or not model.opset_import:
             raise DecodeError
         if (renamed := spell_out(model)) and notes is not None:
@@ -46,7 +50,7 @@ def read(path: Path, notes: list[str] | None = None) -> OnnxGraph:
         for tensor in _embedded_tensors([*model.graph.node, *(n for each in model.functions for n in each.node)]):
             if tensor.data_location == TensorProto.EXTERNAL:
                 tensor.CopyFrom(Weight.of(tensor, path.parent).whole())
-        return OnnxGraph.from_proto(model, path.parent)
+        return OnnxGraph.from_proto(model, path.parent, raw)
     except (DecodeError, ValueError) as error:
         raise UsageError(
             f"{path} is not a whole ONNX model: it is cut short, damaged or in another format. Export or copy it again."

@@ -23,13 +23,15 @@ class Weight:
         self.blob = Blob(raw)
 
     @staticmethod
-    def of(tensor: TensorProto, folder: Path | None = None) -> Weight:
+    def of(tensor: TensorProto, folder: Path | None = None, raw: memoryview | None = None) -> Weight:
         header = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
         if tensor.data_location == TensorProto.EXTERNAL:
             return Weight(header, _mapped(tensor, folder))
         if tensor.data_type == TensorProto.STRING:
             header.string_data.extend(tensor.string_data)
             return Weight(header, b"")
+        if raw is not None:
+            return Weight(header, raw)
         if not tensor.HasField("raw_data"):
             tensor = numpy_helper.from_array(numpy_helper.to_array(tensor))
         return Weight(header, tensor.raw_data)
