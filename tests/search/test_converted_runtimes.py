@@ -208,3 +208,11 @@ def test_what_an_application_ran_is_recorded_and_diagnosed(runtime, tmp_path):
 def test_a_release_is_installed_by_its_number(spec, tmp_path):
     report = opblame.diagnose(between_convolutions("Relu").save(tmp_path), target=spec)
     assert report.verdict == "agrees" and report.target.startswith(spec.replace("==", " "))
+
+
+def test_an_old_opencv_is_not_blamed_for_taking_three_axes_as_a_picture(tmp_path):
+    network = Network(x=noise(2, 5, 7))
+    network.add("Sigmoid", network.add("Relu", "x"))
+    report = opblame.diagnose(network.save(tmp_path), target=side("opencv", pinned.OPENCV_4_8), inputs=network.feeds)
+    assert report.verdict == "agrees"
+    assert any("wrap_channels=False" in note for note in report.notes)

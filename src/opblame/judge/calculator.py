@@ -13,6 +13,7 @@ from opblame.judge.kernels.call import KERNELS, Call, radius_of
 from opblame.judge.kernels.opaque import loosely, measure
 from opblame.judge.kernels.tail import by_reference
 from opblame.judge.sizes import check_request, check_shape
+from opblame.judge.slabs import in_slabs
 from opblame.model.values import CANONICAL_OPSET, Array, InvalidOperands, NotReplayable, Value
 
 
@@ -51,7 +52,7 @@ class Float64Calculator:
         try:
             with np.errstate(all="ignore"):
                 check_request(call)
-                result = kernel(call)
+                result = in_slabs(kernel, call)
         except (ValueError, IndexError) as error:
             raise InvalidOperands(f"{name}: {error}") from error
         except (TypeError, AttributeError, KeyError, ArithmeticError, MemoryError) as error:

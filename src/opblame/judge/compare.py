@@ -97,31 +97,37 @@ def _exactly(actual: Array, expected: Array) -> tuple[Deviation, Array]:
         error = np.abs(actual.astype(np.float64) - size)
     if not wrong.any():
         return _uniform(0.0, expected.size), wrong
-    return _deviation(math.inf, error, size, wrong), wrong
+    return _deviation(math.inf, norm(error), norm(size), float(error.max()), wrong), wrong
 
 
 def _within_radius(actual: Array, expected: Value, one_op: bool) -> tuple[Deviation, Array]:
-    true, found = expected.array.astype(np.float64, copy=False), actual.astype(np.float64, copy=False)
-    error = np.asarray(np.abs(found - true))
-    radius = np.zeros(true.shape) if expected.radius is None else expected.radius
-    if is_float(expected.dtype):
-        storing = limits(expected.dtype)
-        if expected.array.dtype != expected.dtype or expected.dtype == np.float64:
-            radius = np.maximum(radius, np.abs(true) * (storing.epsilon / 2))
-        radius = radius + storing.underflow
-    if not (np.isfinite(error).all() and np.isfinite(radius).all()) or overflows(expected):
-        true, error, radius = _without_specials(found, true, radius, expected.dtype)
-    ratios = error / np.maximum(radius * MARGIN, 1e-300)
-    budgets = float(ratios.max(initial=0))
-    wrong = np.asarray(ratios > 1)
+    budgets = largest = distance = reach = size = 0.0
+    wrong, widely_wrong = np.empty((2, actual.size), bool)
+    margin = L2_MARGIN_OF_ONE_OP if one_op else L2_MARGIN_OF_A_REGION
+    margin += (MARGIN - margin) / math.sqrt(max(actual.size, 1))
+    for number, (true, error, radius) in enumerate(_errors(actual, expected)):
+        place, ratios = slice(number * _STRETCH, (number + 1) * _STRETCH), error / np.maximum(radius * MARGIN, 1e-300)
+        wrong[place], widely_wrong[place] = ratios > 1, ratios > margin / MARGIN
+        budgets, largest = max(budgets, float(ratios.max())), max(largest, float(error.max()))
+        distance, reach, size = map(math.hypot, (distance, reach, size), map(norm, (error, radius, true)))
     if is_float(expected.dtype) and budgets:
-        margin = L2_MARGIN_OF_ONE_OP if one_op else L2_MARGIN_OF_A_REGION
-        margin += (MARGIN - margin) / math.sqrt(true.size)
-        overall = norm(error) / (norm(radius) * margin + 1e-300)
-        if overall > 1 >= budgets:
-            wrong = np.asarray(error > radius * margin)
-        budgets = max(budgets, overall)
-    return _deviation(budgets, error, true, wrong), wrong
+        overall = distance / (reach * margin + 1e-300)
+        wrong, budgets = widely_wrong if overall > 1 >= budgets else wrong, max(budgets, overall)
+    return _deviation(budgets, distance, size, largest, wrong), wrong.reshape(actual.shape)
+
+
+def _errors(actual: Array, expected: Value) -> Iterator[tuple[Array, Array, Array]]:
+    """The true values, their errors and their radii, a stretch at a time."""
+    radii, is_beyond = [] if expected.radius is None else [expected.radius], overflows(expected)
+    for found, true, *given in in_parts(actual, expected.array, *radii):
+        error, radius = np.abs(found - true), given[0] if given else np.zeros(true.shape)
+        if is_float(expected.dtype):
+            storing = limits(expected.dtype)
+            if expected.array.dtype != expected.dtype or expected.dtype == np.float64:
+                radius = np.maximum(radius, np.abs(true) * (storing.epsilon / 2))
+            radius = radius + storing.underflow
+        is_plain = np.isfinite(error).all() and np.isfinite(radius).all() and not is_beyond
+        yield (true, error, radius) if is_plain else _without_specials(found, true, radius, expected.dtype)
 
 
 def _without_specials(found: Array, true: Array, radius: Array, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
@@ -136,12 +142,11 @@ def _without_specials(found: Array, true: Array, radius: Array, dtype: np.dtype[
     return np.where(usable, true, 0.0), error, np.where(usable, radius, 0.0)
 
 
-def _deviation(budgets: float, error: Array, true: Array, wrong: Array) -> Deviation:
-    distance = norm(error)
+def _deviation(budgets: float, distance: float, size: float, largest: float, wrong: Array) -> Deviation:
     return Deviation(
         budgets=budgets,
-        relative_l2=distance / size if (size := norm(true)) else math.inf if distance else 0.0,
-        largest=float(error.max(initial=0)),
+        relative_l2=distance / size if size else math.inf if distance else 0.0,
+        largest=largest,
         wrong_elements=int(wrong.sum()),
         elements=wrong.size,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,10 +19,13 @@ from opblame.model.graph import Node
 from opblame.model.topology import Topology
 from opblame.model.trial import Piece
 from opblame.model.values import Array, Tensors, Value, is_float
+from opblame.worker.machine import return_free_memory
 from opblame.worker.sketch import sketch
 
 # The tensors that one trial may expose, and that the host keeps between trials.
 WINDOW_BYTES = 128 * 2**20
+# What is kept gives way to an op's inputs, result and temporaries in float64.
+_COPIES_AT_WORK = 5
 _HALF_RANGE = limits(np.dtype("float16")).largest
 
 
@@ -76,26 +80,56 @@ def _is_level(dtype: np.dtype[Any]) -> bool:
     return is_narrow(dtype) and dtype.itemsize == 1
 
 
-class Truth:
-    """A piece's true values. `between_steps` is called as the survey goes, and may end it with an exception."""
+class _Spent:
+    """The kept tensors that were made in the open window and read only there. They can be made again, unless random."""
 
-    def __init__(self, piece: Piece, replay: Replay, between_steps: Callable[[], object] = lambda: None) -> None:
+    def __init__(self, topology: Topology, kept: dict[str, Any]) -> None:
+        self._topology, self._kept = topology, kept
+        self._unread: dict[str, int] = {}
+        self._names: deque[str] = deque()
+        self._bytes = 0
+
+    def add(self, node: Node) -> None:
+        if not node.random:
+            self._unread |= {name: len(self._topology.consumers.get(name, ())) for name in node.outputs}
+        for name in (name for name in dict.fromkeys(node.inputs) if name in self._unread and name in self._kept):
+            self._unread[name] -= 1
+            if not self._unread[name] and name not in self._topology.graph.outputs:
+                self._names.append(name)
+                self._bytes += getattr(self._kept[name], "nbytes", 0)
+
+    def make_room(self, most_bytes: int) -> None:
+        while self._names and self._bytes > most_bytes:
+            self._bytes -= getattr(self._kept.pop(self._names.popleft()), "nbytes", 0)
+
+    def close_window(self) -> None:
+        self.make_room(-1)
+        self._unread.clear()
+
+
+class Truth:
+    """A piece's true values. `between_steps` is told the bytes of each step of the survey, and may raise."""
+
+    def __init__(
+        self, piece: Piece, replay: Replay, between_steps: Callable[[int], object] = lambda size: None
+    ) -> None:
         self.piece, self.replay, self._between_steps = piece, replay, between_steps
         self.topology = Topology(piece.graph)
 
     @cached_property
     def survey(self) -> Survey:
         graph, survey, in_window = self.piece.graph, Survey(), 0
-        is_quantized = False
+        is_quantized, spent = False, _Spent(self.topology, survey.kept)
         for step in self.replay.sweep(graph, self.piece.feeds, bounded=False):
-            self._between_steps()
+            self._between_steps(size := sum(value.array.size * value.dtype.itemsize for value in step.values.values()))
             if not step.values:
                 survey.out_of_reach.append(step.node)
                 continue
-            size = sum(value.array.size * value.dtype.itemsize for value in step.values.values())
             if in_window and in_window + size > WINDOW_BYTES:
-                self._close_window(survey)
+                spent.close_window()
+                survey.windows.append([])
                 in_window = 0
+            spent.make_room(WINDOW_BYTES - _COPIES_AT_WORK * size)
             survey.windows[-1].append(step.node)
             in_window, survey.size = in_window + size, survey.size + size
             if all(self._is_raw(survey, name) for name in step.node.inputs if name):
@@ -105,6 +139,10 @@ class Truth:
                 is_quantized = is_quantized or (_is_level(value.dtype) and name not in survey.raw)
                 if name in survey.numeric and not is_quantized:
                     survey.sketches[name] = sketch(survey.kept[name])
+            spent.add(step.node)
+        if len(survey.windows) > 1:
+            spent.close_window()
+            return_free_memory()
         given = {
             **self.piece.feeds,
             **{name: graph.constants[name] for name in graph.outputs if name in graph.constants},
@@ -162,14 +200,6 @@ class Truth:
             return not is_narrow(self.piece.graph.constants[name].dtype)
         fed = self.piece.feeds.get(name)
         return name in survey.raw or (isinstance(fed, np.ndarray) and fed.dtype.kind in "iu")
-
-    def _close_window(self, survey: Survey) -> None:
-        """Keeps what later windows read, and random draws, which could not be made again."""
-        closed = survey.windows[-1]
-        needed = set(self.topology.frontier(closed))
-        for name in (name for node in closed if not node.random for name in node.outputs if name not in needed):
-            survey.kept.pop(name, None)
-        survey.windows.append([])
 
     def values(self, names: Iterable[str]) -> dict[str, Any] | None:
         """In the model's own types. None if one lies behind a node that nobody can compute."""

@@ -105,6 +105,7 @@ def serve(command, store, requests, replies):
     try:
         while True:
             respond(packing.receive(requests))
+            machine.return_free_memory()
     except MemoryError as error:  # Half a request is still in the pipe, so this process cannot go on.
         wire.write_frame(replies, failure(error))
 

@@ -2,7 +2,6 @@
 
 from __future__ import absolute_import, division
 
-import fcntl
 import io
 import os
 import platform
@@ -37,13 +36,21 @@ def call_libc(function, *arguments):
     # type: (str, *Any) -> None
     try:
         getattr(ctypes.CDLL(None), function)(*arguments)
-    except (AttributeError, OSError):
+    except (AttributeError, OSError, TypeError):
         pass
+
+
+def return_free_memory():
+    # type: () -> None
+    """glibc keeps freed blocks of up to 32 MiB, which a board has no room for."""
+    call_libc("malloc_trim", 0)
 
 
 def widen_pipes(streams):
     # type: (list[Any]) -> None
     """Large tensors cross a pipe of 1 MiB with far fewer context switches than one of 64 KiB."""
+    import fcntl  # which a host need not have
+
     for stream in streams if sys.platform.startswith("linux") else []:
         try:
             fcntl.fcntl(stream.fileno(), _F_SETPIPE_SZ, 1 << 20)

@@ -18,11 +18,14 @@ Bilinear = Callable[[Array, Array], Array]
 
 # Winograd and FFT convolutions spread each element's rounding over its neighbours.
 _TRANSFORM_ERROR = 32 * SINGLE
+_MOST_GATHERED = 2**20
 
 
 def contract(call: Call, product: Bilinear, x: Value, w: Value, terms: int, bias: Value | None = None) -> Value:
     """`product(x, w) + bias`. The terms' errors are independent, so they add in quadrature."""
-    result = product(x.wide, w.wide)
+    result = product(x.array if call.name == "Conv" else x.wide, w.wide)  # a convolution widens what it gathers
+    if not call.bounded and bias is not None and call.name == "Conv":
+        return call.rounded(np.add(result, bias.wide, out=result), x.dtype)
     total = result if bias is None else result + bias.wide
     if not call.bounded or (not is_float(x.dtype) and x.radius is None and w.radius is None):
         return call.rounded(total, x.dtype)
@@ -49,20 +52,24 @@ def contract(call: Call, product: Bilinear, x: Value, w: Value, terms: int, bias
 
 
 def convolve(windows: Windows, groups: int, x: Array, w: Array) -> Array:
-    channels, positions = x.shape[1], math.prod(windows.shape)
+    """The taps are gathered for a band of rows at a time, as they take that many times the input's memory."""
+    channels, (rows, *rest) = x.shape[1], windows.shape
     if w.shape[1] * groups != channels:
         raise InvalidOperands(f"the weights take {w.shape[1] * groups} channels, and the input has {channels}")
-    filters = w.reshape(groups, w.shape[0] // groups, -1)
-    result = np.empty((x.shape[0], groups, filters.shape[1], positions))
-    columns = np.empty((channels, windows.taps, *windows.shape)) if windows.taps > 1 else None
+    filters, row = w.reshape(groups, w.shape[0] // groups, -1), math.prod(rest)
+    result = np.empty((x.shape[0], groups, filters.shape[1], rows * row))
+    band = max(1, _MOST_GATHERED // max(channels * windows.taps * row, 1))
+    columns = np.empty(channels * windows.taps * min(band, rows) * row)
     for image, out in zip(x, result, strict=True):
-        if columns is None:
-            gathered = next(windows.views(image))
-        else:
-            for tap, view in enumerate(windows.views(image)):
-                columns[:, tap] = view
-            gathered = columns
-        np.matmul(filters, gathered.reshape(groups, -1, positions), out=out)
+        views = list(windows.views(image))
+        for start in range(0, rows, band):
+            taps = [view[:, start : start + band] for view in views]
+            gathered = columns[: taps[0].size * len(taps)].reshape(channels, len(taps), *taps[0].shape[1:])
+            gathered = (
+                taps[0] if len(taps) == 1 and x.dtype == np.float64 else np.stack(taps, 1, gathered, casting="unsafe")
+            )
+            part = out[..., start * row : (start + band) * row]
+            np.matmul(filters, gathered.reshape(groups, -1, part.shape[-1]), out=part)
     return result.reshape(x.shape[0], w.shape[0], *windows.shape)
 
 

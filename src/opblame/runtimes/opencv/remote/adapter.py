@@ -12,6 +12,8 @@ from ....worker.hints import Any  # noqa: F401
 
 _BACKEND, _TARGET = "setPreferableBackend", "setPreferableTarget"
 _PREFIXES = {"engine": "ENGINE_", _BACKEND: "DNN_BACKEND_", _TARGET: "DNN_TARGET_"}
+_MOST_COLOURS = 512
+_THREE_AXES = "This OpenCV's Python binding reads an array of three axes as a picture of two."
 _DEVICES = {
     "cpu": {},
     "cuda": {_BACKEND: "DNN_BACKEND_CUDA", _TARGET: "DNN_TARGET_CUDA"},
@@ -34,6 +36,7 @@ class Runtime(Adapter):
         self.cv2 = importlib.import_module("cv2")  # type: Any
         self.device, self.version = device.lower(), self.cv2.__version__.split("-")[0]
         self.is_old = int(self.version.split(".")[0]) < 5
+        self.takes_axes_for_colours = [int(part) for part in self.version.split(".")[:2]] < [4, 11]
         if self.device not in _DEVICES:
             raise unknown("OpenCV has no device", device, _DEVICES)
         self._require(_DEVICES[self.device])
@@ -74,13 +77,22 @@ class Runtime(Adapter):
         # type: (Any, dict[str, Any], dict[str, Any]) -> Any
         with refusals():
             net = executed(lines(dict(_DEVICES[self.device], **settings)), cv2=self.cv2, path=model.path)["net"]
-        return Loaded(net, Ends(model), self.is_old)
+        return Loaded(net, Ends(model), self)
 
 
 class Loaded(Session):
-    def __init__(self, net, ends, is_old):
-        # type: (Any, Ends, bool) -> None
-        self.net, self.ends, self.is_old = net, ends, is_old
+    def __init__(self, net, ends, runtime):
+        # type: (Any, Ends, Runtime) -> None
+        self.net, self.ends, self.runtime, self.is_old = net, ends, runtime, runtime.is_old
+
+    def _as_blob(self, array):
+        # type: (Any) -> Any
+        if array.ndim != 3 or array.shape[-1] > _MOST_COLOURS or not self.runtime.takes_axes_for_colours:
+            return array
+        if not hasattr(self.runtime.cv2, "Mat"):
+            raise Refused("%s Give the input four axes, or use 4.5.4 or later." % _THREE_AXES)
+        self.details = {"notes": ["%s Feed it as opblame did: cv2.Mat(x, wrap_channels=False)." % _THREE_AXES]}
+        return self.runtime.cv2.Mat(array, wrap_channels=False)
 
     def run(self, feeds):
         # type: (dict[str, Any]) -> list[Any]
@@ -88,7 +100,8 @@ class Loaded(Session):
             for name in self.ends.inputs:
                 value = feeds[name]
                 is_taken = value.dtype == np.uint8 or (not self.is_old and value.dtype.kind != "f")
-                self.net.setInput(np.array(value, order="C") if is_taken else in_32_bits(value), str(name))
+                array = np.array(value, order="C") if is_taken else in_32_bits(value)
+                self.net.setInput(self._as_blob(array), str(name))
             outputs = self.net.forward([str(name) for name in self.ends.outputs])
         if len(outputs) != len(self.ends.outputs) or any(each is None for each in outputs):
             raise Refused("forward() gave no tensor for an output.")
