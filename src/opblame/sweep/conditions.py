@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from heapq import nlargest
+from itertools import permutations, product
 from typing import Literal, NamedTuple
 
 from opblame.model.draws import CONTEXT, SIZE, VALUES, Trait, Traits
 
-# Where several traits tell the draws apart equally well, the likeliest to be the cause is kept.
-_PLAUSIBLE = {
-    f"{SIZE}channels": 0.6,
-    SIZE: 0.5,
-    VALUES: 0.6,
-    CONTEXT: 0.85,
-    "opset": 0.9,
-    "automatic padding": 0.8,
-    "type of": 1.05,
+# What a clause costs, in failing draws that it must win. Those that often only happen to go with a failure cost more.
+_COSTS = {
+    f"{SIZE}channels": 2.5,
+    SIZE: 3.0,
+    VALUES: 2.5,
+    CONTEXT: 1.2,
+    "opset": 1.3,
+    "automatic padding": 1.4,
+    "type of": 0.95,
+    " is the default": 1.02,
 }
-_MOST_BOUNDS, _MOST_WEIGHED = 12, 300
+# A right draw that meets the condition costs this many. Some are right by luck, as where a Relu hides the fault.
+_COST_OF_A_SOUND_DRAW = 6.0
+_MOST_BOUNDS, _MOST_CLAUSES, _BEAM = 12, 6, 8
 
 
 class Clause(NamedTuple):
@@ -55,20 +61,57 @@ def meets(traits: Traits, condition: Condition) -> bool:
 
 
 def learn(witness: Traits, failing: Sequence[Traits], sound: Sequence[Traits]) -> Condition:
-    """It holds for the witness, for as many of the `failing` as it can, and for no `sound` draw that can be told apart.
+    """It holds for the witness, for as many of the `failing` and as few of the `sound` as its clauses are worth.
 
     A bound lies at a value that was seen to fail, so nothing is claimed of the gap beside it.
     """
-    kept, left, clauses = [witness, *failing], list(sound), list[Clause]()
-    while left and (best := _best(witness, kept, left[:: 1 + len(left) // _MOST_WEIGHED])):
-        clauses.append(best)
-        kept, left = list(filter(best.holds, kept)), list(filter(best.holds, left))
-    for clause in sorted(clauses, key=_plausibility):
-        others = tuple(other for other in clauses if other is not clause)
-        if sum(meets(traits, others) for traits in sound) == len(left):
-            clauses.remove(clause)
-    kept = [traits for traits in (witness, *failing) if meets(traits, tuple(clauses))]
+    failing = [witness, *failing]
+    clauses = list(_cheapest(dict(_masks(failing, sound)), len(failing), len(sound)))
+    for low, high in permutations(list(clauses), 2):
+        if low.relation == ">=" and high == low._replace(relation="<="):
+            clauses = [low._replace(relation="=") if each == low else each for each in clauses if each != high]
+    kept = [traits for traits in failing if meets(traits, tuple(clauses))]
     return (*clauses, *_types_tried(witness, kept, clauses))
+
+
+def _masks(failing: Sequence[Traits], sound: Sequence[Traits]) -> Iterator[tuple[Clause, int]]:
+    """Each clause that holds for the first draw, with a bit for each draw that it holds for."""
+    for name, value in failing[0].items():
+        by_value: dict[Trait, int] = defaultdict(int)
+        for place, traits in enumerate((*failing, *sound)):
+            if name in traits:
+                by_value[traits[name]] |= 1 << place
+        for clause in _clauses(name, value, failing):
+            admitted = [mask for each, mask in by_value.items() if clause.holds({name: each})]
+            if len(admitted) < len(by_value) or clause.relation == "=":
+                yield clause, sum(admitted)
+
+
+def _cheapest(masks: Mapping[Clause, int], failing: int, sound: int) -> Condition:
+    """A beam search that goes on from the conditions with the best information gain, as FOIL measures it."""
+    failed, costs = (1 << failing) - 1, {clause: _cost(clause) for clause in masks}
+
+    def worth(mask: int) -> float:
+        return (mask & failed).bit_count() - _COST_OF_A_SOUND_DRAW * (mask >> failing).bit_count()
+
+    def gain(mask: int) -> float:
+        covered = (mask & failed).bit_count()
+        return covered * math.log(covered / mask.bit_count() * (failing + sound) / failing)
+
+    everything = (1 << failing + sound) - 1
+    beam, best, most = {everything: (0.0, Condition())}, Condition(), worth(everything)
+    for _ in range(_MOST_CLAUSES):
+        longer: dict[int, tuple[float, Condition]] = {}
+        for (mask, (cost, condition)), (clause, own) in product(beam.items(), masks.items()):
+            new, total = mask & own, cost + costs[clause]
+            if new >> failing != mask >> failing and total < longer.get(new, (math.inf,))[0]:
+                longer[new] = total, (*condition, clause)
+        for mask, (cost, condition) in longer.items():
+            if worth(mask) - cost > most:
+                best, most = condition, worth(mask) - cost
+        hopeful = (mask for mask in longer if mask >> failing and (mask & failed).bit_count() - longer[mask][0] > most)
+        beam = {mask: longer[mask] for mask in nlargest(_BEAM, hopeful, key=lambda mask: gain(mask) - longer[mask][0])}
+    return best
 
 
 def _types_tried(witness: Traits, kept: Sequence[Traits], known: list[Clause]) -> list[Clause]:
@@ -77,19 +120,6 @@ def _types_tried(witness: Traits, kept: Sequence[Traits], known: list[Clause]) -
         Clause(name, "=", witness[name]) for name in ("type of input 0", "node 1: type of input 0") if name in witness
     )
     return [each for each in types if each not in known and each.value != "float32" and all(map(each.holds, kept))]
-
-
-def _best(witness: Traits, failing: Sequence[Traits], sound: Sequence[Traits]) -> Clause | None:
-    """By FOIL's information gain."""
-    best, most, before = None, -math.inf, len(failing) / (len(failing) + len(sound))
-    for name, value in witness.items():
-        for clause in _clauses(name, value, failing):
-            if (admitted := sum(map(clause.holds, sound))) < len(sound):
-                covered = sum(map(clause.holds, failing))
-                gain = covered * math.log(covered / (covered + admitted) / before) * _plausibility(clause)
-                if gain > most:
-                    best, most = clause, gain
-    return best
 
 
 def _clauses(name: str, value: Trait, failing: Sequence[Traits]) -> Iterator[Clause]:
@@ -107,9 +137,7 @@ def _clauses(name: str, value: Trait, failing: Sequence[Traits]) -> Iterator[Cla
         yield Clause(name, "=", value)
 
 
-def _plausibility(clause: Clause) -> float:
-    if clause.trait.endswith(" is the default"):
-        return 0.98
+def _cost(clause: Clause) -> float:
     if clause.value is False and (VALUES in clause.trait or clause.trait.endswith(" is computed")):
-        return 0.3  # the lack of something unusual
-    return next((weight for part, weight in _PLAUSIBLE.items() if part in clause.trait), 1.0)
+        return 5.0  # the lack of something unusual
+    return next((cost for part, cost in _COSTS.items() if part in clause.trait), 1.0)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opblame.model.draws import CONTEXT, Recipe, Traits
+from opblame.model.draws import Recipe, Traits
 from opblame.sweep.conditions import Clause, learn, meets
 from opblame.sweep.matching import Matcher, part_of, traits_at
 from opblame.sweep.profile import FAILING, SOUND, Flaw, Profile, Row
@@ -62,16 +62,19 @@ class Ledger:
         if self._learnt_from.get(flaw) == (state := ([row.result for row in rows], dict(flaw.floors))):
             return
         self._learnt_from[flaw] = state
-        sound = [traits for row in rows if row.result in SOUND for traits in _matches(flaw, row)]
+        # An imprecise draw may have this very fault, on values that make little of it.
+        right = [row for row in rows if row.result in SOUND and (row.result, flaw.result) != ("imprecise", "wrong")]
+        sound = [traits for row in right for traits in _matches(flaw, row)]
         own = (row for row in rows if row.result == flaw.result and row.recipe != flaw.witness)
         failing = [traits for row in own if self._speaks_of(row, flaw) for traits in _matches(flaw, row)]
         # A node that is right inside a pattern may have been fused away, which says nothing of its own kernel.
-        alone = [each for row in rows if row.result in SOUND and len(row.outline) == 1 for each in _matches(flaw, row)]
+        alone = [each for row in right if len(row.outline) == 1 for each in _matches(flaw, row)]
         condition = learn(flaw.traits, failing, sound)
         if alone and any(meets(traits, condition) for traits in sound):
             condition = learn(flaw.traits, failing, alone)
         lowered = tuple(_at_its_floor(clause, flaw) for clause in condition)
-        flaw.condition = condition if any(meets(traits, lowered) for traits in sound) else lowered
+        is_too_low = any(meets(traits, lowered) and not meets(traits, condition) for traits in sound)
+        flaw.condition = condition if is_too_low else lowered
         flaw.failing = 1 + sum(meets(traits, flaw.condition) for traits in failing)
         flaw.sound = sum(meets(traits, flaw.condition) for traits in sound)
 
@@ -92,8 +95,10 @@ class Ledger:
         )
         self.learn(wider)
         del self._learnt_from[wider]
-        is_about_readers = any(CONTEXT in clause.trait and clause.value is True for clause in wider.condition)
-        if is_about_readers and wider.failing > flaw.failing and not wider.sound:
+        is_about_readers = any("readers" in clause.trait and clause.value is True for clause in wider.condition)
+        failed = (row.matcher for row in self._by_op[flaw.ops[0]] if row.result == flaw.result)
+        has_other_readers = any(wider.is_in(each) and not any(each.places(flaw.pattern)) for each in failed)
+        if is_about_readers and has_other_readers and wider.sound <= flaw.sound:
             vars(flaw).update(vars(wider))
 
     def settle(self) -> None:

@@ -24,12 +24,13 @@ def traits_at(outline: Outline, places: Sequence[int]) -> Traits:
     """One node's kernel cannot depend on its neighbours."""
     if len(places) == 1:
         return {name: value for name, value in outline[places[0]].traits.items() if not name.startswith(CONTEXT)}
-    return {
+    own = {
         f"node {number}: {name}": value
         for number, place in enumerate(places, 1)
         for name, value in outline[place].traits.items()
         if number < len(places) or "output has" not in name
     }
+    return own | {f"{CONTEXT}the nodes are in that order": list(places) == sorted(places)}
 
 
 class Matcher:
