@@ -14,6 +14,23 @@ def chain(folder, nodes):
     return folder / f"chain{nodes}.onnx"
 
 
+# What to call it, its ops, the exit status, and the goal. ONNX Runtime 1.20 fuses a Pad and an AveragePool wrongly.
+ON_ONE_TENSOR = [
+    ("A Softmax", ["Softmax"], 0, 8),
+    ("A Conv, a Relu and a Sigmoid", ["Conv", "Relu", "Sigmoid"], 0, 8),
+    ("Locating a Pad and AveragePool", ["Relu", "Pad", "AveragePool"], 1, 8),
+]
+
+
+def on_one_tensor(folder, ops):
+    network, x = Network(x=noise(1, 16, 2048, 2048)), "x"
+    operands = {"Conv": [noise(16, 16, 3, 3) / 12], "Pad": [np.array([0, 0, 1, 1] * 2)]}
+    attributes = {"Conv": {"pads": [1] * 4}, "AveragePool": {"kernel_shape": [3, 3]}}
+    for op in ops:
+        x = network.add(op, x, *operands.get(op, ()), **attributes.get(op, {}))
+    return network.save(folder), network.feeds
+
+
 def over_two_gigabytes(folder, width=8192, layers=9):
     """Returns the model and the size of its external data."""
     network, x = Network(x=noise(4, width)), "x"

@@ -18,15 +18,19 @@ import numpy as np
 import peer
 import processes
 from processes import MIB
-from support import trained
-from support.environments import python_with
+from support import deployed, trained
+from support.environments import ONNXRUNTIME_1_32, OPENVINO_2026, python_with
 from support.sshd import running_sshd
 
 OPBLAME = Path(sys.executable).with_name("opblame")
-PLAIN = (
-    "import sys, numpy, onnxruntime; onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))"
-)
-PARTS = ("healthy", "fusion", "batch", "small", "nodes", "large", "slow_link", "recording", "selftest")
+PLAIN = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+for path in sys.argv[2:]:
+    session.run(None, dict(numpy.load(path)))
+"""
+PARTS = ("healthy", "reduced", "deployed", "fusion", "samples", "batch", "tensor", "small", "nodes", "large")
+PARTS += ("slow_link", "recording", "selftest")
 
 
 def row(work, figure, goal="", met=None):
@@ -46,9 +50,9 @@ class Benchmark:
         np.savez(path := self.folder / f"photographs{count}.npz", **trained.photographs(count))
         return path
 
-    def diagnose(self, model, inputs=None, *options):
+    def diagnose(self, model, inputs=None, *options, on=()):
         given = ["--inputs", inputs] if inputs else []
-        target = ["--target", "onnxruntime", "--python", self.python]
+        target = ["--target", *(on or ["onnxruntime", "--python", self.python])]
         return [OPBLAME, "diagnose", model, *given, *target, "--until", "locate", "--out", "out", *options]
 
     def seconds(self, command, **options):
@@ -64,12 +68,55 @@ class Benchmark:
         row("The plain process: load ResNet-50 and run it once", f"{seconds:.2f} s")
         return seconds
 
+    def saved(self, feeds):
+        np.savez(path := self.folder / "inputs.npz", **feeds)
+        return path
+
+    def cleared(self, work, model, inputs, goal, most_bytes=None, on=()):
+        """Against that model's own plain process, which is timed before and after, as machines drift."""
+        plain = [self.python, "-c", PLAIN, model, inputs]
+        before, ours, after = map(self.seconds, (plain, self.diagnose(model, inputs, on=on), plain))
+        ratio, back = 2 * ours / (before + after), self.report["cost"]["bytes_received"] / 1e6
+        goals = f"{goal} x, {most_bytes} MB" if most_bytes else f"{goal} x"
+        met = ratio <= goal and back <= (most_bytes or back)
+        row(work, f"{ratio:.1f} x plain, {back:.1f} MB back, {self.report['cost']['target_runs']} runs", goals, met)
+
+    def reduced(self):
+        picture = self.photographs(1)
+        self.cleared("ResNet-50 in float16", trained.in_float16(self.resnet), picture, 5, 10)
+        self.cleared("ResNet-50 in uint8", trained.in_uint8(self.resnet, trained.photographs(4)), picture, 8, 10)
+        self.cleared("MiniLM in float16", trained.in_float16(trained.minilm()), self.saved(trained.sentences()), 6, 10)
+
+    def deployed(self):
+        detector, page = deployed.text_detector()
+        openvino = ["openvino", "--python", python_with(*OPENVINO_2026), "--set", "INFERENCE_PRECISION_HINT=f32"]
+        self.cleared("PP-OCR's detector on OpenVINO", detector, self.saved(page), 15, on=openvino)
+        self.cleared("ConvNeXt-tiny in float16", trained.in_float16(trained.convnext_tiny()), self.photographs(1), 15)
+        yolo, (picture,) = deployed.yolov8n(1)
+        self.cleared("YOLOv8n in float16", trained.in_float16(yolo), self.saved(picture), 15)
+
+    def samples(self):
+        model, feeds = deployed.decoder("fp32")
+        (folder := self.folder / "prompts").mkdir()
+        for seed in range(80):
+            ids = np.random.default_rng(seed).integers(100, 20_000, (1, 6 + seed % 14))
+            np.savez(folder / f"{seed}.npz", **feeds | {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+        python = python_with(*ONNXRUNTIME_1_32)
+        plain = self.seconds([python, "-c", PLAIN, model, *folder.iterdir()], repeats=2)
+        ours = self.seconds(self.diagnose(model, folder, on=["onnxruntime", "--python", python]), repeats=2)
+        row("80 prompts for two layers of SmolLM2", f"{ours / plain:.1f} x running them")
+
+    def tensor(self):
+        for work, ops, status, goal in models.ON_ONE_TENSOR:
+            model, feeds = models.on_one_tensor(self.folder, ops)
+            peak = processes.memory(self.diagnose(model, self.saved(feeds)), self.folder, statuses=(status,)).own
+            ratio = peak * MIB / feeds["x"].nbytes
+            row(f"{work} on 256 MiB, the host's memory", f"{ratio:.1f} x the tensor", str(goal), ratio <= goal)
+
     def healthy(self):
         inputs, plain = self.photographs(1), self.plain
-        ratio = self.seconds(self.diagnose(self.resnet, inputs)) / plain
-        row("Healthy ResNet-50", f"{ratio:.1f} x plain", "6", ratio <= 6)
+        self.cleared("ResNet-50 in float32", self.resnet, inputs, 3, 0.3)
         cost = self.report["cost"]
-        row("Bytes back", f"{cost['bytes_received'] / 1e6:.2f} MB", "2 MB", cost["bytes_received"] <= 2e6)
         sent = cost["bytes_sent"] / self.resnet.stat().st_size
         row("Bytes out", f"{sent:.2f} x the model", "each weight once", sent < 1.1)
         saving = self.seconds(self.polygraphy.save_all(self.resnet, inputs), repeats=2)
@@ -87,13 +134,13 @@ class Benchmark:
         )
         theirs, nodes = self.polygraphy.locate(model, inputs)
         row("Polygraphy's recipe for that", f"{theirs / plain:.1f} x plain, {nodes}")
-        row("Faster than Polygraphy by", f"{theirs / ours:.1f} x", "6", theirs / ours >= 6)
+        row("Faster than Polygraphy by", f"{theirs / ours:.1f} x", "20", theirs / ours >= 20)
 
     def batch(self):
         inputs = self.photographs(8)
         plain = processes.memory([self.python, "-c", PLAIN, self.resnet, inputs], self.folder)
         ours = processes.memory(self.diagnose(self.resnet, inputs), self.folder)
-        row("Batch 8, all processes", f"{ours.total:,.0f} MiB", "1,400 MiB", ours.total <= 1400)
+        row("Batch 8, all processes", f"{ours.total:,.0f} MiB", "700 MiB", ours.total <= 700)
         above = ours.children - plain.total
         row("Batch 8, the worker above a plain run", f"{above:,.0f} MiB", "300 MiB", above <= 300)
         row(

@@ -44,7 +44,7 @@ def saved(place, tmp_path_factory):
 
 
 def diagnose_program(target, saved, original, inputs=FEEDS):
-    with mock.patch("opblame.verbs.locate.connect", lambda *_: contextlib.nullcontext(target)):
+    with mock.patch("opblame.verbs.diagnose.connect", lambda *_: contextlib.nullcontext(target)):
         original = original and str(MODELS / original)
         return opblame.diagnose(str(saved / "keyed.pte"), inputs=inputs, target="executorch", original=original)
 

@@ -35,7 +35,7 @@ def with_torch():
 
         def diagnose(model, target="onnxruntime", **options):
             with mock.patch(
-                "opblame.verbs.locate.connect", lambda side, *_: contextlib.nullcontext(workers[side.spec])
+                "opblame.verbs.diagnose.connect", lambda side, *_: contextlib.nullcontext(workers[side.spec])
             ):
                 return opblame.diagnose(
                     model, target=target, reference="torch" if "original" in options else None, **options

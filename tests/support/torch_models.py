@@ -21,7 +21,7 @@ def start(python, device="cpu"):
 
 
 def diagnose_on(target, model, inputs=FEEDS, until="locate", **options):
-    with mock.patch("opblame.verbs.locate.connect", lambda *_: contextlib.nullcontext(target)):
+    with mock.patch("opblame.verbs.diagnose.connect", lambda *_: contextlib.nullcontext(target)):
         return opblame.diagnose(str(MODELS / model), inputs=inputs, target="torch", until=until, **options)
 
 

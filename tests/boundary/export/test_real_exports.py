@@ -41,7 +41,7 @@ def sharing_workers(runtime, python):
         def diagnose(model, original, inputs=()):
             target = "tflite" if model.suffix == ".tflite" else "onnxruntime"
             with mock.patch(
-                "opblame.verbs.locate.connect", lambda side, *_: contextlib.nullcontext(workers[side.spec])
+                "opblame.verbs.diagnose.connect", lambda side, *_: contextlib.nullcontext(workers[side.spec])
             ):
                 options = {"original": original, "inputs": inputs, "reference": runtime, "until": "locate"}
                 return opblame.diagnose(model, target=target, **options)

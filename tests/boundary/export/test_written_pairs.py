@@ -35,7 +35,7 @@ def diagnose(runtime, tmp_path):
     def run(original, exported, *outputs, shapes=None, on=runtime, **more):
         model = exported.save(tmp_path, *outputs, shapes=shapes)
         options = {"inputs": exported.feeds, "original": original.save(tmp_path / "original.pb"), "until": "locate"}
-        with mock.patch("opblame.verbs.locate.connect", lambda *_: contextlib.nullcontext(on)):
+        with mock.patch("opblame.verbs.diagnose.connect", lambda *_: contextlib.nullcontext(on)):
             return opblame.diagnose(model, target="onnxruntime", **options | more)
 
     return run

@@ -8,6 +8,7 @@ RUNTIME = Runtime(
     formats={"pte": Format(title="an ExecuTorch program", suffixes=(".pte",), load=None)},
     memory_formats=("contiguous", "channels-last"),
     patience=4.0,
+    recipe=Part(f"{__name__}.releases:recipe"),
     switches=Part(f"{__name__}.switches:switches"),
     fix_code=Part(f"{__name__}.remote.loading:partitioner_lines"),
     script=Part(f"{__name__}.script:write"),
