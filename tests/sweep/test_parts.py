@@ -5,8 +5,10 @@ from itertools import islice, product
 from opblame.formats.onnx.draws.drawer import Drawer
 from opblame.model.draws import Recipe, Use
 from opblame.sweep.conditions import learn
+from opblame.sweep.ledger import Ledger
 from opblame.sweep.matching import Matcher
 from opblame.sweep.packing import Odds, Waiting
+from opblame.sweep.profile import Flaw, Profile, Row
 
 
 def test_the_first_round_is_valid_and_begins_with_the_commonest_op():
@@ -54,3 +56,23 @@ def test_one_refusal_among_many_costs_few_loads():
         else:
             waiting.suspect(batch, "no")
     assert loads <= 10
+
+
+def test_a_draw_that_is_right_by_luck_adds_no_clause():
+    draws = [{"mode": mode, "size:elements of input 0": size} for mode in "ab" for size in range(100, 140)]
+    lucky, failing = draws[20], [*draws[:20], *draws[21:40]]
+    assert list(map(str, learn(failing[0], failing, [lucky, *draws[40:]]))) == ["mode=a"]
+
+
+def chain(*ops):
+    return [Use(op, [place - 1] if place else [], [], {"opset": 17}) for place, op in enumerate(ops)]
+
+
+def test_a_node_is_not_flagged_where_the_target_fuses_it_away():
+    rows = [Row(Recipe("Erf", seed, 17), chain("Erf"), "wrong") for seed in range(9)]
+    rows += [Row(Recipe("gelu", seed, 17), chain("Div", "Erf", "Add"), "right") for seed in range(4)]
+    about = {"witness": rows[0].recipe, "places": (0,), "traits": {"opset": 17}}
+    flaw = Flaw(pattern=[Use("Erf", [], [], {})], result="wrong", cause="kernel", **about)
+    Ledger(Profile(target="", format="onnx", flaws=[flaw], rows=rows)).settle()
+    assert (flaw.title, flaw.is_established) == ("Erf, in every draw, unless it is fused away", True)
+    assert list(flaw.found_in(Matcher(chain("Div", "Erf", "Add", "Erf", "Add")))) == [(3,)]

@@ -116,6 +116,7 @@ def _lay_out(report: Report, out: Path | None, sheet: "Sheet") -> None:
     if report.verdict == "inconclusive":
         label, style = "INCONCLUSIVE  ", "bold yellow"
     sheet.add(label, report.summary, label_style=style)
+    sheet.add(" " * len(label), report.next_step)
     sheet.add("", f"{report.model} on {report.target}", style="dim")
     for place, finding in enumerate(report.findings, 1):
         sheet.gap()
@@ -133,6 +134,5 @@ def _lay_out(report: Report, out: Path | None, sheet: "Sheet") -> None:
         sheet.remarks(" " * 8, report.fix.evidence, 20)
         sheet.gap()
     sheet.remarks("Notes   ", report.notes, 12)
-    sheet.add("Next    ", report.next_step)
     if out:
         sheet.add("Report  ", f"{out / 'report.html'} (and .json)", wrap=False)

@@ -57,6 +57,7 @@ def _lay_out(report: Report, sheet: "Sheet") -> None:
 
     label, style = ("FAILED  ", "bold red") if report.findings else ("NO FAILURE  ", "bold green")
     sheet.add(label, report.summary, label_style=style)
+    sheet.add(" " * len(label), report.next_step)
     facts = report.environments.get("target", {})
     sheet.add("Machine ", ", ".join(f"{key.replace('_', ' ')}: {value}" for key, value in facts.items()))
     for place, finding in enumerate(report.findings[:_MOST_SHOWN], 1):
@@ -76,7 +77,6 @@ def _lay_out(report: Report, sheet: "Sheet") -> None:
     if (untold := len(report.findings) - _MOST_SHOWN) > 0:
         sheet.add("", f"(and {counted(untold, 'more failure')}: --out writes them all)", style="dim")
     sheet.remarks("Notes   ", report.notes, _MOST_SHOWN)
-    sheet.add("Next    ", report.next_step)
     while not sheet.lines[-1].plain:
         sheet.lines.pop()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from opblame.model.draws import Recipe, Traits
@@ -67,16 +67,13 @@ class Ledger:
         sound = [traits for row in right for traits in _matches(flaw, row)]
         own = (row for row in rows if row.result == flaw.result and row.recipe != flaw.witness)
         failing = [traits for row in own if self._speaks_of(row, flaw) for traits in _matches(flaw, row)]
-        # A node that is right inside a pattern may have been fused away, which says nothing of its own kernel.
-        alone = [each for row in right if len(row.outline) == 1 for each in _matches(flaw, row)]
-        condition = learn(flaw.traits, failing, sound)
-        if alone and any(meets(traits, condition) for traits in sound):
-            condition = learn(flaw.traits, failing, alone)
-        lowered = tuple(_at_its_floor(clause, flaw) for clause in condition)
-        is_too_low = any(meets(traits, lowered) and not meets(traits, condition) for traits in sound)
-        flaw.condition = condition if is_too_low else lowered
-        flaw.failing = 1 + sum(meets(traits, flaw.condition) for traits in failing)
-        flaw.sound = sum(meets(traits, flaw.condition) for traits in sound)
+        flaw.fused_between = []
+        _fit(flaw, failing, sound)
+        if len(flaw.pattern) == 1 and not flaw.tells_draws_apart:
+            # A node that is right inside a pattern may have been fused away, which says nothing of its own kernel.
+            _fit(flaw, failing, [traits for row in right if len(row.outline) == 1 for traits in _matches(flaw, row)])
+            spoilt = _surroundings(flaw, (row for row in rows if row.result == flaw.result))
+            flaw.fused_between = sorted(map(list, _surroundings(flaw, right) - spoilt - {("", "")}))
 
     def _speaks_of(self, row: Row, flaw: Flaw) -> bool:
         """A larger draw may have failed at other nodes."""
@@ -112,6 +109,19 @@ class Ledger:
             wider = (other for other in alike if other.failing >= flaw.failing or other.followed_up > flaw.followed_up)
             if any(meets(flaw.traits, other.condition) for other in wider):
                 flaws.remove(flaw)
+
+
+def _fit(flaw: Flaw, failing: Sequence[Traits], sound: Sequence[Traits]) -> None:
+    condition = learn(flaw.traits, failing, sound)
+    lowered = tuple(_at_its_floor(clause, flaw) for clause in condition)
+    is_too_low = any(meets(traits, lowered) and not meets(traits, condition) for traits in sound)
+    flaw.condition = condition if is_too_low else lowered
+    flaw.failing = 1 + sum(meets(traits, flaw.condition) for traits in failing)
+    flaw.sound = sum(meets(traits, flaw.condition) for traits in sound)
+
+
+def _surroundings(flaw: Flaw, rows: Iterable[Row]) -> set[tuple[str, str]]:
+    return {row.matcher.around(place) for row in rows for (place,) in flaw.found_in(row.matcher)}
 
 
 def _is_alike(flaw: Flaw, other: Flaw) -> bool:

@@ -44,6 +44,12 @@ class Matcher:
     def _neighbours(self) -> list[set[int]]:
         return _neighbours(self.outline)
 
+    def around(self, place: int) -> tuple[str, str]:
+        """The ops of the first node that this one reads and of the first that reads it, or "" where there is none."""
+        readers = (other for other in self._neighbours[place] if place in self.outline[other].reads)
+        before, after = min(self.outline[place].reads, default=None), min(readers, default=None)
+        return "" if before is None else self.outline[before].op, "" if after is None else self.outline[after].op
+
     def places(self, pattern: Outline) -> Iterator[Places]:
         """Each set of nodes that has the pattern's ops, and at least its links."""
         if len(pattern) == 1:

@@ -25,6 +25,10 @@ SCHEMA, FILE, DRAWS = 1, "profile.json", "draws.json.gz"
 Result = Literal["right", "imprecise", "fell back", "wrong", "refused", "crashed", "unclear"]
 RESULTS: tuple[Result, ...] = ("right", "wrong", "refused", "crashed", "fell back", "imprecise", "unclear")
 SOUND, FAILING = ("right", "imprecise", "fell back"), ("wrong", "crashed", "refused")
+# The right draws that may meet a flaw's condition, for each one that fails.
+_MOST_SOUND = 0.2
+# A node that is right before one op after this many others is so after any.
+_MANY_OPS = 3
 
 
 @dataclass(eq=False)
@@ -59,6 +63,7 @@ class Flaw:
 
     `failing` and `sound` count the draws that meet the condition. A wrong value that no other runtime gets right has
     a `doubt`, and is not held against any model. `floors` are the sizes from which the shrinker saw it begin.
+    `fused_between` has the ops before and after a node that was right there, as its own kernel did not run.
     """
 
     pattern: Outline
@@ -75,6 +80,7 @@ class Flaw:
     right_on: str = ""
     doubt: str = ""
     floors: dict[str, int] = field(default_factory=dict)
+    fused_between: list[list[str]] = field(default_factory=list)
     varied: bool = False
     followed_up: bool = False
     reproducer: str | None = None
@@ -89,7 +95,12 @@ class Flaw:
         """Until its neighbours were tried, a draw or two say too little, and a size may only happen to go with them."""
         is_plain = not any(SIZE in clause.trait or VALUES in clause.trait for clause in self.condition)
         is_enough = self.varied or (is_plain and self.failing > (1 if self.condition else 2))
-        return is_enough and not self.doubt and self.failing > self.sound
+        return is_enough and not self.doubt and self.tells_draws_apart
+
+    @property
+    def tells_draws_apart(self) -> bool:
+        """An op's type alone does so only if no draw of it was right."""
+        return self.sound <= (self.failing * _MOST_SOUND if self.condition else 0)
 
     @property
     def title(self) -> str:
@@ -97,11 +108,19 @@ class Flaw:
         for number, op in enumerate(self.ops, 1):
             own = f"{op}'s " if self.ops.count(op) == 1 else f"node {number}'s "
             clauses = [clause.replace(f"node {number}: ", own) for clause in clauses]
-        return " + ".join(self.ops) + (f" with {', '.join(clauses)}" if clauses else ", in every draw")
+        title = " + ".join(self.ops) + (f" with {', '.join(clauses)}" if clauses else ", in every draw")
+        return f"{title}, unless it is fused away" if self.fused_between else title
 
     def found_in(self, matcher: Matcher) -> Iterator[Places]:
-        matches = matcher.places(self.pattern)
+        matches = (places for places in matcher.places(self.pattern) if not self._is_fused(matcher, places[0]))
         return (places for places in matches if meets(traits_at(matcher.outline, places), self.condition))
+
+    def _is_fused(self, matcher: Matcher, place: int) -> bool:
+        if not self.fused_between:
+            return False
+        before, after = matcher.around(place)
+        seen = [first for first, last in self.fused_between if last == after]
+        return before in seen or (bool(after) and len(seen) >= _MANY_OPS)
 
     def is_in(self, matcher: Matcher) -> bool:
         return any(self.found_in(matcher))
