@@ -76,3 +76,12 @@ def test_a_node_is_not_flagged_where_the_target_fuses_it_away():
     Ledger(Profile(target="", format="onnx", flaws=[flaw], rows=rows)).settle()
     assert (flaw.title, flaw.is_established) == ("Erf, in every draw, unless it is fused away", True)
     assert list(flaw.found_in(Matcher(chain("Div", "Erf", "Add", "Erf", "Add")))) == [(3,)]
+
+
+def test_a_wrong_draw_that_was_never_confirmed_is_a_doubt():
+    results = {"linear": "wrong", "nearest": "right"}
+    rows = [
+        Row(Recipe(mode, 0, 17), [Use("Resize", [], [], {"mode": mode})], result) for mode, result in results.items()
+    ]
+    (flaw,) = Ledger(Profile(target="", format="onnx", rows=rows)).suspected({"Resize"})
+    assert (flaw.title, flaw.is_established) == ("Resize with mode=linear", False)

@@ -74,6 +74,10 @@ def learn(witness: Traits, failing: Sequence[Traits], sound: Sequence[Traits]) -
     return (*clauses, *_types_tried(witness, kept, clauses))
 
 
+def worth(condition: Condition, failing: int, sound: int) -> float:
+    return failing - _COST_OF_A_SOUND_DRAW * sound - sum(map(_cost, condition))
+
+
 def _masks(failing: Sequence[Traits], sound: Sequence[Traits]) -> Iterator[tuple[Clause, int]]:
     """Each clause that holds for the first draw, with a bit for each draw that it holds for."""
     for name, value in failing[0].items():
@@ -91,15 +95,15 @@ def _cheapest(masks: Mapping[Clause, int], failing: int, sound: int) -> Conditio
     """A beam search that goes on from the conditions with the best information gain, as FOIL measures it."""
     failed, costs = (1 << failing) - 1, {clause: _cost(clause) for clause in masks}
 
-    def worth(mask: int) -> float:
-        return (mask & failed).bit_count() - _COST_OF_A_SOUND_DRAW * (mask >> failing).bit_count()
+    def yields(mask: int) -> float:
+        return worth((), (mask & failed).bit_count(), (mask >> failing).bit_count())
 
     def gain(mask: int) -> float:
         covered = (mask & failed).bit_count()
         return covered * math.log(covered / mask.bit_count() * (failing + sound) / failing)
 
     everything = (1 << failing + sound) - 1
-    beam, best, most = {everything: (0.0, Condition())}, Condition(), worth(everything)
+    beam, best, most = {everything: (0.0, Condition())}, Condition(), yields(everything)
     for _ in range(_MOST_CLAUSES):
         longer: dict[int, tuple[float, Condition]] = {}
         for (mask, (cost, condition)), (clause, own) in product(beam.items(), masks.items()):
@@ -107,8 +111,8 @@ def _cheapest(masks: Mapping[Clause, int], failing: int, sound: int) -> Conditio
             if new >> failing != mask >> failing and total < longer.get(new, (math.inf,))[0]:
                 longer[new] = total, (*condition, clause)
         for mask, (cost, condition) in longer.items():
-            if worth(mask) - cost > most:
-                best, most = condition, worth(mask) - cost
+            if yields(mask) - cost > most:
+                best, most = condition, yields(mask) - cost
         hopeful = (mask for mask in longer if mask >> failing and (mask & failed).bit_count() - longer[mask][0] > most)
         beam = {mask: longer[mask] for mask in nlargest(_BEAM, hopeful, key=lambda mask: gain(mask) - longer[mask][0])}
     return best

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 from opblame.model.draws import Recipe, Traits
-from opblame.sweep.conditions import Clause, learn, meets
+from opblame.sweep.conditions import Clause, learn, meets, worth
 from opblame.sweep.matching import Matcher, part_of, traits_at
 from opblame.sweep.profile import FAILING, SOUND, Flaw, Profile, Row
 
 _URGENCY = {"wrong": 0, "crashed": 0, "refused": 1}
+# In failing draws, as a clause's is.
+_COST_OF_A_FUSION = 2.5
 
 
 class Ledger:
@@ -57,6 +59,20 @@ class Ledger:
             turns[kind] += 1
         return [row for _, row in sorted(ranked, key=lambda pair: pair[0])]
 
+    def suspected(self, ops: Container[str]) -> list[Flaw]:
+        """Flaws in doubt, for the wrong draws of one of these ops that there was no time to confirm."""
+        flaws: list[Flaw] = []
+        for row in (row for row in self.unexplained() if row.result == "wrong" and len(row.outline) == 1):
+            if row.outline[0].op in ops and not any(flaw.is_in(row.matcher) for flaw in flaws):
+                pattern, traits = part_of(row.outline, (0,)), traits_at(row.outline, (0,))
+                flaw = Flaw(
+                    pattern=pattern, result="wrong", cause="unknown", witness=row.recipe, places=(0,), traits=traits
+                )
+                flaw.doubt = "the sweep ended before it was confirmed"
+                self.learn(flaw)
+                flaws.append(flaw)
+        return flaws
+
     def learn(self, flaw: Flaw) -> None:
         rows = min((self._by_op[op] for op in flaw.ops), key=len)
         if self._learnt_from.get(flaw) == (state := ([row.result for row in rows], dict(flaw.floors))):
@@ -64,16 +80,19 @@ class Ledger:
         self._learnt_from[flaw] = state
         # An imprecise draw may have this very fault, on values that make little of it.
         right = [row for row in rows if row.result in SOUND and (row.result, flaw.result) != ("imprecise", "wrong")]
-        sound = [traits for row in right for traits in _matches(flaw, row)]
         own = (row for row in rows if row.result == flaw.result and row.recipe != flaw.witness)
-        failing = [traits for row in own if self._speaks_of(row, flaw) for traits in _matches(flaw, row)]
+        failed = [row for row in own if self._speaks_of(row, flaw)]
         flaw.fused_between = []
-        _fit(flaw, failing, sound)
-        if len(flaw.pattern) == 1 and not flaw.tells_draws_apart:
+        _fit(flaw, failed, right)
+        if len(flaw.pattern) == 1 and (flaw.condition or flaw.sound):
             # A node that is right inside a pattern may have been fused away, which says nothing of its own kernel.
-            _fit(flaw, failing, [traits for row in right if len(row.outline) == 1 for traits in _matches(flaw, row)])
-            spoilt = _surroundings(flaw, (row for row in rows if row.result == flaw.result))
-            flaw.fused_between = sorted(map(list, _surroundings(flaw, right) - spoilt - {("", "")}))
+            other = replace(flaw)
+            _fit(other, failed, [row for row in right if len(row.outline) == 1])
+            around = {row.matcher.around(place) for row in right for (place,) in other.found_in(row.matcher)}
+            other.fused_between = sorted(map(list, around - {("", "")}))
+            other.failing = 1 + sum(len(list(other.found_in(row.matcher))) for row in failed)
+            if _worth(other) > _worth(flaw):
+                vars(flaw).update(vars(other))
 
     def _speaks_of(self, row: Row, flaw: Flaw) -> bool:
         """A larger draw may have failed at other nodes."""
@@ -111,7 +130,8 @@ class Ledger:
                 flaws.remove(flaw)
 
 
-def _fit(flaw: Flaw, failing: Sequence[Traits], sound: Sequence[Traits]) -> None:
+def _fit(flaw: Flaw, failed: Iterable[Row], right: Iterable[Row]) -> None:
+    failing, sound = ([traits for row in rows for traits in _matches(flaw, row)] for rows in (failed, right))
     condition = learn(flaw.traits, failing, sound)
     lowered = tuple(_at_its_floor(clause, flaw) for clause in condition)
     is_too_low = any(meets(traits, lowered) and not meets(traits, condition) for traits in sound)
@@ -120,8 +140,8 @@ def _fit(flaw: Flaw, failing: Sequence[Traits], sound: Sequence[Traits]) -> None
     flaw.sound = sum(meets(traits, flaw.condition) for traits in sound)
 
 
-def _surroundings(flaw: Flaw, rows: Iterable[Row]) -> set[tuple[str, str]]:
-    return {row.matcher.around(place) for row in rows for (place,) in flaw.found_in(row.matcher)}
+def _worth(flaw: Flaw) -> float:
+    return worth(flaw.condition, flaw.failing, flaw.sound) - _COST_OF_A_FUSION * len(flaw.fused_between)
 
 
 def _is_alike(flaw: Flaw, other: Flaw) -> bool:

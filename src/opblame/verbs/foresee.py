@@ -18,6 +18,7 @@ from opblame.remedies.porting.equivalence import Unported
 from opblame.samples.load import load_samples
 from opblame.sweep import telling
 from opblame.sweep.foresight import Foresight, Hit, Mender
+from opblame.sweep.ledger import Ledger
 from opblame.sweep.profile import FAILING, Flaw, Profile
 from opblame.text import counted, listed
 
@@ -103,9 +104,9 @@ def _gaps(sight: Foresight, groups: dict[Flaw, dict[Node, None]]) -> list[str]:
         gaps.append(
             f"The replay does not reach {listed(blind, _MOST_NAMED)}, so their shapes and values were not checked."
         )
-    for flaw, nodes in _by_flaw(
-        sight.hits_of([flaw for flaw in sight.profile.flaws if not flaw.is_established])
-    ).items():
+    unsure = [flaw for flaw in sight.profile.flaws if not flaw.is_established]
+    unsure += Ledger(sight.profile).suspected(sight.matcher.by_op)
+    for flaw, nodes in _by_flaw(sight.hits_of(unsure)).items():
         why = flaw.doubt or "the sweep ended before its condition was sure"
         gaps.append(
             f"{listed((node.name for node in nodes), _MOST_NAMED)} may meet {flaw.title}. It is in doubt: {why}."
