@@ -57,6 +57,14 @@ def test_a_slight_fault_that_the_outputs_average_away_is_found(runtime, model, c
     assert blamed(search(Planted(runtime, Plant((conv,), factor)), graph, feeds)) == [(conv,)]
 
 
+def test_a_fault_below_the_limit_of_a_sketch_shows_as_a_jump(runtime):
+    """Two rows are 4% too large, which is 0.4% of the tensor."""
+    network, factor = residual_network(np.float16), np.ones(SHAPE, np.float16)
+    factor[:, :, 8:10] = 1.04
+    found = search(Planted(runtime, Plant(("n9",), factor)), OnnxGraph.from_proto(network.model()), network.feeds)
+    assert blamed(found) == [("n9",)]
+
+
 def test_an_op_that_magnifies_rounding_is_judged_alone(runtime):
     network = residual_network(np.float16)
     rows = network.add("ReduceMean", network.add("Sub", "t17", network.add("ReduceMean", "t17", axes=[3])), axes=[3])

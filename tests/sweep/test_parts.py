@@ -6,7 +6,7 @@ from opblame.formats.onnx.draws.drawer import Drawer
 from opblame.model.draws import Recipe, Use
 from opblame.sweep.conditions import learn
 from opblame.sweep.ledger import Ledger
-from opblame.sweep.matching import Matcher
+from opblame.sweep.matching import Matcher, part_of, traits_at
 from opblame.sweep.packing import Odds, Waiting
 from opblame.sweep.profile import Flaw, Profile, Row
 
@@ -85,3 +85,18 @@ def test_a_wrong_draw_that_was_never_confirmed_is_a_doubt():
     ]
     (flaw,) = Ledger(Profile(target="", format="onnx", rows=rows)).suspected({"Resize"})
     assert (flaw.title, flaw.is_established) == ("Resize with mode=linear", False)
+
+
+def test_a_pattern_that_fits_both_ways_round_is_told_apart_by_its_order():
+    def residual(seed, read_again):
+        convs = [{"context:output has several readers": place == read_again, "opset": 11 + seed} for place in (0, 1)]
+        return [Use("Conv", [], [], convs[0]), Use("Conv", [], [0], convs[1]), Use("Add", [0, 1], [], {})]
+
+    results = {0: "wrong", 1: "right", None: "right"}
+    rows = [Row(Recipe(f"{at}", seed, 17), residual(seed, at), results[at]) for at in results for seed in range(9)]
+    first, places = rows[0].outline, (0, 1, 2)
+    about = {"witness": rows[0].recipe, "places": places, "traits": traits_at(first, places)}
+    flaw = Flaw(pattern=part_of(first, places), result="wrong", cause="optimizer", **about)
+    Ledger(Profile(target="", format="onnx", flaws=[flaw], rows=rows)).settle()
+    assert (flaw.failing, flaw.sound) == (9, 0)
+    assert sorted(map(str, flaw.condition)) == ["node 1: output has several readers", "the nodes are in that order"]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
-from opblame.model.draws import Recipe, Traits
+from opblame.model.draws import CONTEXT, Recipe, Traits
 from opblame.sweep.conditions import Clause, learn, meets, worth
 from opblame.sweep.matching import Matcher, part_of, traits_at
 from opblame.sweep.profile import FAILING, SOUND, Flaw, Profile, Row
@@ -90,7 +90,7 @@ class Ledger:
             _fit(other, failed, [row for row in right if len(row.outline) == 1])
             around = {row.matcher.around(place) for row in right for (place,) in other.found_in(row.matcher)}
             other.fused_between = sorted(map(list, around - {("", "")}))
-            other.failing = 1 + sum(len(list(other.found_in(row.matcher))) for row in failed)
+            other.failing = 1 + sum(other.is_in(row.matcher) for row in failed)
             if _worth(other) > _worth(flaw):
                 vars(flaw).update(vars(other))
 
@@ -131,7 +131,11 @@ class Ledger:
 
 
 def _fit(flaw: Flaw, failed: Iterable[Row], right: Iterable[Row]) -> None:
-    failing, sound = ([traits for row in rows for traits in _matches(flaw, row)] for rows in (failed, right))
+    """Where the pattern fits a failing draw in several ways, only one need be at fault: the most like the witness."""
+    context = {item for item in flaw.traits.items() if CONTEXT in item[0]}
+    fits = filter(None, (list(_matches(flaw, row)) for row in failed))
+    failing = [max(ways, key=lambda traits: len(context & traits.items())) for ways in fits]
+    sound = [traits for row in right for traits in _matches(flaw, row)]
     condition = learn(flaw.traits, failing, sound)
     lowered = tuple(_at_its_floor(clause, flaw) for clause in condition)
     is_too_low = any(meets(traits, lowered) and not meets(traits, condition) for traits in sound)

@@ -3,6 +3,8 @@
 from __future__ import absolute_import, division
 
 import itertools
+import sys
+import types
 
 import torch
 
@@ -15,6 +17,7 @@ from .replay import replay
 from .tensors import copy_of, distance
 
 _SAME = 1e-4
+_MODULE = "opblame_part"
 
 
 class Functions(object):
@@ -76,8 +79,10 @@ class Functions(object):
 def defined(takes, lines, gives, live):
     # type: (list[str], list[str], list[str], Any) -> Any
     body = "\n    ".join(lines + ["return [%s]" % ", ".join(gives)])
-    scope = dict(vars(public), MODULES=live.modules, DEVICE=str(live.device), picked=_picked)
-    scope.update(__name__="part", change=torch.compiler.disable(_change))
+    sys.modules[_MODULE] = types.ModuleType(_MODULE)  # Dynamo 2.11 imports a function's module by its name.
+    scope = vars(sys.modules[_MODULE])
+    scope.update((name, value) for name, value in vars(public).items() if not name.startswith("__"))
+    scope.update(MODULES=live.modules, DEVICE=str(live.device), picked=_picked, change=torch.compiler.disable(_change))
     exec(compile("def part(%s):\n    %s\n" % (", ".join(takes), body), "<part>", "exec"), scope)
     return scope["part"]
 
