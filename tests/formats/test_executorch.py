@@ -54,8 +54,8 @@ def test_a_healthy_model_agrees_with_its_placement(xnnpack):
     assert (report.verdict, report.placement) == ("agrees", {"xnnpack": 5, "portable": 1}), report
 
 
-def test_the_portable_kernels_agree(place):
-    with connect(Side(spec="executorch", **place), Clock(900)) as target:
+def test_the_portable_kernels_agree_over_ssh(place, sshd):
+    with connect(Side(spec="executorch", ssh=sshd.destination(), **place), Clock(900)) as target:
         report = diagnose_on(target, "torch_lowered.py:healthy")
     assert (report.verdict, report.placement) == ("agrees", {"cpu": 6}), report
 

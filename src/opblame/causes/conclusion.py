@@ -16,7 +16,7 @@ from opblame.model.graph import Node
 from opblame.search import placement
 from opblame.search.locate import Search
 from opblame.search.outputs import how_far, measured_error
-from opblame.search.sketches import tolerances
+from opblame.search.sketches import coarsest_tolerance
 from opblame.text import listed
 
 _FAMILIES = {
@@ -75,16 +75,16 @@ def observations(search: Search) -> list[str]:
     if exposure is not None and exposure.folded:
         notes.append(f"Judged only by the outputs, as the converter works them out: {_listed(exposure.folded)}.")
     if exposure is not None and exposure.by_sketch:
-        notes.append(f"Ops were cleared by summaries of their tensors, which show a fault from {_least_seen(search)}.")
+        notes.append(f"Ops were cleared by sketches of their tensors. {_unseen(search)} could pass.")
     if verdict_of(search) == "agrees":
         notes += [*_blind_spots(search), *_why_off(search)]
     return notes
 
 
-def _least_seen(search: Search) -> str:
+def _unseen(search: Search) -> str:
     if search.truth.survey.is_quantized:
-        return f"one level in {TIED_SHARE:.0%} of a tensor"
-    return f"{100 * max(tolerances(search.truth).values(), default=0):.2g}% of a tensor"
+        return f"An error of one level, in up to {TIED_SHARE:.0%} of a tensor's values,"
+    return f"An error of up to {100 * coarsest_tolerance(search.truth):.2g}%"
 
 
 def _inner_types(search: Search) -> list[tuple[np.dtype[Any], tuple[int, ...]]]:

@@ -17,6 +17,7 @@ from opblame.errors import UsageError
 from opblame.findings import Cause
 from opblame.knowledge import hardware
 from opblame.knowledge.tables import table
+from opblame.targets.spec import release_in
 from opblame.text import read_text
 
 if TYPE_CHECKING:
@@ -136,8 +137,7 @@ def _is_range(test: str) -> bool:
 def _holds(test: str, fact: str) -> bool:
     if not _is_range(test):
         return re.search(test, fact, re.I) is not None
-    number = re.match(r"\d+(\.\d+)*", fact)
-    return number is not None and SpecifierSet(test).contains(number[0])
+    return (release := release_in(fact)) is not None and SpecifierSet(test).contains(release)
 
 
 def _user_files() -> Iterator[Path]:

@@ -22,6 +22,7 @@ from opblame.worker.sketch import BUCKETS, NANS, SIZE, SUM_OF_SQUARES, sketch
 
 # Below this, fetching the tensors costs less than a second trial might.
 _WORTH_SKETCHING = 8 * 2**20
+_COARSEST = COARSE_SKETCH_EPSILONS * EPSILONS["bfloat16"]
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,14 @@ def is_large(truth: Truth) -> bool:
 def is_worth_sketching(bench: Bench, truth: Truth) -> bool:
     replay = bench.replay
     is_steady = bench.runs == 1 and not truth.piece.earlier and not replay.arithmetic.requantizes_coarsely
-    is_fine = max(tolerances(truth).values(), default=0.0) <= _tolerance(EPSILONS["bfloat16"])
-    return is_large(truth) and is_steady and is_fine and not replay.loans
+    return is_large(truth) and is_steady and not replay.loans and coarsest_tolerance(truth) <= _COARSEST
 
 
-def tolerances(truth: Truth) -> dict[str, float]:
+def coarsest_tolerance(truth: Truth) -> float:
+    return max(_tolerances(truth).values(), default=0.0)
+
+
+def _tolerances(truth: Truth) -> dict[str, float]:
     """The relative error that each tensor may have gathered, by the coarsest float that it was computed from."""
     arithmetic, types, found = truth.replay.arithmetic, truth.survey.types, dict[str, float]()
     for node in truth.piece.graph.nodes:
@@ -130,7 +134,7 @@ def _run(bench: Bench, truth: Truth, piece: Piece, hold: Collection[str] = (), h
 
 
 def _judged(bench: Bench, truth: Truth, outcome: Outcome) -> SketchErrors:
-    survey, allowed, astray = truth.survey, tolerances(truth), set[str]()
+    survey, allowed, astray = truth.survey, _tolerances(truth), set[str]()
     whole = [name for name in outcome.tensors if name not in survey.outputs]
     if survey.is_quantized:
         sketches, true = _followed(truth, outcome, astray)

@@ -39,7 +39,7 @@ def read(path: Path, notes: list[str] | None = None) -> OnnxGraph:
         raise UsageError(f"{path} is over the limit of 2 GiB for an ONNX file. Save its weights as external data.")
     model = ModelProto()
     try:
-        weightless, raw = without(np.fromfile(path, np.uint8).data, _RAW_WEIGHTS)
+        weightless, raw = without(np.fromfile(path, np.uint8).data.toreadonly(), _RAW_WEIGHTS)
         model.ParseFromString(weightless)
         if not model.graph.output or not model.opset_import:
             raise DecodeError
