@@ -17,6 +17,7 @@ from opblame.report.folder import publish
 from opblame.report.stored import read_report, to_json
 from opblame.reproducer.manifest import Manifest
 from opblame.samples.recording import read_recording
+from opblame.sweep.profile import read_profile
 from opblame.targets.config import expand, resolve
 
 CASE = Path(__file__).parents[1] / "cases/pad-avgpool-fusion"
@@ -90,3 +91,10 @@ def test_the_users_known_issues():
     (ours,) = (issue for issue in known_issues() if issue.source == "ticket 12")
     (stored,) = tomllib.loads(Path("opblame-issues.toml").read_text())["issues"]
     assert holds(asdict(ours), stored)
+
+
+def test_a_profile():
+    profile, stored = read_profile(Path("profile")), json.loads(Path("profile/profile.json").read_text())
+    assert [flaw.title for flaw in profile.established] == [flaw["title"] for flaw in stored["flaws"]] != []
+    assert profile.table() == stored["ops"]
+    assert {row.result for row in profile.rows if profile.flaws[0].is_in(row.matcher)} == {profile.flaws[0].result}

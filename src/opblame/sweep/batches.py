@@ -95,11 +95,6 @@ def result_of(symptom: Symptom | None) -> Result:
     return "wrong"
 
 
-def _kinds(draw: Draw) -> list[str]:
-    first = draw.outline[0].traits
-    return [draw.recipe.family, f"{first.get('type of input 0')}[{first.get('rank of input 0')}]"]
-
-
 def _own(outcome: Outcome, draw: Draw) -> Outcome:
     if outcome.status != "ran":
         return outcome

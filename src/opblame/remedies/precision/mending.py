@@ -143,7 +143,8 @@ class _Mending:
     def _written(self, chosen: _Tried) -> Fix:
         out, (code, ranges) = self._case.request.out, self._mixer.recipe(chosen.rung.plan)
         if out and ranges:
-            (path := outdir.claim(out, "ranges.json")).write_text(json.dumps(ranges, indent=1), encoding="utf-8")
+            stored = json.dumps({"schema": 1, "ranges": ranges}, indent=1)
+            (path := outdir.claim(out, "ranges.json")).write_text(stored, encoding="utf-8")
             code = [line.replace("ranges.json", path.name) for line in code]
         summary = f"{sentence('; '.join(chosen.rung.clauses))}."
         if count := chosen.point.in_float32:

@@ -24,7 +24,7 @@ def recipe(found: Roundings, plan: Plan, floats: Sequence[Node]) -> tuple[list[s
     ranges, wide = _ranges(found, plan), [each for each, change in plan.items() if isinstance(change, Wider)]
     tensors = [plain_name(node.inputs[0]) for each in wide if each.grid for node in found.tied[each].quantizers]
     if ranges:
-        lines.append("ranges = json.load(open('ranges.json'))")
+        lines.append("ranges = json.load(open('ranges.json'))['ranges']")
         lines.append(
             "overrides = {name: [dict(zip(('rmin', 'rmax'), numpy.float32(ranges[name])))] for name in ranges}"
         )
