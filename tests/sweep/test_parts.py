@@ -2,7 +2,13 @@
 
 from itertools import islice, product
 
+import numpy as np
+import pytest
+from support.networks import Network
+
 from opblame.formats.onnx.draws.drawer import Drawer
+from opblame.formats.onnx.draws.unspecified import is_unspecified
+from opblame.formats.onnx.graph import OnnxGraph
 from opblame.model.draws import Recipe, Use
 from opblame.sweep.conditions import learn
 from opblame.sweep.ledger import Ledger
@@ -100,3 +106,19 @@ def test_a_pattern_that_fits_both_ways_round_is_told_apart_by_its_order():
     Ledger(Profile(target="", format="onnx", flaws=[flaw], rows=rows)).settle()
     assert (flaw.failing, flaw.sound) == (9, 0)
     assert sorted(map(str, flaw.condition)) == ["node 1: output has several readers", "the nodes are in that order"]
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "result", "is_open"),
+    [
+        ("Add", [np.int8([100, 1]), np.int8([100, 1])], np.int8([-56, 2]), True),
+        ("Add", [np.int8([100, 1]), np.int8([-100, 1])], np.int8([0, 2]), False),
+        ("ReduceMean", [np.int32([1, 2])], np.int32([1]), True),
+        ("ReduceMean", [np.int32([1, 3])], np.int32([2]), False),
+    ],
+)
+def test_integers_that_overflow_or_round_are_not_drawn(op, operands, result, is_open):
+    network = Network(**dict(zip("ab", operands, strict=False)))
+    network.add(op, *network.feeds)
+    graph = OnnxGraph.from_proto(network.model())
+    assert is_unspecified(graph, graph.nodes[0], {**network.feeds, "t0": result}) == is_open

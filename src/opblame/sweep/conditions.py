@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from heapq import nlargest
 from itertools import permutations, product
+from operator import and_
 from typing import Literal, NamedTuple
 
 from opblame.model.draws import CONTEXT, SIZE, VALUES, Trait, Traits
@@ -66,7 +68,12 @@ def learn(witness: Traits, failing: Sequence[Traits], sound: Sequence[Traits]) -
     A bound lies at a value that was seen to fail, so nothing is claimed of the gap beside it.
     """
     failing = [witness, *failing]
-    clauses = list(_cheapest(dict(_masks(failing, sound)), len(failing), len(sound)))
+    masks = dict(_masks(failing, sound))
+    clauses = list(_cheapest(masks, len(failing), len(sound)))
+    for clause in sorted(clauses, key=_cost, reverse=True):  # a later clause may have made it needless
+        others = reduce(and_, (masks[other] for other in clauses if other != clause), -1)
+        if others >> len(failing) == (others & masks[clause]) >> len(failing):
+            clauses.remove(clause)
     for low, high in permutations(list(clauses), 2):
         if low.relation == ">=" and high == low._replace(relation="<="):
             clauses = [low._replace(relation="=") if each == low else each for each in clauses if each != high]

@@ -27,6 +27,8 @@ RESULTS: tuple[Result, ...] = ("right", "wrong", "refused", "crashed", "fell bac
 SOUND, FAILING = ("right", "imprecise", "fell back"), ("wrong", "crashed", "refused")
 # The right draws that may meet a flaw's condition, for each one that fails.
 _MOST_SOUND = 0.2
+# So many failing draws vary a size or a value about as much as a witness's neighbours would.
+_MANY_DRAWS = 12
 # A node that is right before one op after this many others is so after any.
 _MANY_OPS = 3
 
@@ -94,7 +96,7 @@ class Flaw:
     def is_established(self) -> bool:
         """Until its neighbours were tried, a draw or two say too little, and a size may only happen to go with them."""
         is_plain = not any(SIZE in clause.trait or VALUES in clause.trait for clause in self.condition)
-        is_enough = self.varied or (is_plain and self.failing > (1 if self.condition else 2))
+        is_enough = self.varied or self.failing >= (_MANY_DRAWS if not is_plain else 2 if self.condition else 3)
         return is_enough and not self.doubt and self.tells_draws_apart
 
     @property

@@ -20,6 +20,7 @@ from opblame.formats.onnx.draws.like import families_like
 from opblame.formats.onnx.draws.network import OPSETS, SEEDS_A_ROUND, Network, declared, empty_model
 from opblame.formats.onnx.draws.patterns import PATTERNS
 from opblame.formats.onnx.draws.traits import outline
+from opblame.formats.onnx.draws.unspecified import is_unspecified
 from opblame.formats.onnx.graph import OnnxGraph
 from opblame.formats.onnx.weights import Weight
 from opblame.model.draws import Draw, Outline, Recipe
@@ -115,6 +116,9 @@ class Drawer:
             read = {name for node in graph.nodes for name in node.inputs}
             names = [name for name in graph.outputs if name not in read]
             if not case.feeds or not all(name in made and _is_telling(made[name]) for name in names):
+                return None
+            tensors = {**graph.constants, **case.feeds, **made}
+            if any(is_unspecified(graph, node, tensors) for node in graph.nodes if node.outputs[0] in made):
                 return None
             del case.model.graph.output[:]
             case.model.graph.output.extend(declared(name, made[name].dtype, made[name].shape) for name in names)
