@@ -33,10 +33,11 @@ def main(profiles):
             len(profile.rows) - sum(cells),
         ]
         print(f"| {profile.target} | {' | '.join(f'{cell:,}' for cell in cells)} |")
-    print("\n| Target | Wrong | Right on |\n|---|---|---|")
+    print("\n| Target | Right on | Wrong under some condition |\n|---|---|---|")
     for profile in profiles:
-        for flaw in (flaw for flaw in profile.established if is_confirmed(flaw, profile)):
-            print(f"| {profile.target} | {flaw.title} | {flaw.right_on} |")
+        confirmed = [flaw for flaw in profile.established if is_confirmed(flaw, profile)]
+        patterns = sorted({" + ".join(op.rpartition("::")[2] for op in flaw.ops) for flaw in confirmed})
+        print(f"| {profile.target} | {', '.join({flaw.right_on for flaw in confirmed})} | {', '.join(patterns)} |")
 
 
 if __name__ == "__main__":

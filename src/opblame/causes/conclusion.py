@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from opblame.findings import OpError, Verdict
+from opblame.judge.sketches import coarsest_tolerance
 from opblame.judge.soundness import Soundness
 from opblame.judge.thresholds import NEGLIGIBLE, TIED_SHARE
 from opblame.model.graph import Node
 from opblame.search import placement
 from opblame.search.locate import Search
 from opblame.search.outputs import how_far, measured_error
-from opblame.search.sketches import coarsest_tolerance
 from opblame.text import listed
 
 _FAMILIES = {

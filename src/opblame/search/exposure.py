@@ -5,26 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from heapq import nlargest
 
 import numpy as np
 
 from opblame.judge.compare import Comparison
-from opblame.judge.lookalikes import TanhGelu
-from opblame.judge.truth import WINDOW_BYTES, Truth
+from opblame.judge.truth import Truth
 from opblame.model.graph import Node
 from opblame.model.plugins import runtime_named
 from opblame.model.trial import Outcome, Piece
-from opblame.model.values import Array, Tensors, is_float
+from opblame.model.values import Array, Tensors
 from opblame.search.bench import Bench
-from opblame.search.sketches import SketchErrors, is_worth_sketching, makers, sketch_everything
+from opblame.search.sketches import is_worth_sketching, left_in_doubt, makers, sketch_everything
 from opblame.targets.failures import OutOfMemory
 from opblame.text import listed
-
-# Tensors that are not cleared are few while they are one part in this many of the model's.
-_FEW = 8
-# Of the cleared tensors with this share of the error allowed, and this many times their inputs', a few are judged too.
-_SLIGHT, _JUMP, _MOST_JUMPS = 1 / 3, 1.5, 3
 
 
 @dataclass(frozen=True)
@@ -87,44 +80,20 @@ def without_wrong_copies(bench: Bench, truth: Truth, exposure: Exposure) -> Expo
 
 
 def _clear_by_sketch(bench: Bench, truth: Truth) -> Exposure | None:
-    """A few ops magnify rounding, and are judged alone. An error that lasts may be an earlier op's, so all are then."""
     bench.progress("Comparing sketches of every tensor")
     try:
         sketched = sketch_everything(bench, truth)
     except OutOfMemory:
         return None
-    if sketched is None or not sketched.is_near:
+    if sketched is None or (doubtful := left_in_doubt(truth, sketched)) is None:
         return None
-    survey, uncleared, exposure = truth.survey, sketched.uncleared, Exposure()
-    if not all(name in survey.types and is_float(survey.types[name][0]) for name in uncleared):
-        return None
-    inner = [name for name in uncleared if name not in survey.outputs]
-    if sum(map(survey.bytes_of, inner)) > min(survey.size / _FEW, WINDOW_BYTES / 2):
-        return None
-    doubtful = [*uncleared, *_where_errors_jump(truth, sketched)]
-    if alone := [*makers(truth, doubtful, sketched), *_with_a_lookalike(truth)[:1]]:
-        _judge_window(bench, truth, truth.topology.ordered(alone), exposure)
+    exposure = Exposure()
+    if doubtful:
+        _judge_window(bench, truth, doubtful, exposure)
     if exposure.suspects or exposure.unexposed:
         return None
     budgets = {node: error for name, error in sketched.errors.items() for node in makers(truth, [name], sketched)}
     return replace(exposure, budgets=budgets | exposure.budgets, outputs=dict(sketched.outputs), by_sketch=True)
-
-
-def _where_errors_jump(truth: Truth, sketched: SketchErrors) -> list[str]:
-    """A slighter fault than a sketch is sure to show is still likely to add more error than the other ops do."""
-    errors, added = sketched.errors, {}
-    for name in (name for name, error in errors.items() if _SLIGHT < error <= 1):
-        read = (each for node in makers(truth, [name], sketched) for each in node.inputs)
-        if errors[name] > _JUMP * (before := max((errors.get(each, 0.0) for each in read), default=0.0)):
-            added[name] = errors[name] ** 2 - before**2
-    return nlargest(_MOST_JUMPS, added, key=added.__getitem__)
-
-
-def _with_a_lookalike(truth: Truth) -> list[Node]:
-    """Only a whole tensor tells these from another function."""
-    types = truth.survey.types
-    made = ((node, name) for node in truth.piece.graph.nodes for name in node.outputs[:1] if name in types)
-    return [node for node, name in made if TanhGelu.can_pass_for(node.op, types[name][0])]
 
 
 def _run_exposed(bench: Bench, piece: Piece) -> Outcome | None:

@@ -1,44 +1,28 @@
-"""Clearing tensors without fetching them. A sketch gives accumulated error only, so it can never convict."""
+"""Clearing a large model's ops without fetching their tensors."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Collection, Iterator, Sequence
+from heapq import nlargest
 
 from opblame.judge.arithmetic import EPSILONS
-from opblame.judge.compare import nearly_equal, norm, relative_error
-from opblame.judge.following import Following
-from opblame.judge.thresholds import BUCKET_MARGIN, COARSE_SKETCH_EPSILONS, SINGLE, SKETCH_EPSILONS
+from opblame.judge.lookalikes import TanhGelu
+from opblame.judge.sketches import SketchErrors, coarsest_tolerance, judge_sketches
+from opblame.judge.thresholds import COARSE_SKETCH_EPSILONS
 from opblame.judge.truth import WINDOW_BYTES, Truth
 from opblame.model.graph import Node
 from opblame.model.trial import Outcome, Piece
-from opblame.model.values import Array, Tensors, is_float
+from opblame.model.values import is_float
 from opblame.search.bench import Bench
 from opblame.search.quantized import as_quantized
-from opblame.worker.sketch import BUCKETS, NANS, SIZE, SUM_OF_SQUARES, sketch
 
 # Below this, fetching the tensors costs less than a second trial might.
 _WORTH_SKETCHING = 8 * 2**20
 _COARSEST = COARSE_SKETCH_EPSILONS * EPSILONS["bfloat16"]
-
-
-@dataclass(frozen=True)
-class SketchErrors:
-    """Each exposed tensor's error, which clears it up to 1. The model's own `outputs` come whole.
-
-    `is_near` says that those are right as a whole, even if some of their elements are not cleared.
-    """
-
-    errors: dict[str, float]
-    outputs: Tensors
-    is_near: bool
-
-    @property
-    def uncleared(self) -> list[str]:
-        return [name for name, error in self.errors.items() if not error <= 1]
+# Tensors that are not cleared are few while they are one part in this many of the model's.
+_FEW = 8
+# Of the cleared tensors with this share of the error allowed, and this many times their inputs', a few are judged too.
+_SLIGHT, _JUMP, _MOST_JUMPS = 1 / 3, 1.5, 3
 
 
 def is_large(truth: Truth) -> bool:
@@ -51,27 +35,9 @@ def is_worth_sketching(bench: Bench, truth: Truth) -> bool:
     return is_large(truth) and is_steady and not replay.loans and coarsest_tolerance(truth) <= _COARSEST
 
 
-def coarsest_tolerance(truth: Truth) -> float:
-    return max(_tolerances(truth).values(), default=0.0)
-
-
-def _tolerances(truth: Truth) -> dict[str, float]:
-    """The relative error that each tensor may have gathered, by the coarsest float that it was computed from."""
-    arithmetic, types, found = truth.replay.arithmetic, truth.survey.types, dict[str, float]()
-    for node in truth.piece.graph.nodes:
-        gathered = max((found.get(name, 0.0) for name in node.inputs), default=0.0)
-        for name in (name for name in node.outputs if name in types and is_float(types[name][0])):
-            found[name] = max(gathered, _tolerance(arithmetic.coarsest(types[name][0])))
-    return found
-
-
-def _tolerance(epsilon: float) -> float:
-    return max(SKETCH_EPSILONS * SINGLE, COARSE_SKETCH_EPSILONS * epsilon)
-
-
 def sketch_piece(bench: Bench, truth: Truth, piece: Piece) -> SketchErrors | None:
     outcome = _run(bench, truth, piece)
-    return _judged(bench, truth, outcome) if outcome.status == "ran" else None
+    return judge_sketches(truth, outcome, bench.allow) if outcome.status == "ran" else None
 
 
 def sketch_everything(bench: Bench, truth: Truth) -> SketchErrors | None:
@@ -91,7 +57,7 @@ def sketch_everything(bench: Bench, truth: Truth) -> SketchErrors | None:
             return None
         outcomes.append(outcome)
         held = hold
-    return _judged(bench, truth, _joined(outcomes))
+    return judge_sketches(truth, _joined(outcomes), bench.allow)
 
 
 def _joined(outcomes: Sequence[Outcome]) -> Outcome:
@@ -133,59 +99,35 @@ def _run(bench: Bench, truth: Truth, piece: Piece, hold: Collection[str] = (), h
     return bench.run(piece, sketch=names, hold=hold, held=held)
 
 
-def _judged(bench: Bench, truth: Truth, outcome: Outcome) -> SketchErrors:
-    survey, allowed, astray = truth.survey, _tolerances(truth), set[str]()
-    whole = [name for name in outcome.tensors if name not in survey.outputs]
-    if survey.is_quantized:
-        sketches, true = _followed(truth, outcome, astray)
-    else:
-        sketches, true = survey.sketches, {**survey.outputs, **(truth.values(whole) or {})}
-    errors = dict.fromkeys([*outcome.sketches, *outcome.tensors], math.inf)
-    for name in (name for name in outcome.sketches if name in sketches and name not in astray):
-        if outcome.sketched_shapes[name] == survey.types[name][1]:
-            errors[name] = _error(outcome.sketches[name], sketches[name], allowed.get(name, 0.0))
-    for name in (name for name in outcome.tensors if name in true and name not in astray):
-        errors[name] = _error_of_whole(outcome.tensors[name], true[name], allowed.get(name, 0.0))
-    outputs = {name: array for name, array in outcome.tensors.items() if name in survey.outputs}
-    is_near = all(
-        name in true and relative_error(array, true[name]) <= min(allowed.get(name, 0.0), bench.allow)
-        for name, array in outputs.items()
-    )
-    order = {name: place for place, name in enumerate(survey.types)}
-    return SketchErrors(dict(sorted(errors.items(), key=lambda pair: order.get(pair[0], -1))), outputs, is_near)
-
-
-def _followed(truth: Truth, outcome: Outcome, astray: set[str]) -> tuple[Mapping[str, Array], Tensors]:
-    """The sketches and the whole tensors of a replay that takes the target's side at each tie between two levels."""
-    following = Following(outcome.low_bits, outcome.tensors, astray)
-    sketches, whole = {}, {}
-    for step in truth.steps_if(following):
-        for name, value in step.values.items():
-            if name in outcome.sketches:
-                sketches[name] = sketch(value.stored())
-            elif name in outcome.tensors:
-                whole[name] = value.stored()
-    return sketches, whole
-
-
-def _error(found: Array, true: Array, tolerance: float) -> float:
-    """One wrong element is lost in the sum of all buckets, and stands out in its own."""
-    if not np.array_equal(found[NANS:], true[NANS:]):
-        return math.inf
-    gaps = np.abs(found[:BUCKETS] - true[:BUCKETS])
-    distance = max(norm(gaps), gaps.max() * math.sqrt(min(BUCKETS, true[SIZE])) / BUCKET_MARGIN)
-    allowed = tolerance * math.sqrt(true[SUM_OF_SQUARES])
-    return distance / allowed if allowed else math.inf if distance else 0.0
-
-
-def _error_of_whole(found: Array, true: Array, tolerance: float) -> float:
-    if nearly_equal(found, true):
-        return 0.0
-    if tolerance <= _tolerance(SINGLE) or np.shape(found) != np.shape(true):
-        return math.inf
-    return _error(sketch(found), sketch(true), tolerance)
-
-
 def makers(truth: Truth, tensors: Sequence[str], sketched: SketchErrors) -> list[Node]:
     """The nodes between these tensors and the exposed ones before them."""
     return truth.topology.ancestors(tensors, until=sketched.errors)
+
+
+def left_in_doubt(truth: Truth, sketched: SketchErrors) -> list[Node] | None:
+    """The few nodes to judge alone, as they may magnify rounding. None for an error that lasts, and may be anyone's."""
+    survey, uncleared = truth.survey, sketched.uncleared
+    if not sketched.is_near or not all(name in survey.types and is_float(survey.types[name][0]) for name in uncleared):
+        return None
+    inner = [name for name in uncleared if name not in survey.outputs]
+    if sum(map(survey.bytes_of, inner)) > min(survey.size / _FEW, WINDOW_BYTES / 2):
+        return None
+    doubtful = makers(truth, [*uncleared, *_where_errors_jump(truth, sketched)], sketched)
+    return truth.topology.ordered([*doubtful, *_with_a_lookalike(truth)[:1]])
+
+
+def _where_errors_jump(truth: Truth, sketched: SketchErrors) -> list[str]:
+    """A slighter fault than a sketch is sure to show is still likely to add more error than the other ops do."""
+    errors, added = sketched.errors, {}
+    for name in (name for name, error in errors.items() if _SLIGHT < error <= 1):
+        read = (each for node in makers(truth, [name], sketched) for each in node.inputs)
+        if errors[name] > _JUMP * (before := max((errors.get(each, 0.0) for each in read), default=0.0)):
+            added[name] = errors[name] ** 2 - before**2
+    return nlargest(_MOST_JUMPS, added, key=added.__getitem__)
+
+
+def _with_a_lookalike(truth: Truth) -> list[Node]:
+    """Only a whole tensor tells these from another function."""
+    types = truth.survey.types
+    made = ((node, name) for node in truth.piece.graph.nodes for name in node.outputs[:1] if name in types)
+    return [node for node, name in made if TanhGelu.can_pass_for(node.op, types[name][0])]
