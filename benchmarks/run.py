@@ -30,7 +30,7 @@ for path in sys.argv[2:]:
     session.run(None, dict(numpy.load(path)))
 """
 PARTS = ("healthy", "reduced", "deployed", "fusion", "samples", "batch", "tensor", "small", "nodes", "large")
-PARTS += ("slow_link", "recording", "selftest")
+PARTS += ("exposing", "slow_link", "recording", "selftest")
 
 
 def row(work, figure, goal="", met=None):
@@ -75,7 +75,8 @@ class Benchmark:
     def cleared(self, work, model, inputs, goal, most_bytes=None, on=()):
         """Against that model's own plain process, which is timed before and after, as machines drift."""
         plain = [self.python, "-c", PLAIN, model, inputs]
-        before, ours, after = map(self.seconds, (plain, self.diagnose(model, inputs, on=on), plain))
+        commands = (plain, self.diagnose(model, inputs, on=on), plain)
+        before, ours, after = (self.seconds(command, repeats=5) for command in commands)
         ratio, back = 2 * ours / (before + after), self.report["cost"]["bytes_received"] / 1e6
         goals = f"{goal} x, {most_bytes} MB" if most_bytes else f"{goal} x"
         met = ratio <= goal and back <= (most_bytes or back)
@@ -114,11 +115,13 @@ class Benchmark:
             row(f"{work} on 256 MiB, the host's memory", f"{ratio:.1f} x the tensor", str(goal), ratio <= goal)
 
     def healthy(self):
-        inputs, plain = self.photographs(1), self.plain
-        self.cleared("ResNet-50 in float32", self.resnet, inputs, 3, 0.3)
+        self.cleared("ResNet-50 in float32", self.resnet, self.photographs(1), 3, 0.3)
         cost = self.report["cost"]
         sent = cost["bytes_sent"] / self.resnet.stat().st_size
         row("Bytes out", f"{sent:.2f} x the model", "each weight once", sent < 1.1)
+
+    def exposing(self):
+        inputs, plain = self.photographs(1), self.plain
         saving = self.seconds(self.polygraphy.save_all(self.resnet, inputs), repeats=2)
         comparing = self.seconds(self.polygraphy.compare_all(self.resnet, inputs), repeats=2)
         row(

@@ -5,6 +5,7 @@ A verb is a module of this package with `add_arguments(parser)` and `run(argumen
 """
 
 import argparse
+import atexit
 import gc
 import importlib
 import signal
@@ -38,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return CANNOT_RUN
     _treat_termination_as_interrupt()
+    atexit.register(gc.freeze)  # or the exit searches every module for garbage
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return int(arguments.run(arguments))

@@ -23,7 +23,7 @@ from opblame.worker.machine import return_free_memory
 from opblame.worker.sketch import sketch
 
 # The tensors that one trial may expose, and that the host keeps between trials.
-WINDOW_BYTES = 128 * 2**20
+WINDOW_BYTES = 112 * 2**20
 # What is kept gives way to an op's inputs, result and temporaries in float64.
 _COPIES_AT_WORK = 5
 _HALF_RANGE = limits(np.dtype("float16")).largest

@@ -6,6 +6,7 @@ import errno
 import importlib
 import os
 import runpy
+import select
 import sys
 import traceback
 
@@ -14,6 +15,8 @@ from .adapter import BadUsage, Refused, Unavailable, describe
 from .hints import Any  # noqa: F401
 
 _PACKAGE = __name__.partition(".")[0]
+# A trial that follows sooner would only have to ask for the same memory again.
+_IDLE_SECONDS = 0.3
 _KINDS = ((BadUsage, "usage"), (Unavailable, "unavailable"), (Refused, "refused"), (MemoryError, "memory"))
 
 
@@ -105,7 +108,8 @@ def serve(command, store, requests, replies):
     try:
         while True:
             respond(packing.receive(requests))
-            machine.return_free_memory()
+            if not wire.uninterrupted(select.select, [requests], [], [], _IDLE_SECONDS)[0]:
+                machine.return_free_memory()
     except MemoryError as error:  # Half a request is still in the pipe, so this process cannot go on.
         wire.write_frame(replies, failure(error))
 
