@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from support import environments as pinned
+from support.sshd import running_sshd
 from support.torch_models import FEEDS, MODELS, diagnose_on
 
 import opblame
@@ -54,8 +55,11 @@ def test_a_healthy_model_agrees_with_its_placement(xnnpack):
     assert (report.verdict, report.placement) == ("agrees", {"xnnpack": 5, "portable": 1}), report
 
 
-def test_the_portable_kernels_agree_over_ssh(place, sshd):
-    with connect(Side(spec="executorch", ssh=sshd.destination(), **place), Clock(900)) as target:
+def test_the_portable_kernels_agree_over_ssh(place, tmp_path):
+    with (
+        running_sshd(tmp_path) as sshd,
+        connect(Side(spec="executorch", ssh=sshd.destination(), **place), Clock(900)) as target,
+    ):
         report = diagnose_on(target, "torch_lowered.py:healthy")
     assert (report.verdict, report.placement) == ("agrees", {"cpu": 6}), report
 
