@@ -1,6 +1,6 @@
 """A replay of a quantised model that keeps in step with the target.
 
-One level that falls the other way at a tie soon moves a third of all later ones. So the target tells the two lowest
+One level that falls the other way at a tie soon moves many later ones. So the target tells the two lowest
 bits of each level, from which the replay takes the target's own value, and no error is carried on.
 """
 

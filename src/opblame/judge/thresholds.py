@@ -14,7 +14,7 @@ NEARLY, SKETCH_EPSILONS = 256 * SINGLE, 100
 # The same for a coarser float. In float16, ResNet-50, MiniLM, YOLOv8n and ConvNeXt accumulate up to 5 epsilons, and a
 # 1% fault is 10. One bucket may have this many times its share of that.
 COARSE_SKETCH_EPSILONS, BUCKET_MARGIN = 6, 4
-# The levels of a quantised tensor that may be one off. Float32 requantisation moves 1 in 10,000, and truncation half.
+# Chosen: the levels of a quantised tensor that may be one off. A kernel that truncates would move half of them.
 TIED_SHARE = 0.02
 
 # Outputs nearer to the truth than the first need no explanation, and no well-conditioned float32 model reaches the
